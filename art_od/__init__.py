@@ -1,0 +1,62 @@
+"""How robust is your object detector? Attacks, one protocol and one number, as an extension of ART."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from art_od.api import Result, evaluate
+    from art_od.core.detections import Detections
+    from art_od.core.errors import UsageError
+    from art_od.datasets.base import Dataset, Record
+    from art_od.estimators.capabilities import Candidates, Pass, Proposals, Regions
+    from art_od.estimators.detector import Detector
+    from art_od.estimators.wrap import as_detector
+    from art_od.evaluation.protocol import Protocol
+    from art_od.registry.hooks import hookimpl
+    from art_od.registry.loading import load_dataset, load_detector
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Candidates",
+    "Dataset",
+    "Detections",
+    "Detector",
+    "Pass",
+    "Proposals",
+    "Protocol",
+    "Record",
+    "Regions",
+    "Result",
+    "UsageError",
+    "as_detector",
+    "evaluate",
+    "hookimpl",
+    "load_dataset",
+    "load_detector",
+]
+
+# Names are imported on first use, so that `art-od --help` and plugin discovery do not wait for torch.
+_NAMES_BY_MODULE = {
+    "api": ("Result", "evaluate"),
+    "core.detections": ("Detections",),
+    "core.errors": ("UsageError",),
+    "datasets.base": ("Dataset", "Record"),
+    "estimators.capabilities": ("Candidates", "Pass", "Proposals", "Regions"),
+    "estimators.detector": ("Detector",),
+    "estimators.wrap": ("as_detector",),
+    "evaluation.protocol": ("Protocol",),
+    "registry.hooks": ("hookimpl",),
+    "registry.loading": ("load_dataset", "load_detector"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

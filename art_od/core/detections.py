@@ -1,0 +1,96 @@
+"""Objects in one image: predictions, annotations and attack targets alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from art_od.core.errors import UsageError
+
+_DTYPES = {
+    "boxes": torch.float32,
+    "labels": torch.int64,
+    "scores": torch.float32,
+    "class_scores": torch.float32,
+    "iscrowd": torch.bool,
+    "area": torch.float32,
+}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Detections:
+    """K objects in one image. Index it like a tensor to select some of them."""
+
+    boxes: Tensor
+    """(K, 4): x1, y1, x2, y2 in the pixels of the image as it was passed."""
+    labels: Tensor
+    """(K,): indices into the class names of the detector or data set that they came from."""
+    scores: Tensor
+    """(K,): confidences; ones for annotations."""
+    class_scores: Tensor | None = None
+    """(K, C): the score of every class, where the detector gave it."""
+    iscrowd: Tensor | None = None
+    """(K,): regions that scoring ignores. Annotations only."""
+    area: Tensor | None = None
+    """(K,): the area that decides the size group, where it is not the box's. Annotations only."""
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any]) -> Detections:
+        """Copy ART's or torchvision's dict of arrays, tensors or lists. `scores` may be missing."""
+        if not isinstance(fields, Mapping) or not {"boxes", "labels"} <= fields.keys():
+            raise UsageError("the objects of each image must be a dict with 'boxes' and 'labels'")
+        given = {key: _copy(fields[key]).to(dtype) for key, dtype in _DTYPES.items() if fields.get(key) is not None}
+        boxes, labels = given.pop("boxes"), given.pop("labels").reshape(-1)
+        if boxes.numel() != 4 * len(labels) or (len(labels) and boxes.shape[-1] != 4):
+            raise UsageError(f"{len(labels)} labels need boxes shaped ({len(labels)}, 4), not {tuple(boxes.shape)}")
+        if not boxes.isfinite().all():
+            raise UsageError("boxes contain NaN or infinity")
+        scores = given.pop("scores", boxes.new_ones(len(labels))).reshape(-1)
+        if len(scores) != len(labels):
+            raise UsageError(f"{len(labels)} labels need as many scores, not {len(scores)}")
+        return cls(boxes=boxes.reshape(-1, 4), labels=labels, scores=scores, **given)
+
+    @classmethod
+    def empty(cls) -> Detections:
+        return cls.from_dict({"boxes": [], "labels": []})
+
+    def to_dict(self) -> dict[str, np.ndarray]:
+        """ART's form: a dict of new NumPy arrays."""
+        return {key: value.detach().cpu().numpy().copy() for key, value in vars(self).items() if value is not None}
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: Tensor | slice | list[int]) -> Detections:
+        return self._map(lambda value: value[index])
+
+    def to(self, device: torch.device | str) -> Detections:
+        """The same objects on `device`, cut from any graph."""
+        return self._map(lambda value: value.detach().to(device))
+
+    def above(self, score: float) -> Detections:
+        return self[self.scores > score]
+
+    def best(self, count: int) -> Detections:
+        """The `count` highest scores, in falling order."""
+        return self[self.scores.argsort(descending=True, stable=True)[:count]]
+
+    def without_crowds(self) -> Detections:
+        return self if self.iscrowd is None else self[~self.iscrowd]
+
+    def relabelled(self, table: Tensor) -> Detections:
+        """Label `i` becomes `table[i]`; objects whose new label is negative are dropped."""
+        labels = table.to(self.labels.device)[self.labels]
+        return replace(self, labels=labels, class_scores=None)[labels >= 0]
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> Detections:
+        return Detections(**{key: change(value) for key, value in vars(self).items() if value is not None})
+
+
+def _copy(value: Any) -> Tensor:
+    return value.detach().clone() if isinstance(value, Tensor) else torch.from_numpy(np.array(value))

@@ -1,0 +1,45 @@
+"""The errors that a user is meant to read."""
+
+import difflib
+from collections.abc import Iterable
+from importlib import import_module
+from types import ModuleType
+
+
+class UsageError(ValueError):
+    """A mistake in the input. The message is one line that names the file or option, and the cause."""
+
+
+class ProtocolViolation(RuntimeError):
+    """An attack broke a rule of the protocol. Its row fails, and the other rows go on."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    """The error for a name that does not exist, suggesting the nearest one that does."""
+    choices = sorted(known)
+    if nearest := difflib.get_close_matches(name, choices, n=1, cutoff=0.5):
+        return UsageError(f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?")
+    return UsageError(f"unknown {kind} {name!r}; choose from: {abridged(choices, 30) or '(none)'}")
+
+
+def abridged(names: list[str], most: int = 8) -> str:
+    """The first few names, and a count of the rest."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def one_line(error: BaseException) -> str:
+    """An exception as one line. Ours speak for themselves; others get their type."""
+    text = " ".join(str(error).split())
+    if isinstance(error, UsageError | ProtocolViolation):
+        return text
+    return f"{type(error).__name__}: {text[:300]}".removesuffix(": ")
+
+
+def import_extra(module: str, *, extra: str) -> ModuleType:
+    """Import an optional package, or say how to install it."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"the package {error.name!r} is not installed; in the art-od checkout run: pip install '.[{extra}]'"
+        ) from error

@@ -1,0 +1,1 @@
+"""Detectors as ART estimators, and the back ends behind them."""

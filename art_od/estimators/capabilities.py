@@ -1,0 +1,150 @@
+"""What a detector can tell about a batch of images, and the class that a back end fills in."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+from torchvision.ops import batched_nms
+
+from art_od.core.detections import Detections
+
+if TYPE_CHECKING:
+    from art_od.estimators.detector import Detector
+
+CAPABILITIES = ("predictions", "loss", "candidates", "proposals", "regions", "features")
+
+NEVER = -1e4
+"""The logit of a label that a model cannot give. It is finite so that sums and gradients stay finite."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Candidates:
+    """The A boxes of one image before thresholding and NMS, differentiable in the image.
+
+    Scores are kept as log-odds, which have a useful gradient where probabilities saturate.
+    """
+
+    boxes: Tensor
+    """(A, 4): x1, y1, x2, y2 in the pixels of the image as passed."""
+    logits: Tensor
+    """(A, C): log-odds of the score that each label would be reported with."""
+    objectness: Tensor
+    """(A,): log-odds that the candidate is any object."""
+    has_background: bool = False
+    """Whether objectness is the complement of a softmax's background class."""
+    class_boxes: Tensor | None = None
+    """(A, C, 4), for heads that give one box per class. `boxes` is then that of the best class."""
+
+    @property
+    def scores(self) -> Tensor:
+        return self.logits.sigmoid()
+
+    @classmethod
+    def from_sigmoid(
+        cls, boxes: Tensor, class_logits: Tensor, objectness: Tensor | None = None, *, exponent: float = 1.0
+    ) -> Candidates:
+        """For heads that report `(sigmoid(class_logits) * sigmoid(objectness)) ** exponent`."""
+        if objectness is None:
+            return cls(boxes=boxes, logits=class_logits, objectness=class_logits.amax(-1))
+        log_scores = exponent * (logsigmoid(class_logits) + logsigmoid(objectness)[:, None])
+        return cls(boxes=boxes, logits=_log_odds(log_scores), objectness=objectness)
+
+    @classmethod
+    def from_softmax(
+        cls, boxes: Tensor, class_logits: Tensor, background: Tensor, *, class_boxes: Tensor | None = None
+    ) -> Candidates:
+        """For heads that take a softmax over `class_logits` (A, C) and a `background` logit (A,)."""
+        logits = torch.cat([class_logits, background[:, None]], -1)
+        is_top = torch.zeros_like(logits, dtype=torch.bool).scatter_(-1, logits.argmax(-1, keepdim=True), True)
+        # The top probability can round to 1, so its odds are taken against the other logits directly.
+        top_odds = logits - logits.masked_fill(is_top, NEVER).logsumexp(-1, keepdim=True)
+        odds = torch.where(is_top, top_odds, _log_odds(logits.log_softmax(-1).clamp(max=-0.5)))
+        return cls(
+            boxes=boxes, logits=odds[:, :-1], objectness=-odds[:, -1], has_background=True, class_boxes=class_boxes
+        )
+
+    def after_nms(self, score_threshold: float, iou_threshold: float) -> Detections:
+        """Every (candidate, label) above the threshold that survives non-maximum suppression within its class."""
+        scores = self.scores.detach()
+        index, labels = (scores > score_threshold).nonzero(as_tuple=True)
+        boxes = (self.boxes[index] if self.class_boxes is None else self.class_boxes[index, labels]).detach()
+        found = Detections(boxes=boxes, labels=labels, scores=scores[index, labels])
+        return found[batched_nms(found.boxes, found.scores, found.labels, iou_threshold)]
+
+
+def _log_odds(log_probability: Tensor) -> Tensor:
+    return log_probability - torch.log(-torch.expm1(log_probability.clamp(max=-1e-18)))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Proposals:
+    """The region proposal network's outputs for the A anchors of one image, differentiable in the image."""
+
+    boxes: Tensor
+    """(A, 4): decoded boxes in the pixels of the image as passed."""
+    objectness: Tensor
+    """(A,): log-odds of foreground."""
+    offsets: Tensor
+    """(A, 4): the raw regression outputs."""
+    kept: Tensor
+    """(P, 4): the boxes that go on to the second stage; constants."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Regions:
+    """The second stage's view of R given boxes in one image, differentiable in the image."""
+
+    logits: Tensor
+    """(R, C): raw softmax logits, by label."""
+    background: Tensor
+    """(R,): the background's logit in the same softmax."""
+    embeddings: Tensor
+    """(R, D): the classifier's input."""
+
+
+class Pass:
+    """One pass of a batch through a model. A back end subclasses it, and offers the methods that it overrides.
+
+    `images` is (N, 3, H, W), RGB in [0, 1], on the model's device. Resize and normalise differentiably, and put the
+    network's work behind `functools.cached_property`, so that it runs at most once and only as far as is asked.
+    Each method returns one entry per image, and no image's entry may depend on the others. While a method runs, the
+    model is in eval mode and its weights need no gradient.
+    """
+
+    def __init__(self, detector: Detector, images: Tensor) -> None:
+        self.detector: Any = detector
+        self.model: Any = detector.model
+        self.images = images
+        self.size = (images.shape[-2], images.shape[-1])
+
+    def predictions(self) -> list[Detections]:
+        """Final detections, down to `detector.score_threshold`. By default, the candidates after NMS."""
+        detector = self.detector
+        return [each.after_nms(detector.score_threshold, detector.nms_threshold) for each in self.candidates()]
+
+    def loss(self, targets: list[Detections]) -> list[dict[str, Tensor]]:
+        """Named scalars that add up to the training loss for `targets`, which may be empty."""
+        raise NotImplementedError
+
+    def candidates(self) -> list[Candidates]:
+        raise NotImplementedError
+
+    def proposals(self) -> list[Proposals]:
+        raise NotImplementedError
+
+    def regions(self, boxes: list[Tensor]) -> list[Regions]:
+        """The second stage's outputs for `boxes`, each (R, 4) in the pixels of the image as passed."""
+        raise NotImplementedError
+
+    def features(self) -> list[list[Tensor]]:
+        """The backbone's stage outputs, each (channels, height, width), shallow to deep."""
+        raise NotImplementedError
+
+
+def offered_by(pass_type: type[Pass]) -> frozenset[str]:
+    overridden = {name for name in CAPABILITIES if getattr(pass_type, name) is not getattr(Pass, name)}
+    return frozenset(overridden | ({"predictions"} if "candidates" in overridden else set()))

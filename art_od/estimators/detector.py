@@ -1,0 +1,230 @@
+"""The detector interface: a true ART estimator outside, tensors inside."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import torch
+from art.estimators.object_detection.object_detector import ObjectDetectorMixin
+from art.estimators.pytorch import PyTorchEstimator
+from torch import Tensor, nn
+
+from art_od.core.detections import Detections
+from art_od.core.devices import has_bfloat16
+from art_od.core.errors import UsageError, unknown_name
+from art_od.core.identity import digest
+from art_od.estimators.acceleration import accelerate
+from art_od.estimators.capabilities import CAPABILITIES, Pass, offered_by
+from art_od.estimators.conventions import Convention, joined_like, spans
+from art_od.estimators.meter import Meter
+from art_od.estimators.query import Query
+
+PRECISIONS = ("auto", "float32")
+_LARGEST_BATCH = 8  # ART asks for 128 at a time, which no detector's activations fit.
+
+D = TypeVar("D", bound="Detector")
+
+
+class Detector(ObjectDetectorMixin, PyTorchEstimator):
+    """An object detector that takes RGB images at their own size, by default as NCHW in [0, 1].
+
+    Change the layout, range or defences with ART's `set_params`. A back end subclasses this, names its `Pass` in
+    `pass_type`, and reaches the network only through `self.model`, which the tuned path replaces by a copy.
+    """
+
+    pass_type: ClassVar[type[Pass]] = Pass
+
+    confidence = 0.5
+    """The score above which this family's detections count as found: what attacks aim at."""
+    score_threshold = 0.005
+    """The score above which a detection is reported."""
+    nms_threshold = 0.45
+    max_detections = 100
+
+    def __init__(self, model: nn.Module, *, class_names: Sequence[str], name: str | None = None) -> None:
+        if isinstance(class_names, str) or not len(class_names) or not all(isinstance(n, str) for n in class_names):
+            raise UsageError("class_names must be a list of strings in which class_names[i] names label i")
+        self._meter: Meter | None = None
+        self._input_shape: tuple[int, ...] | None = None
+        super().__init__(model=model, clip_values=(0, 1), channels_first=True, device_type="cpu", preprocessing=None)
+        self.class_names = tuple(class_names)
+        self.name = name or type(model).__name__
+        self._note_device(next(itertools.chain(model.parameters(), model.buffers()), torch.empty(0)).device)
+
+    # What a back end may override.
+
+    @property
+    def capabilities(self) -> frozenset[str]:
+        return offered_by(self.pass_type)
+
+    def settings(self) -> dict[str, Any]:
+        """Whatever changes the outputs besides the weights and class names, such as the input size."""
+        return {}
+
+    def bfloat16_modules(self) -> list[nn.Module]:
+        """The parts of `self.model` that may run in bfloat16 during an attack. None, unless a back end knows."""
+        return []
+
+    def prompted(self: D, class_names: Sequence[str]) -> D:
+        """An open-vocabulary detector that has no prompt of the user's returns a copy that looks for these classes."""
+        return self
+
+    # The tensor interface.
+
+    def query(self, images: Tensor) -> Query:
+        """One pass of `images`, (N, 3, H, W) in [0, 1] whatever the ART layout and range. It costs N queries."""
+        images = images.to(self.device)
+        return Query(self, images if self._meter is None else self._meter.charge(images))
+
+    def require(self, *capabilities: str, needed_by: str = "this call") -> None:
+        """Raise unless the detector offers all of `capabilities`."""
+        for capability in capabilities:
+            if capability not in CAPABILITIES:
+                raise unknown_name("capability", capability, CAPABILITIES)
+            if self._meter is not None and self._meter.black_box and capability != "predictions":
+                self._meter.refuse(f"a black-box attack gets predictions only, and no gradient or {capability}")
+            if capability not in self.capabilities:
+                offered = ", ".join(name for name in CAPABILITIES if name in self.capabilities)
+                raise UsageError(f"{needed_by} needs {capability!r}, but {self.name} offers only: {offered}")
+
+    def accelerated(self: D, precision: str = "auto") -> D:
+        """A private copy tuned for input gradients. `auto` adds bfloat16 where the hardware has it."""
+        if precision not in PRECISIONS:
+            raise unknown_name("precision", precision, PRECISIONS)
+        tuned = self._view(_model=copy.deepcopy(self.model))
+        bare = tuned._view(preprocessing_operations=[], _meter=None)
+        accelerate(bare, bfloat16=precision == "auto" and has_bfloat16(self.device))
+        return tuned
+
+    def to(self: D, device: torch.device | str) -> D:
+        """This detector if it is on `device`, and otherwise a copy that is."""
+        device = torch.empty(0, device=device).device
+        if device == self.device:
+            return self
+        moved = self._view(_model=copy.deepcopy(self.model).to(device))
+        moved._note_device(device)
+        return moved
+
+    @property
+    def convention(self) -> Convention:
+        return Convention(self.channels_first, float(self.clip_values[0]), float(self.clip_values[1]))
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of everything that decides the outputs."""
+        thresholds = (self.confidence, self.score_threshold, self.nms_threshold, self.max_detections)
+        pipeline = (self.preprocessing_operations, vars(self.convention))
+        return digest(self.model, self.class_names, self.settings(), thresholds, pipeline)
+
+    # The ART interface.
+
+    @property
+    def native_label_is_pytorch_format(self) -> bool:
+        return True
+
+    @property
+    def device(self) -> torch.device:
+        return self._device
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """Any size, unless one is set for the ART attacks and defences that need it."""
+        return self._input_shape or ((3, -1, -1) if self.channels_first else (-1, -1, 3))
+
+    estimator_params: ClassVar[list[str]] = [*PyTorchEstimator.estimator_params, "input_shape"]
+
+    def predict(self, x: Any, batch_size: int = 128, **kwargs: Any) -> list[dict[str, np.ndarray]]:
+        """One dict of `boxes`, `labels` and `scores` per image, best first."""
+        with torch.no_grad():
+            queries = (self._query_outer(batch) for _, batch in self._spans(x, batch_size))
+            return [found.to_dict() for query in queries for found in query.predictions()]
+
+    def loss_gradient(self, x: Any, y: Any, *, components: Sequence[str] | None = None, **kwargs: Any) -> Any:
+        """The gradient of each image's own loss, or of its named `components`, shaped like `x`."""
+        self.require("loss", needed_by="a gradient")
+        targets, gradients = as_targets(y, len(x)), []
+        with torch.inference_mode(False), torch.enable_grad():
+            for place, batch in self._spans(x):
+                images = self.convention.checked(batch, self.device).detach().clone().requires_grad_()
+                losses = self.query(self.convention.to_inner(images)).losses(targets[place])
+                gradients.append(input_gradient(_total(losses, components), images))
+        return joined_like(x, gradients)
+
+    def compute_losses(self, x: Any, y: Any) -> dict[str, Any]:
+        """The loss by component, summed over the batch."""
+        return {name: _like(x, loss.sum()) for name, loss in self._losses(x, y).items()}
+
+    def compute_loss(
+        self, x: Any, y: Any, *, reduction: str = "sum", components: Sequence[str] | None = None, **kwargs: Any
+    ) -> Any:
+        """The loss summed over the batch, or per image with `reduction="none"`. A tensor keeps its graph."""
+        if reduction not in ("sum", "mean", "none"):
+            raise unknown_name("reduction", reduction, ("sum", "mean", "none"))
+        loss = _total(self._losses(x, y), components)
+        return _like(x, loss if reduction == "none" else getattr(loss, reduction)())
+
+    def get_activations(self, *args: Any, **kwargs: Any) -> np.ndarray:
+        raise NotImplementedError("use detector.query(images).features()")
+
+    def fit(self, *args: Any, **kwargs: Any) -> None:
+        raise NotImplementedError("art-od does not train the detectors that it evaluates")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r}, {len(self.class_names)} classes, device={self.device})"
+
+    def _losses(self, x: Any, y: Any) -> dict[str, Tensor]:
+        self.require("loss")
+        targets = as_targets(y, len(x))
+        parts = [self._query_outer(batch).losses(targets[place]) for place, batch in self._spans(x)]
+        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+    def _spans(self, x: Any, batch_size: int = _LARGEST_BATCH) -> list[tuple[slice, Any]]:
+        return spans(x, min(batch_size, _LARGEST_BATCH))
+
+    def _query_outer(self, batch: Any) -> Query:
+        return self.query(self.convention.to_inner(self.convention.checked(batch, self.device)))
+
+    def _view(self: D, **changes: Any) -> D:
+        """A detector of the same class that shares the model, since ART refuses forwarding proxies."""
+        view = copy.copy(self)
+        vars(view).update({"preprocessing_operations": list(self.preprocessing_operations), **changes})
+        return view
+
+    def _note_device(self, device: torch.device) -> None:
+        self._device, self._device_type = device, "cpu" if device.type == "cpu" else "gpu"
+
+    def _check_params(self) -> None:
+        if self._clip_values is None:
+            raise UsageError("a detector needs clip_values, the range of its images")
+        if self.postprocessing_defences is not None:
+            raise UsageError("ART's postprocessing defences work on class scores, not on detections")
+        super()._check_params()
+
+
+def as_targets(y: Any, count: int) -> list[Detections]:
+    """ART's `y` for `count` images, copied so that the caller's labels stay as they are."""
+    if y is None or isinstance(y, Mapping) or len(y) != count:
+        raise UsageError(f"y must be a list of {count} dicts with 'boxes' and 'labels', one for each image")
+    return [each if isinstance(each, Detections) else Detections.from_dict(each) for each in y]
+
+
+def input_gradient(values: Tensor, images: Tensor) -> Tensor:
+    """The gradient of `values.sum()`; zero where it does not depend on `images`, as some losses do with no target."""
+    if not values.requires_grad:
+        return torch.zeros_like(images)
+    return torch.autograd.grad(values.sum(), images, materialize_grads=True)[0]
+
+
+def _total(losses: dict[str, Tensor], components: Sequence[str] | None) -> Tensor:
+    for name in components or ():
+        if name not in losses:
+            raise unknown_name("loss component", name, losses)
+    return torch.stack([losses[name] for name in components or losses]).sum(0)
+
+
+def _like(x: Any, value: Tensor) -> Any:
+    return value if isinstance(x, Tensor) else value.detach().cpu().numpy()

@@ -1,0 +1,70 @@
+"""Running ART preprocessors as one differentiable chain."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from art.defences.preprocessor.preprocessor import Preprocessor, PreprocessorPyTorch
+from torch import Tensor
+
+from art_od.core.errors import UsageError
+from art_od.estimators.conventions import Convention
+
+
+def preprocess(images: Tensor, steps: Sequence[Preprocessor], default: Convention) -> Tensor:
+    """Apply `steps` in order to inner images. One that samples may return each image several times in a row.
+
+    A step sees the `channels_first` and `clip_values` that it declares, and `default` where it declares none.
+    """
+    for step in steps:
+        if not step.apply_predict:
+            continue
+        name = type(step).__name__
+        if getattr(step, "label_type", None) == "object_detection" or "EoTImageRotation" in name:
+            raise UsageError(f"{name} moves objects, and the detector's boxes could not be mapped back")
+        convention = _declared_by(step, default)
+        result = convention.to_inner(_apply(step, convention.from_inner(images)).to(images))
+        if result.shape[1:] != images.shape[1:] or len(result) % len(images):
+            raise UsageError(
+                f"{name} turned a batch of {tuple(images.shape)} into {tuple(result.shape)}; "
+                "a preprocessor must keep the image size, since boxes could not be mapped back"
+            )
+        images = result
+    return images
+
+
+def _declared_by(step: Preprocessor, default: Convention) -> Convention:
+    clip_values = getattr(step, "clip_values", None)
+    low, high = (default.low, default.high) if clip_values is None else clip_values
+    return Convention(getattr(step, "channels_first", default.channels_first), float(low), float(high))
+
+
+def _apply(step: Preprocessor, images: Tensor) -> Tensor:
+    if not isinstance(step, PreprocessorPyTorch):
+        return _NumpyStep.apply(images, step)
+    result = step.forward(images.clone(), None)[0]
+    if not images.requires_grad or not torch.is_grad_enabled():
+        return result
+    if type(step).estimate_forward is not PreprocessorPyTorch.estimate_forward:
+        # The step names a smoother stand-in for its own gradient.
+        estimate = step.estimate_forward(images.clone(), None)
+        return result.detach() + (estimate - estimate.detach())
+    return result if result.requires_grad or len(result) != len(images) else result + (images - images.detach())
+
+
+class _NumpyStep(torch.autograd.Function):
+    """A NumPy preprocessor in the graph. Its gradient is `estimate_gradient`: by default, straight through."""
+
+    @staticmethod
+    def forward(ctx: Any, images: Tensor, step: Preprocessor) -> Tensor:
+        ctx.step, ctx.array = step, images.detach().cpu().numpy().copy()
+        result = np.array(step(ctx.array.copy(), None)[0], np.float32)
+        if len(result) != len(images):
+            raise UsageError(f"{type(step).__name__} adds images to the batch; turn its augmentation off")
+        return torch.from_numpy(result).to(images.device)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        estimate = ctx.step.estimate_gradient(ctx.array, gradient.cpu().numpy())
+        return torch.from_numpy(np.array(estimate, np.float32)).to(gradient.device), None

@@ -1,0 +1,115 @@
+"""One query: everything that an attack may learn from one pass of a batch through a detector."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+from torchvision.ops import box_iou
+
+from art_od.core.detections import Detections
+from art_od.core.errors import UsageError
+from art_od.estimators.capabilities import Candidates, Proposals, Regions
+from art_od.estimators.preprocessing import preprocess
+
+if TYPE_CHECKING:
+    from art_od.estimators.detector import Detector
+
+
+class Query:
+    """What `Detector.query` returns. Its methods share one pass, and each gives one entry per image.
+
+    Behind a defence that draws several samples of an image, the loss is their mean and the rest come from the first.
+    """
+
+    def __init__(self, detector: Detector, images: Tensor) -> None:
+        self._detector = detector
+        defended = preprocess(images, detector.preprocessing_operations, detector.convention)
+        self._samples = len(defended) // len(images)
+        self._pass = detector.pass_type(detector, defended)
+
+    def predictions(self, *, class_scores: bool = False) -> list[Detections]:
+        """Final detections, best first. With `class_scores`, each also has its candidate's score for every class."""
+        detector = self._detector
+        found = [
+            each.to(detector.device).above(detector.score_threshold).best(detector.max_detections)
+            for each in self._ask("predictions")[:: self._samples]
+        ]
+        return list(map(with_class_scores, found, self.candidates())) if class_scores else found
+
+    def losses(self, targets: Sequence[Detections]) -> dict[str, Tensor]:
+        """The training loss by component, each (N,)."""
+        per_sample = self._ask("loss", self._per_sample([self._usable(target) for target in targets]))
+        return {
+            name: torch.stack([parts[name].reshape(()) for parts in per_sample]).view(-1, self._samples).mean(1)
+            for name in per_sample[0]
+        }
+
+    def loss(self, targets: Sequence[Detections]) -> Tensor:
+        """The training loss, (N,)."""
+        return torch.stack(list(self.losses(targets).values())).sum(0)
+
+    def candidates(self) -> list[Candidates]:
+        return self._ask("candidates")[:: self._samples]
+
+    def proposals(self) -> list[Proposals]:
+        return self._ask("proposals")[:: self._samples]
+
+    def regions(self, boxes: Sequence[Tensor]) -> list[Regions]:
+        return self._ask("regions", self._per_sample(boxes))[:: self._samples]
+
+    def features(self) -> list[list[Tensor]]:
+        return self._ask("features")[:: self._samples]
+
+    def _ask(self, capability: str, *arguments: Any) -> list[Any]:
+        self._detector.require(capability)
+        with frozen(self._detector.model):
+            return getattr(self._pass, capability)(*arguments)
+
+    def _per_sample(self, values: Sequence[Any]) -> list[Any]:
+        if len(values) * self._samples != len(self._pass.images):
+            raise UsageError(f"{len(self._pass.images) // self._samples} images came with {len(values)} targets")
+        return [value for value in values for _ in range(self._samples)]
+
+    def _usable(self, target: Detections) -> Detections:
+        """`target` without crowd regions and boxes of no area, which no training loss accepts."""
+        count = len(self._detector.class_names)
+        unknown = target.labels[(target.labels < 0) | (target.labels >= count)]
+        if len(unknown):
+            raise UsageError(f"label {int(unknown[0])} is outside the detector's classes, 0 to {count - 1}")
+        target = target.without_crowds()
+        return target[(target.boxes[:, 2:] > target.boxes[:, :2]).all(1)].to(self._detector.device)
+
+
+def with_class_scores(found: Detections, candidates: Candidates) -> Detections:
+    """`found`, each with the scores of the candidate that best explains its box and label."""
+    scores = candidates.scores.detach()
+    if not len(found) or not len(scores):
+        return replace(found, class_scores=scores.new_zeros(len(found), scores.shape[1]))
+    overlap = box_iou(found.boxes, candidates.boxes.detach()).nan_to_num()
+    likeness = overlap - (scores[:, found.labels].T - found.scores[:, None]).abs()
+    return replace(found, class_scores=scores[likeness.argmax(1)])
+
+
+@contextmanager
+def frozen(model: nn.Module) -> Iterator[None]:
+    """Eval mode and no weight gradients for the duration, leaving the owner's flags as they were."""
+    modules = list(model.modules())
+    training = [module for module in modules if module.training]
+    learning = [p for module in modules for p in module._parameters.values() if p is not None and p.requires_grad]
+
+    def switch(on: bool) -> None:
+        for module in training:
+            module.training = on
+        for parameter in learning:
+            parameter.requires_grad_(on)
+
+    switch(False)
+    try:
+        yield
+    finally:
+        switch(True)

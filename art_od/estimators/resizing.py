@@ -1,0 +1,19 @@
+"""Differentiable versions of the steps that frameworks run on pictures before the network."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+
+def resize(images: Tensor, size: Sequence[int], *, antialias: bool, mode: str = "bilinear") -> Tensor:
+    """Stretch to (height, width). Pillow's resizing is `antialias=True`, and OpenCV's is `False`."""
+    if tuple(images.shape[-2:]) == tuple(size):
+        return images
+    # When enlarging, the bilinear filter is the same either way, and the plain one is faster.
+    enlarging = mode == "bilinear" and size[0] >= images.shape[-2] and size[1] >= images.shape[-1]
+    return interpolate(images, tuple(size), mode=mode, align_corners=False, antialias=antialias and not enlarging)
+
+
+def normalise(images: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
+    return (images - images.new_tensor(mean).view(-1, 1, 1)) / images.new_tensor(std).view(-1, 1, 1)
