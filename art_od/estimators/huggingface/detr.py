@@ -1,71 +1,81 @@
-"""DETR: a fixed set of queries, a softmax with a background class, and no NMS."""
+"""DETR and its descendants with a fixed list of classes."""
 
-from collections.abc import Sequence
+import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
-import torch
-from torch import Tensor, nn
-from transformers.image_transforms import get_size_with_aspect_ratio
+from torch import Tensor
 
-from art_od.core.boxes import from_centre_form, to_centre_form
 from art_od.core.detections import Detections
 from art_od.core.devices import has_bfloat16
 from art_od.estimators.capabilities import Candidates, Pass
-from art_od.estimators.detector import Detector
-from art_od.estimators.resizing import normalise, resize
+from art_od.estimators.huggingface.base import TransformersDetector, patch_maps
+from art_od.estimators.huggingface.inputs import Inputs, resized_then_padded
+from art_od.estimators.huggingface.rewiring import recording
+from art_od.estimators.huggingface.set_prediction import SetPredictionPass
 
 
-class DetrPass(Pass):
+class DetrPass(SetPredictionPass):
+    """A softmax whose last class is the background."""
+
+    def scored(self, boxes: Tensor, logits: Tensor) -> Candidates:
+        return Candidates.from_softmax(boxes, logits[:, :-1], logits[:, -1])
+
+
+class YolosPass(DetrPass):
+    """DETR's heads on a plain vision transformer."""
+
     @cached_property
-    def pixels(self) -> Tensor:
-        processor = self.detector.processor
-        size = get_size_with_aspect_ratio(self.size, processor.size["shortest_edge"], processor.size["longest_edge"])
-        return resize(normalise(self.images, processor.image_mean, processor.image_std), size, antialias=True)
+    def inputs(self) -> Inputs:
+        return resized_then_padded(self.images, self.detector.processor, multiple=16)
 
-    @cached_property
-    def outputs(self) -> Any:
-        return self.model(pixel_values=self.pixels)
+    def rewiring(self) -> dict[str, Any]:
+        self.layer_outputs: list[Tensor] = []
+        # YOLOS has no decoder layers to supervise, and transformers fails on a configuration that asks for it.
+        config = copy.copy(self.model.config)
+        config.auxiliary_loss = False
+        return {"vit.encoder.layer": recording(self.model.vit.encoder.layer, self.layer_outputs), "config": config}
 
-    def candidates(self) -> list[Candidates]:
-        return [
-            Candidates.from_softmax(from_centre_form(boxes, self.size), logits[:, :-1], logits[:, -1])
-            for logits, boxes in zip(self.outputs.logits, self.outputs.pred_boxes, strict=True)
-        ]
-
-    def predictions(self) -> list[Detections]:
-        best = [(each.boxes, *each.scores.max(-1)) for each in self.candidates()]
-        return [Detections(boxes=boxes, labels=labels, scores=scores) for boxes, scores, labels in best]
-
-    def loss(self, targets: list[Detections]) -> list[dict[str, Tensor]]:
-        config = self.model.config
-        weights = {"loss_ce": 1, "loss_bbox": config.bbox_loss_coefficient, "loss_giou": config.giou_loss_coefficient}
-        losses = []
-        for logits, boxes, target in zip(self.outputs.logits, self.outputs.pred_boxes, targets, strict=True):
-            labels = [{"class_labels": target.labels, "boxes": to_centre_form(target.boxes, self.size)}]
-            _, parts, _ = self.model.loss_function(logits[None], labels, logits.device, boxes[None], config)
-            losses.append({name: weight * parts[name] for name, weight in weights.items()})
-        return losses
+    def arguments(self) -> dict[str, Any]:
+        return {"pixel_values": self.inputs.pixels}
 
     def features(self) -> list[list[Tensor]]:
-        mask = torch.ones_like(self.pixels[:, 0])
-        stages = [stage for stage, _ in self.model.model.backbone(self.pixels, mask)]
-        return [list(maps) for maps in zip(*stages, strict=True)]
+        self.queries()
+        return patch_maps(self.layer_outputs, self.inputs.pixels, self.model.config.patch_size)
 
 
-class DetrDetector(Detector):
-    pass_type = DetrPass
+class ConditionalDetrPass(SetPredictionPass):
+    """One sigmoid per class, so that a box may be reported with several labels."""
 
-    def __init__(self, model: nn.Module, processor: Any, *, class_names: Sequence[str]) -> None:
-        super().__init__(model, class_names=class_names)
-        self.processor = processor
+    def most_reported(self) -> int:
+        return self.detector.max_detections
 
-    def settings(self) -> dict[str, Any]:
-        return {"processor": self.processor.to_dict()}
+    def reported(self, candidates: Candidates) -> Detections:
+        logits = candidates.logits
+        best, places = logits.flatten().topk(min(self.most_reported(), logits.numel()))
+        classes = logits.shape[1]
+        return Detections(boxes=candidates.boxes[places // classes], labels=places % classes, scores=best.sigmoid())
 
-    def bfloat16_modules(self) -> list[nn.Module]:
-        # The decoder and heads, whose outputs decide the matching in the loss, stay in float32.
-        return [self.model.model.backbone, self.model.model.encoder]
+
+class DeformableDetrPass(ConditionalDetrPass):
+    cuts_gradients = True
+
+
+class RtDetrPass(DeformableDetrPass):
+    layers_first = False
+
+    def most_reported(self) -> int:
+        return self.model.config.num_queries
+
+    def loss_weights(self) -> dict[str, float]:
+        # This family's loss function has applied the weights already.
+        return {"loss_vfl": 1, "loss_bbox": 1, "loss_giou": 1}
+
+
+class DetrDetector(TransformersDetector):
+    pass_type: ClassVar[type[Pass]] = DetrPass
+    processor_class = "DetrImageProcessor"
+    bfloat16_paths = ("model.backbone", "model.encoder")
 
     def accelerated(self, precision: str = "auto") -> "DetrDetector":
         tuned = super().accelerated(precision)
@@ -73,3 +83,36 @@ class DetrDetector(Detector):
             # On the CPU only plain matrix products use the bfloat16 units; fused attention does not.
             tuned.model.config._attn_implementation = "eager"
         return tuned
+
+
+class ConditionalDetrDetector(DetrDetector):
+    pass_type = ConditionalDetrPass
+    processor_class = "ConditionalDetrImageProcessor"
+    confidence = 0.3
+
+
+class DeformableDetrDetector(TransformersDetector):
+    pass_type = DeformableDetrPass
+    processor_class = "DeformableDetrImageProcessor"
+    bfloat16_paths = ("model.backbone", "model.encoder")
+    confidence = 0.3
+
+
+class RtDetrDetector(TransformersDetector):
+    """Both versions of RT-DETR, and D-FINE."""
+
+    pass_type = RtDetrPass
+    processor_class = "RTDetrImageProcessor"
+    bfloat16_paths = ("model.backbone", "model.encoder")
+    confidence = 0.3
+
+    @classmethod
+    def default_processor_settings(cls, config: Any) -> dict[str, Any]:
+        size = config.anchor_image_size
+        return {"size": {"height": size[0], "width": size[1]}} if size else {}
+
+
+class YolosDetector(TransformersDetector):
+    pass_type = YolosPass
+    processor_class = "YolosImageProcessor"
+    bfloat16_paths = ("vit.encoder.layer",)

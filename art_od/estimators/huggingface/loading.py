@@ -1,45 +1,142 @@
 """Building a detector from a hub repository, a saved folder or a model in memory."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import copy
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
+from huggingface_hub import hf_hub_url
 
-from art_od.core.errors import UsageError, one_line
+from art_od.core.errors import UsageError, abridged
+from art_od.estimators.checkpoints import read_class_names
 from art_od.estimators.detector import Detector
-from art_od.estimators.huggingface.detr import DetrDetector
+from art_od.estimators.huggingface import detr, grounding_dino, hub, owl
+from art_od.estimators.huggingface.base import TransformersDetector
+from art_od.estimators.huggingface.prompting import OpenVocabularyDetector
+
+_FAMILIES: dict[str, tuple[str, type[TransformersDetector]]] = {
+    "conditional_detr": ("ConditionalDetrForObjectDetection", detr.ConditionalDetrDetector),
+    "d_fine": ("DFineForObjectDetection", detr.RtDetrDetector),
+    "deformable_detr": ("DeformableDetrForObjectDetection", detr.DeformableDetrDetector),
+    "detr": ("DetrForObjectDetection", detr.DetrDetector),
+    "grounding-dino": ("GroundingDinoForObjectDetection", grounding_dino.GroundingDinoDetector),
+    "owlv2": ("Owlv2ForObjectDetection", owl.Owlv2Detector),
+    "owlvit": ("OwlViTForObjectDetection", owl.OwlVitDetector),
+    "rt_detr": ("RTDetrForObjectDetection", detr.RtDetrDetector),
+    "rt_detr_v2": ("RTDetrV2ForObjectDetection", detr.RtDetrDetector),
+    "yolos": ("YolosForObjectDetection", detr.YolosDetector),
+}
+# Any one file of a group will do.
+_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
+_PROCESSOR = ("preprocessor_config.json", "processor_config.json")
+_VOCABULARY = ("tokenizer.json", "vocab.json", "vocab.txt")
 
 
-def load(target: str, *, revision: str | None = None, trust_pickle: bool = False) -> Detector:
-    """A transformers detector, by hub repository or saved folder."""
-    source = {"revision": revision, "trust_remote_code": False}
-    try:
-        with _quiet():
-            processor = transformers.AutoImageProcessor.from_pretrained(target, **source)
-            model = transformers.AutoModelForObjectDetection.from_pretrained(
-                target, weights_only=not trust_pickle, **source
-            )
-    except Exception as error:
-        raise UsageError(f"hf:{target}: cannot download or read this model: {one_line(error)}") from error
-    return from_module(model.float().eval().requires_grad_(False), processor=processor)
+def load(
+    target: str, *, classes: str | list[str] | None = None, revision: str | None = None, trust_pickle: bool = False
+) -> Detector:
+    """A transformers detector, by hub repository or saved folder.
+
+    `classes` is the prompt of an open-vocabulary model, and renames the labels of any other.
+    """
+    source = _source(target)
+    with hub.reading(source):
+        class_names = None if classes is None else read_class_names(classes)
+        model_class, _ = _family(hub.read_config(source, revision).get("model_type"))
+        model, report = getattr(transformers, model_class).from_pretrained(
+            source,
+            revision=revision,
+            dtype=torch.float32,
+            weights_only=not trust_pickle,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+        )
+        unset = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
+        if names := sorted(name for name in unset if not name.endswith("num_batches_tracked")):
+            raise UsageError(f"the checkpoint has no fitting weights for {abridged(names, 2)}, which would be random")
+        return _detector(model.eval().requires_grad_(False), class_names, None, source, revision)
+
+
+def downloads(target: str, *, revision: str | None = None, **options: Any) -> list[str]:
+    """The addresses of the main files that `load` needs and the cache lacks. It does not ask the network."""
+    source = _source(target)
+    if not hub.is_repository(source):
+        return []
+    groups: list[tuple[str, ...]] = [("config.json",), _WEIGHTS, _PROCESSOR]
+    if config := hub.cached(source, groups[0], revision):
+        with hub.reading(source):
+            _, family = _family(json.loads(Path(config).read_text("utf-8")).get("model_type"))
+        groups += [_VOCABULARY] if issubclass(family, OpenVocabularyDetector) else []
+    return [
+        hf_hub_url(source, names[0], revision=revision)
+        for names in groups
+        if not hub.cached(source, names, revision) and not hub.is_known_to_lack(source, names, revision)
+    ]
+
+
+load.downloads = downloads  # type: ignore[attr-defined]
 
 
 def from_module(model: Any, *, class_names: Sequence[str] | None = None, processor: Any = None) -> Detector:
-    labels = model.config.id2label
-    names = class_names or [labels.get(label, "N/A") for label in range(model.config.num_labels)]
-    return DetrDetector(model, processor or transformers.DetrImageProcessor(), class_names=names)
+    """A detector that shares a model in memory, or copies it if it is not float32.
+
+    `processor` is an image processor, or a processor with a tokenizer too. What it lacks is read from where the model
+    was loaded.
+    """
+    if model.dtype != torch.float32:
+        model = copy.deepcopy(model).float()
+    with hub.reading(model.name_or_path or type(model).__name__):
+        return _detector(model, class_names, processor, model.name_or_path, getattr(model.config, "_commit_hash", None))
 
 
-@contextmanager
-def _quiet() -> Iterator[None]:
-    logging = transformers.utils.logging
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
+def _source(target: str) -> str:
+    return os.path.expanduser(target)  # noqa: PTH111 (pathlib would turn "./name" into a repository's name)
+
+
+def _family(model_type: Any) -> tuple[str, type[TransformersDetector]]:
+    if model_type not in _FAMILIES:
+        raise UsageError(f"the model type {model_type!r} is not supported; these are: {', '.join(_FAMILIES)}")
+    return _FAMILIES[model_type]
+
+
+def _detector(
+    model: Any, class_names: Sequence[str] | None, processor: Any, source: str, revision: str | None
+) -> Detector:
+    config = model.config
+    model_class, family = _family(config.model_type)
+    if not isinstance(model, getattr(transformers, model_class)):
+        raise UsageError(f"a {type(model).__name__} is not a detector; use {model_class}")
+    images = getattr(processor, "image_processor", processor) or _image_processor(family, config, source, revision)
+    if issubclass(family, OpenVocabularyDetector):
+        tokenizer = processor.tokenizer if hasattr(processor, "tokenizer") else _tokenizer(source, revision)
+        return family(model, images, tokenizer, class_names=class_names)
+    if class_names is None:
+        class_names = [config.id2label.get(label, "N/A") for label in range(config.num_labels)]
+    if len(class_names) != config.num_labels:
+        raise UsageError(f"the model has {config.num_labels} classes, but {len(class_names)} names were given")
+    return family(model, images, class_names=class_names)
+
+
+def _image_processor(family: type[TransformersDetector], config: Any, source: str, revision: str | None) -> Any:
+    processor_class = getattr(transformers, family.processor_class)
+    if source:
+        try:
+            return processor_class.from_pretrained(source, revision=revision)
+        except OSError:
+            # Settings that exist but cannot be read are an error: the defaults could differ from them.
+            if not hub.is_known_to_lack(source, _PROCESSOR, revision):
+                raise
+    return processor_class(**family.default_processor_settings(config))
+
+
+def _tokenizer(source: str, revision: str | None) -> Any:
+    if source:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, revision=revision, trust_remote_code=False)
+        # Without a vocabulary file, transformers makes a tokenizer to which every word is unknown.
+        if len(tokenizer) > len(tokenizer.all_special_tokens):
+            return tokenizer
+    raise UsageError("this open-vocabulary model comes without its tokenizer; save its processor in the same folder")
