@@ -1,0 +1,25 @@
+"""Random noise: the control that every attack has to beat."""
+
+from torch import Tensor
+
+from art_od.attacks.base import Attack, Batch
+from art_od.attacks.constraints import LInf
+from art_od.attacks.taxonomy import AttackInfo, Taxonomy
+from art_od.core.detections import Detections
+
+
+class Noise(Attack):
+    """Uniform noise within the L-inf bound. It takes no query."""
+
+    info = AttackInfo(
+        summary="Uniform noise within the bound, as a control",
+        black_box=True,
+        taxonomy=Taxonomy(knowledge=("black-box",), frequency="one-shot"),
+    )
+    batch_size = 8
+
+    def perturb(self, batch: Batch) -> Tensor:
+        return LInf(batch, self.bound).random_start()
+
+    def clean_objects(self, images: Tensor) -> list[Detections]:
+        return [Detections.empty()] * len(images)

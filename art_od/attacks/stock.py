@@ -1,0 +1,27 @@
+"""Unmodified ART attacks, sized from the context."""
+
+from art.attacks.attack import EvasionAttack
+from art.attacks.evasion import FastGradientMethod, ProjectedGradientDescent
+
+from art_od.attacks.base import AttackContext, check_positive, variant
+from art_od.attacks.taxonomy import AttackInfo, Taxonomy
+from art_od.estimators.detector import Detector
+
+
+def _pgd(
+    estimator: Detector, *, context: AttackContext, eps_step: float | None = None, max_iter: int | None = None
+) -> EvasionAttack:
+    check_positive(eps_step=eps_step, max_iter=max_iter)
+    count = max_iter or context.queries
+    step = eps_step or context.eps / min(count, 5)
+    return ProjectedGradientDescent(estimator, eps=context.eps, eps_step=step, max_iter=count, verbose=False)
+
+
+def _fgsm(estimator: Detector, *, context: AttackContext) -> EvasionAttack:
+    return FastGradientMethod(estimator, eps=context.eps, eps_step=context.eps)
+
+
+pgd = variant(_pgd, AttackInfo(summary="ART's ProjectedGradientDescent", needs=("loss",)))
+fgsm = variant(
+    _fgsm, AttackInfo(summary="ART's FastGradientMethod", needs=("loss",), taxonomy=Taxonomy(frequency="one-shot"))
+)

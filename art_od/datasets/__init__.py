@@ -1,0 +1,1 @@
+"""Readers of annotated images. All give a `Dataset`."""

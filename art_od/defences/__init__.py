@@ -1,0 +1,1 @@
+"""Defences for the evaluator. Each factory returns an ART preprocessor."""

@@ -1,0 +1,1 @@
+"""Running attacks under the protocol, and keeping the results."""

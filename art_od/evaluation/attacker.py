@@ -1,0 +1,155 @@
+"""One attack on one metered victim: where the protocol's rules are applied."""
+
+import copy
+import inspect
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from art.attacks.attack import EvasionAttack
+from torch import Tensor
+
+from art_od.attacks.base import Attack, AttackContext
+from art_od.attacks.taxonomy import info_of
+from art_od.core.detections import Detections
+from art_od.core.devices import has_bfloat16
+from art_od.core.errors import ProtocolViolation, UsageError
+from art_od.core.identity import derive_seed, digest, seeded
+from art_od.datasets.base import Sample
+from art_od.estimators.detector import Detector
+from art_od.estimators.meter import Meter
+from art_od.evaluation.models import Models
+from art_od.evaluation.referee import check_bound, decode, encode, to_eight_bits
+from art_od.evaluation.trials import AttackProfile, Setup, Trial
+from art_od.registry.loading import attack_factory
+
+
+@dataclass(frozen=True, eq=False)
+class Attacked:
+    image: Tensor
+    """The 8-bit image to score."""
+    facts: dict[str, Any]
+
+
+class Attacker:
+    """Building one checks that the trial can run, and is cheap. Tuning and fitting wait for the first image."""
+
+    def __init__(self, trial: Trial, setup: Setup, models: Models) -> None:
+        self.trial, self._setup, self._models = trial, setup, models
+        self._meter, self._surrogate_meter = Meter(), Meter()
+        self._victim = models.get(trial.victim)._view(_meter=self._meter)
+        self._surrogates = [models.get(s, defended=False)._view(_meter=self._surrogate_meter) for s in trial.surrogates]
+        self._fit: dict[str, int] | None = None
+
+        source = trial.attack.source
+        self._factory = attack_factory(source) if isinstance(source, str) else source
+        self._info = info_of(self._factory)
+        self._check_needs()
+        self._attack = self._build()
+        if hasattr(self._attack, "info"):
+            self._info = info_of(self._attack)
+            self._check_needs()
+        self._meter.black_box = self._info.black_box
+
+    def profile(self) -> AttackProfile:
+        attack, info, models = self._attack, self._info, self._models
+        is_known = type(attack).__module__.startswith(("art_od.", "art."))
+        surrogates = () if is_known and not info.surrogate_needs and not info.trains else self.trial.surrogates
+        weights = [models.profile(each).weights for each in surrogates]
+        settings = {name: getattr(attack, name, None) for name in attack.attack_params}
+        # Other people's attacks count by their code too, so that editing one never brings back old results.
+        code = None if is_known else [self._factory, [f for f in vars(type(attack)).values() if inspect.isfunction(f)]]
+        tuned = ([] if info.black_box else [self._victim]) + (self._surrogates if surrogates else [])
+        is_mixed = self._setup.precision == "auto" and any(has_bfloat16(d.device) and d.bfloat16_modules() for d in tuned)
+        surrogate_keys = [models.profile(each).key for each in surrogates]
+        return AttackProfile(
+            key=digest(type(attack), info.version, settings, getattr(self._factory, "keywords", {}), code, surrogate_keys),
+            info=info,
+            batch_size=attack.batch_size if isinstance(attack, Attack) else 1,
+            changed_share=getattr(attack, "changed_share", None),
+            precision="bfloat16" if is_mixed else "float32",
+            surrogates=tuple(each.label for each in surrogates),
+            victim_is_surrogate=models.profile(self.trial.victim).weights in weights,
+        )
+
+    def attack(self, samples: Sequence[Sample], references: Sequence[Detections]) -> list[Attacked]:
+        """Attack images of one size, raising if a rule is broken."""
+        if self._fit is None:
+            self._fit = self._get_ready()
+        victim, protocol, count = self._victim, self.trial.protocol, len(samples)
+        x = victim.convention.from_inner(torch.stack([sample.image for sample in samples]) / 255).contiguous().numpy()
+        seeds = [derive_seed(self._setup.seed, "attack", str(sample.id)) for sample in samples]
+        y, keywords = [each.to_dict() for each in references], {"seeds": seeds}
+        if not isinstance(self._attack, Attack):
+            y, keywords = [{key: each[key] for key in ("boxes", "labels", "scores")} for each in y], {}
+
+        self._meter.reset(protocol.queries * count)
+        self._surrogate_meter.reset(None)
+        started = time.perf_counter()
+        try:
+            with seeded(seeds[0], victim.device):
+                result = self._attack.generate(x, y, **keywords)
+        finally:
+            if self._meter.violation:
+                raise ProtocolViolation(self._meter.violation)
+        facts = {
+            "seconds": (time.perf_counter() - started) / count,
+            "queries": -(-self._meter.used // count),
+            "surrogate_queries": -(-self._surrogate_meter.used // count),
+            "gradients_failed": self._meter.gradients_failed,
+            **self._fit,
+        }
+        images = to_eight_bits(result, x.shape, victim.convention)
+        goals = (self._attack.goals if isinstance(self._attack, Attack) else None) or [None] * count
+        return [self._refereed(*each, facts) for each in zip(samples, images, goals, strict=True)]
+
+    def _refereed(self, sample: Sample, image: Tensor, goal: Any, facts: dict[str, Any]) -> Attacked:
+        protocol, share = self.trial.protocol, getattr(self._attack, "changed_share", None)
+        check_bound(sample.image, image, epsilon=protocol.epsilon, changed_share=share)
+        if protocol.jpeg_quality is not None:
+            image = decode(encode(image, "JPEG", quality=protocol.jpeg_quality))
+        if goal is not None:
+            objects = {"boxes": goal.objects.boxes.tolist(), "labels": goal.objects.labels.tolist()}
+            facts = {**facts, "goal": {"objects": objects, "iou": goal.iou}}
+        return Attacked(image, facts)
+
+    def _check_needs(self) -> None:
+        info, name = self._info, f"the attack {self.trial.attack.label}"
+        self._victim.require(*info.needs, needed_by=name)
+        if info.surrogate_needs and not self._surrogates:
+            raise UsageError(f"{name} works on other detectors; name at least one with --surrogate")
+        for surrogate in self._surrogates:
+            surrogate.require(*info.surrogate_needs, needed_by=name)
+        if info.trains and self._setup.train_data is None:
+            raise UsageError(f"{name} learns from other images first; name them with --train-data")
+
+    def _build(self) -> EvasionAttack:
+        protocol, victim, source = self.trial.protocol, self._victim, self._factory
+        if isinstance(source, EvasionAttack):
+            # An attack that is already built moves to the metered victim, with any inner attacks that it holds.
+            theirs = source.estimator
+            victim.set_params(channels_first=theirs.channels_first, clip_values=theirs.clip_values)
+            held = [each for each in getattr(source, "surrogates", ()) if isinstance(each, Detector)]
+            metered = {id(each): each._view(_meter=self._surrogate_meter) for each in held}
+            return copy.deepcopy(source, {**metered, id(theirs): victim})
+        eps = protocol.epsilon / 255 * victim.convention.span
+        context = AttackContext(eps=eps, queries=protocol.queries, surrogates=tuple(self._surrogates))
+        with seeded(derive_seed(self._setup.seed, "build"), victim.device):
+            attack = source(victim, context=context)
+        if not isinstance(attack, EvasionAttack):
+            raise TypeError(f"an attack factory must return an ART EvasionAttack, not a {type(attack).__name__}")
+        return attack
+
+    def _get_ready(self) -> dict[str, int]:
+        """Swap the tuned models in behind the attack's detectors, and fit."""
+        if not self._info.black_box:
+            self._victim._model = self._models.get(self.trial.victim, tuned=True).model
+        if self._info.surrogate_needs or self._info.trains:
+            for surrogate, named in zip(self._surrogates, self.trial.surrogates, strict=True):
+                surrogate._model = self._models.get(named, tuned=True).model
+        if self._info.trains:
+            with seeded(derive_seed(self._setup.seed, "fit"), self._victim.device):
+                self._attack.fit(self._setup.train_data)
+        return {"fit_victim_queries": self._meter.used, "fit_surrogate_queries": self._surrogate_meter.used}

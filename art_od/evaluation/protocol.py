@@ -1,0 +1,48 @@
+"""The rules under which a figure is measured."""
+
+import numbers
+from dataclasses import dataclass, field
+
+from art_od.core.errors import UsageError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Protocol:
+    """`survey-v1`. The defaults are the standard budget; so is `queries=1`. Rows say when they depart from it."""
+
+    queries: int = 10
+    """Passes through the victim for each image."""
+    epsilon: int = 10
+    """The L-inf bound, in 8-bit levels."""
+    jpeg_quality: int | None = None
+    """Compress each attacked image before scoring it, as the survey did to EBAD's at quality 75."""
+
+    name: str = field(default="survey-v1", init=False)
+    score_threshold: float = field(default=0.005, init=False)
+    max_detections: int = field(default=100, init=False)
+    label_threshold: float = field(default=0.5, init=False)
+    """Without annotations, clean predictions above this score stand in for them."""
+    exif: str = field(default="applied", init=False)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.epsilon, numbers.Real) and 0 < self.epsilon < 1:
+            raise UsageError(
+                f"epsilon is in 8-bit levels, not a share of the range: "
+                f"for {self.epsilon:g} use {max(1, round(self.epsilon * 255))}"
+            )
+        for name, most in (("queries", 10**6), ("epsilon", 255), ("jpeg_quality", 100)):
+            value = getattr(self, name)
+            if value is None and name == "jpeg_quality":
+                continue
+            if not isinstance(value, numbers.Real) or not 1 <= float(value) <= most or value % 1:
+                raise UsageError(f"{name} must be a whole number from 1 to {most}, not {value!r}")
+            object.__setattr__(self, name, int(float(value)))
+
+    def departures(self) -> list[str]:
+        """Why figures measured this way are not standard."""
+        reasons = {
+            f"{self.queries} queries instead of 10 or 1": self.queries not in (1, 10),
+            f"a bound of {self.epsilon}/255 instead of 10/255": self.epsilon != 10,
+            f"scored after JPEG compression at quality {self.jpeg_quality}": self.jpeg_quality is not None,
+        }
+        return [reason for reason, applies in reasons.items() if applies]

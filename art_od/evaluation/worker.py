@@ -1,0 +1,83 @@
+"""All the work on models. It touches no file of the run, so it can live in this process or in another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from art_od.core.detections import Detections
+from art_od.core.identity import derive_seed, seeded
+from art_od.datasets.base import Sample
+from art_od.evaluation.attacker import Attacker
+from art_od.evaluation.models import Models
+from art_od.evaluation.referee import encode
+from art_od.evaluation.trials import AttackProfile, DetectorProfile, Named, Setup, Trial
+from art_od.metrics.distortion import distortion
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Crafted:
+    original: Tensor
+    image: Tensor
+    found: Detections
+    """The victim's predictions on `image`."""
+    facts: dict[str, Any]
+    png: bytes | None = None
+
+
+class Worker:
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._models = setup, Models(setup)
+        self._attacker: tuple[str, Attacker] | None = None
+
+    def describe_detector(self, named: Named) -> DetectorProfile:
+        self._hold([named])
+        return self._models.profile(named)
+
+    def describe_attack(self, trial: Trial) -> AttackProfile:
+        self._hold([trial.victim, *trial.surrogates])
+        return Attacker(trial, self._setup, self._models).profile()
+
+    def score(self, named: Named, sample: Sample, *, class_scores: bool = False) -> Detections:
+        """The unmodified float32 model's predictions, one image at a time so that no neighbour can change them."""
+        self._hold([named])
+        return self._predict(named, sample, class_scores=class_scores)
+
+    def craft(self, key: str, trial: Trial, samples: Sequence[Sample], references: Sequence[Detections]) -> list[Crafted]:
+        if self._attacker is None or self._attacker[0] != key:
+            self._hold([trial.victim, *trial.surrogates])
+            self._attacker = key, Attacker(trial, self._setup, self._models)
+        results = zip(samples, self._attacker[1].attack(samples, references), strict=True)
+        return [
+            Crafted(
+                original=sample.image,
+                image=result.image,
+                found=self._predict(trial.victim, sample._replace(image=result.image)),
+                facts=result.facts,
+            )
+            for sample, result in results
+        ]
+
+    def _hold(self, needed: Sequence[Named]) -> None:
+        self._attacker = None
+        self._models.keep_only(needed)
+
+    def _predict(self, named: Named, sample: Sample, *, class_scores: bool = False) -> Detections:
+        detector = self._models.get(named)
+        with torch.no_grad(), seeded(derive_seed(self._setup.seed, "score", str(sample.id)), detector.device):
+            query = detector.query((sample.image[None].to(detector.device) / 255).contiguous())
+            return query.predictions(class_scores=class_scores and "candidates" in detector.capabilities)[0].to("cpu")
+
+
+def finish(batch: list[Crafted], *, keep_png: bool) -> list[Crafted]:
+    """The work on crafted images that needs no model, and so can overlap with the next attack."""
+    return [
+        replace(
+            crafted,
+            facts={**crafted.facts, **distortion(crafted.original.numpy(), crafted.image.numpy())},
+            png=encode(crafted.image, "PNG", compress_level=1) if keep_png else None,
+        )
+        for crafted in batch
+    ]

@@ -1,0 +1,1 @@
+"""Scores of detections and images, as pure functions."""

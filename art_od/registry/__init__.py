@@ -1,0 +1,1 @@
+"""Finding attacks, detectors, defences and data sets by name."""

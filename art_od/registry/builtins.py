@@ -1,0 +1,43 @@
+"""What art-od itself offers, through the same hooks as any plugin."""
+
+from art_od.registry.hooks import Factories, hookimpl
+
+
+@hookimpl
+def art_od_attacks() -> Factories:
+    return {
+        "noise": "art_od.attacks.noise:Noise",
+        "art-pgd": "art_od.attacks.stock:pgd",
+        "art-fgsm": "art_od.attacks.stock:fgsm",
+        "tog-untargeted": "art_od.attacks.tog:untargeted",
+        "tog-vanishing": "art_od.attacks.tog:vanishing",
+        "tog-fabrication": "art_od.attacks.tog:fabrication",
+        "tog-mislabeling": "art_od.attacks.tog:mislabeling",
+    }
+
+
+@hookimpl
+def art_od_detectors() -> Factories:
+    return {
+        "hf": "art_od.estimators.huggingface:load",
+        "mmdet": "art_od.estimators.mmdet:load",
+        "python": "art_od.estimators.user_code:load",
+        "torchvision": "art_od.estimators.torchvision:load",
+    }
+
+
+@hookimpl
+def art_od_defences() -> Factories:
+    return {
+        "feature-squeezing": "art_od.defences.transforms:feature_squeezing",
+        "jpeg": "art_od.defences.transforms:jpeg",
+        "spatial-smoothing": "art_od.defences.transforms:spatial_smoothing",
+    }
+
+
+@hookimpl
+def art_od_datasets() -> Factories:
+    return {
+        "coco": "art_od.datasets.coco:load",
+        "folder": "art_od.datasets.folder:load",
+    }

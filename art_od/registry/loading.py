@@ -1,0 +1,94 @@
+"""Turning specs into detectors, data sets, defences and attack factories."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from art.defences.preprocessor.preprocessor import Preprocessor
+
+from art_od.attacks.taxonomy import info_of
+from art_od.core.devices import pick_device
+from art_od.core.errors import UsageError, one_line
+from art_od.datasets.base import Dataset
+from art_od.estimators.detector import Detector
+from art_od.estimators.wrap import as_detector
+from art_od.registry.manager import entries, find
+from art_od.registry.specs import Spec
+
+
+def load_detector(spec: str, *, device: str | torch.device = "auto", **options: Any) -> Detector:
+    """The detector that `spec` names, such as `hf:facebook/detr-resnet-50`.
+
+    Keyword arguments are the spec's options, or ART's `clip_values`, `channels_first`, `input_shape`,
+    `preprocessing` and `preprocessing_defences`.
+    """
+    art_settings = {key: options.pop(key) for key in Detector.estimator_params if key in options}
+    parsed, factory, written = detector_factory(spec)
+    chosen = pick_device(device)
+    detector = as_detector(factory(parsed.target, **{**written, **options})).to(chosen)._view(name=parsed.label)
+    detector.set_params(**art_settings)
+    return detector
+
+
+def detector_downloads(spec: str) -> list[str]:
+    """What loading `spec` may fetch. This checks its scheme and options, and loads no model."""
+    parsed, factory, options = detector_factory(spec)
+    return factory.downloads(parsed.target, **options) if hasattr(factory, "downloads") else []
+
+
+def detector_factory(spec: str) -> tuple[Spec, Any, dict[str, Any]]:
+    parsed = Spec.parse(spec)
+    if parsed.scheme is None:
+        schemes = ", ".join(f"{entry.name}:" for entry in entries("detectors"))
+        raise UsageError(f"the detector {spec!r} needs a scheme in front, one of {schemes}")
+    factory = find("detectors", parsed.scheme).load()
+    return parsed, factory, parsed.options_for(factory)
+
+
+def load_dataset(source: str | os.PathLike[str], **options: Any) -> Dataset:
+    """The data set at a path, whose format is recognised, or named as in `coco:PATH`."""
+    text = os.fspath(source)
+    spec = Spec(None, text, {}, text) if Path(text).exists() else Spec.parse(text)
+    path = Path(spec.target).expanduser()
+    if not path.exists():
+        raise UsageError(f"{path}: no such file or folder")
+    factory = find("datasets", spec.scheme or _format_of(path)).load()
+    return factory(path, **{**spec.options_for(factory), **options})
+
+
+def _format_of(path: Path) -> str:
+    # A plugin's format is more specific than ours, and may be a dialect of one of them.
+    for entry in sorted(entries("datasets"), key=lambda entry: entry.distribution == "art-od"):
+        try:
+            recognises = getattr(entry.load(), "recognises", None)
+        except UsageError:  # A format that cannot be loaded disables only itself; `art-od list` says why.
+            continue
+        if recognises and recognises(path):
+            return entry.name
+    return "folder"
+
+
+def load_defence(spec: str) -> Preprocessor:
+    parsed = Spec.parse(spec)
+    factory = find("defences", _name_in(parsed)).load()
+    options = parsed.options_for(factory)
+    try:
+        return factory(**options)
+    except ValueError as error:
+        raise UsageError(f"{spec}: {one_line(error)}") from error
+
+
+def attack_factory(spec: str) -> Callable[..., Any]:
+    """A function `(estimator, *, context)` that builds the attack with the spec's options."""
+    parsed = Spec.parse(spec)
+    factory = find("attacks", _name_in(parsed)).load()
+    bound: Any = functools.partial(factory, **parsed.options_for(factory))
+    bound.info = info_of(factory)
+    return bound
+
+
+def _name_in(spec: Spec) -> str:
+    return spec.target if spec.scheme is None else f"{spec.scheme}:{spec.target}"

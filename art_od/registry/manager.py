@@ -1,0 +1,79 @@
+"""Collecting what all installed plugins offer."""
+
+import functools
+import pkgutil
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from typing import Any
+
+import pluggy
+
+from art_od.core.errors import UsageError, one_line, unknown_name
+from art_od.registry import builtins, hooks
+
+KINDS = {"attacks": "attack", "detectors": "detector scheme", "defences": "defence", "datasets": "data format"}
+_OWN_PLUGINS = {"darknet": "art-od-darknet", "ultralytics": "art-od-ultralytics"}
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    distribution: str
+    factory: str | Callable[..., Any]
+
+    def load(self) -> Any:
+        """The factory, imported."""
+        if not isinstance(self.factory, str):
+            return self.factory
+        try:
+            return pkgutil.resolve_name(self.factory)
+        except UsageError:
+            raise
+        except Exception as error:
+            raise UsageError(f"{self.name!r} of {self.distribution} cannot be loaded: {one_line(error)}") from error
+
+
+@functools.cache
+def _offers() -> dict[str, list[Entry]]:
+    offers = _collect("art-od", builtins)
+    for point in entry_points(group="art_od"):
+        distribution = point.dist.name if point.dist else point.name
+        try:
+            offered = _collect(distribution, point.load())
+        except Exception as error:
+            warnings.warn(f"the plugin {point.name} of {distribution} is disabled: {one_line(error)}", stacklevel=1)
+            continue
+        for kind in KINDS:
+            offers[kind] += offered[kind]
+    return offers
+
+
+def _collect(distribution: str, plugin: object) -> dict[str, list[Entry]]:
+    """Each plugin gets a manager of its own, so that its faults and names cannot affect another's."""
+    manager = pluggy.PluginManager("art_od")
+    manager.add_hookspecs(hooks)
+    manager.register(plugin)
+    manager.check_pending()
+    results = {kind: getattr(manager.hook, f"art_od_{kind}")() for kind in KINDS}
+    return {
+        kind: [Entry(str(name), distribution, factory) for result in results[kind] for name, factory in result.items()]
+        for kind in KINDS
+    }
+
+
+def entries(kind: str) -> list[Entry]:
+    return sorted(_offers()[kind], key=lambda entry: entry.name)
+
+
+def find(kind: str, name: str) -> Entry:
+    found = [entry for entry in entries(kind) if entry.name == name]
+    if len(found) > 1:
+        offering = " and ".join(entry.distribution for entry in found)
+        raise UsageError(f"the {KINDS[kind]} {name!r} is offered by both {offering}; uninstall one of them")
+    if not found and kind == "detectors" and name in _OWN_PLUGINS:
+        raise UsageError(f"'{name}:' needs a plugin; in the art-od checkout run: pip install ./plugins/{_OWN_PLUGINS[name]}")
+    if not found:
+        raise unknown_name(KINDS[kind], name, {entry.name for entry in entries(kind)})
+    return found[0]
