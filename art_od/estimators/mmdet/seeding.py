@@ -18,7 +18,7 @@ _PROBE_SIDE = 256
 # The mean and spread to give each output layer, by `HeadClass:path`. The first match counts.
 _OUTPUTS = {
     r"YOLOV3Head:.*convs_pred\.\d": (-1.5, 1.0),
-    r"DETRHead:.*fc_cls": (0.0, 2.5),
+    r"DETRHead:.*fc_cls|.*bbox_head\.\d\.fc_cls": (0.0, 2.7),  # Few queries, or a cascade's mean of three.
     r"SSDHead:.*cls_convs\.\d\.\d|.*\.fc_cls": (0.0, 1.5),
     r".*\.(rpn_cls|\w*centerness)": (0.0, 1.0),
     r".*\.(\w+_cls(\.\d)?|cls_branches\.\d)": (-4.0, 1.2),

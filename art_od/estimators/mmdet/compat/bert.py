@@ -1,7 +1,8 @@
 """GLIP and Grounding DINO were written for transformers 4. These fixes change mmdet's classes, never transformers'."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
@@ -46,14 +47,8 @@ def adapt() -> None:
         tokenizer = SimpleNamespace(batch_encode_plus=self.tokenizer)
         return encode_captions(variant(self, tokenizer=tokenizer), *args, **kwargs)
 
-    def with_full_mask(self: Any, tokens: dict[str, Any]) -> Any:
-        """Grounding DINO gives a token-by-token mask, which BERT now takes only in the form that attention adds."""
-
-        def bert(attention_mask: Tensor, **inputs: Any) -> Any:
-            mask = _additive(attention_mask[:, None]) if attention_mask.ndim == 3 else attention_mask
-            return self.model(attention_mask=mask, **inputs)
-
-        return encode_tokens(variant(self, model=bert), tokens)
+    def with_old_bert(self: Any, tokens: dict[str, Any]) -> Any:
+        return encode_tokens(variant(self, model=partial(_run_bert, self.model)), tokens)
 
     def extended_mask(_: Any, mask: Tensor, *__: Any) -> Tensor:
         """GLIP's fusion layers inherited this method, which is gone."""
@@ -63,8 +58,20 @@ def adapt() -> None:
         """They also inherit a `forward` that now passes arguments which mmdet's self-attention does not take."""
         return (self.output(self.self(hidden, mask)[0], hidden),)
 
-    BertModel.forward, BertEncoder.forward = with_old_tokenizer, with_full_mask
+    BertModel.forward, BertEncoder.forward = with_old_tokenizer, with_old_bert
     BertEncoderLayer.get_extended_attention_mask, BertAttention.forward = extended_mask, attend
+
+
+def _run_bert(bert: Any, attention_mask: Tensor, output_hidden_states: bool, **inputs: Any) -> Any:
+    # Grounding DINO gives a token-by-token mask, which BERT now takes only in the form that attention adds.
+    mask = _additive(attention_mask[:, None]) if attention_mask.ndim == 3 else attention_mask
+    # Asking transformers for the hidden states would leave hooks on the model that no worker can unpickle.
+    states: list[Tensor] = []
+    with ExitStack() as hooks:
+        for layer in (bert.embeddings, *bert.encoder.layer):
+            hooks.enter_context(layer.register_forward_hook(lambda _, __, output: states.append(output)))
+        bert(attention_mask=mask, **inputs)
+    return SimpleNamespace(hidden_states=[state[0] if isinstance(state, tuple) else state for state in states])
 
 
 def _additive(visible: Tensor) -> Tensor:
