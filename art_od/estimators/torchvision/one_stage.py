@@ -1,0 +1,116 @@
+"""RetinaNet, FCOS and SSD: one dense head over fixed anchors."""
+
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torchvision.ops import box_iou
+
+from art_od.core.detections import Detections
+from art_od.estimators.capabilities import Candidates
+from art_od.estimators.torchvision.base import TorchvisionDetector, TorchvisionPass, split_background
+
+
+class OneStagePass(TorchvisionPass):
+    @cached_property
+    def outputs(self) -> dict[str, Tensor]:
+        return self.model.head(list(self.pyramid.values()))
+
+    @cached_property
+    def anchors(self) -> Tensor:
+        """The same for every image of the batch."""
+        return self.model.anchor_generator(self.inputs, list(self.pyramid.values()))[0]
+
+    @cached_property
+    def level_sizes(self) -> list[int]:
+        """The number of anchors on each level."""
+        places = [level.shape[-2] * level.shape[-1] for level in self.pyramid.values()]
+        return [count * len(self.anchors) // sum(places) for count in places]
+
+    @torch.no_grad()
+    def _postprocessed(self, outputs: Any, anchors: Any) -> list[Detections]:
+        model = self.with_thresholds(self.model)
+        found = model.postprocess_detections(outputs, [anchors] * len(self.images), self.inputs.image_sizes)
+        return [self.reported(**each) for each in found]
+
+    def predictions(self) -> list[Detections]:
+        by_level = {name: output.split(self.level_sizes, 1) for name, output in self.outputs.items()}
+        return self._postprocessed(by_level, self.anchors.split(self.level_sizes))
+
+    def training_losses(self, targets: list[dict[str, Tensor]]) -> list[dict[str, Tensor]]:
+        alone = zip(*(output.split(1) for output in self.outputs.values()), strict=True)
+        return [
+            self.model.compute_loss(
+                [target], dict(zip(self.outputs, outputs, strict=True)), [self.anchors], *self._matching(target)
+            )
+            for target, outputs in zip(targets, alone, strict=True)
+        ]
+
+    def _matching(self, target: dict[str, Tensor]) -> tuple[Any, ...]:
+        """What else the family's `compute_loss` needs to pair anchors with objects."""
+        return ()
+
+    def _boxes(self, offsets: Tensor) -> Tensor:
+        return self.to_image(self.model.box_coder.decode_single(offsets, self.anchors))
+
+
+class RetinaNetPass(OneStagePass):
+    def candidates(self) -> list[Candidates]:
+        return [
+            Candidates.from_sigmoid(self._boxes(offsets), logits)
+            for offsets, logits in zip(self.outputs["bbox_regression"], self.outputs["cls_logits"], strict=True)
+        ]
+
+
+class FcosPass(OneStagePass):
+    def candidates(self) -> list[Candidates]:
+        outputs = (self.outputs[name] for name in ("bbox_regression", "cls_logits", "bbox_ctrness"))
+        candidates = []
+        for distances, logits, centreness in zip(*outputs, strict=True):
+            boxes = self.to_image(self.model.box_coder.decode(distances, self.anchors))
+            scored = Candidates.from_sigmoid(boxes, logits, centreness[:, 0], exponent=0.5)
+            # Centreness is trained inside objects only, so it does not say whether there is one.
+            candidates.append(Candidates.from_sigmoid(boxes, scored.logits))
+        return candidates
+
+    def _matching(self, target: dict[str, Tensor]) -> tuple[Any, ...]:
+        return (self.level_sizes,)
+
+
+class SsdPass(OneStagePass):
+    def candidates(self) -> list[Candidates]:
+        return [
+            Candidates.from_softmax(self._boxes(offsets), *split_background(logits))
+            for offsets, logits in zip(self.outputs["bbox_regression"], self.outputs["cls_logits"], strict=True)
+        ]
+
+    def predictions(self) -> list[Detections]:
+        return self._postprocessed(self.outputs, self.anchors)
+
+    def _matching(self, target: dict[str, Tensor]) -> tuple[Any, ...]:
+        if not len(target["boxes"]):
+            return ([target["labels"].new_full((len(self.anchors),), -1)],)
+        return ([self.model.proposal_matcher(box_iou(target["boxes"], self.anchors))],)
+
+
+class _DetectorWithTowers(TorchvisionDetector):
+    def bfloat16_modules(self) -> list[nn.Module]:
+        towers = [branch.conv for branch in self.model.head.children() if hasattr(branch, "conv")]
+        return [*super().bfloat16_modules(), *towers]
+
+
+class RetinaNetDetector(_DetectorWithTowers):
+    pass_type = RetinaNetPass
+    loss_names = ("classification", "bbox_regression")
+
+
+class FcosDetector(_DetectorWithTowers):
+    pass_type = FcosPass
+    loss_names = ("classification", "bbox_regression", "bbox_ctrness")
+
+
+class SsdDetector(TorchvisionDetector):
+    pass_type = SsdPass
+    loss_names = ("classification", "bbox_regression")
+    has_background = True
