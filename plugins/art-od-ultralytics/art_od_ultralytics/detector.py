@@ -1,0 +1,130 @@
+"""The detector: Ultralytics' letterbox, post-processing and training loss, differentiable in the image."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate, pad
+from torchvision.ops import batched_nms, box_convert, clip_boxes_to_image
+
+from art_od import Candidates, Detections, Detector, Pass
+from art_od_ultralytics.network import Network
+
+_GREY = 114 / 255
+
+
+class Letterbox:
+    """Scaling an image to fit `limit`, then padding it evenly to a multiple of `stride`. Sizes are (height, width)."""
+
+    def __init__(self, size: tuple[int, int], limit: tuple[int, int], stride: int) -> None:
+        scale = min(limit[0] / size[0], limit[1] / size[1])
+        self.scaled = height, width = tuple(max(round(side * scale), 1) for side in size)
+        extra_rows, extra_columns = -height % stride, -width % stride
+        left, top = extra_columns // 2, extra_rows // 2
+        self._margins = (left, extra_columns - left, top, extra_rows - top)
+        self._offset, self._gain = (left, top) * 2, (width / size[1], height / size[0]) * 2
+
+    def __call__(self, images: Tensor) -> Tensor:
+        return pad(interpolate(images, self.scaled, mode="bilinear"), self._margins, value=_GREY)
+
+    def into(self, boxes: Tensor) -> Tensor:
+        return boxes * boxes.new_tensor(self._gain) + boxes.new_tensor(self._offset)
+
+    def out_of(self, boxes: Tensor) -> Tensor:
+        return (boxes - boxes.new_tensor(self._offset)) / boxes.new_tensor(self._gain)
+
+
+class YoloPass(Pass):
+    @cached_property
+    def letterbox(self) -> Letterbox:
+        return Letterbox(self.size, self.detector.size, self.detector.stride)
+
+    @cached_property
+    def pixels(self) -> Tensor:
+        return self.letterbox(self.images)
+
+    @cached_property
+    def stages(self) -> dict[int, Any]:
+        return self.model.backbone({-1: self.pixels})
+
+    @cached_property
+    def outputs(self) -> dict[str, Any]:
+        return self.model.head(self.stages)
+
+    @cached_property
+    def boxes(self) -> Tensor:
+        return self.model.decode(self.outputs)
+
+    def candidates(self) -> list[Candidates]:
+        return [
+            Candidates.from_sigmoid(self._in_image(boxes), logits.T)
+            for boxes, logits in zip(self.boxes, self.outputs["scores"], strict=True)
+        ]
+
+    def predictions(self) -> list[Detections]:
+        select = self._top_pairs if self.model.end_to_end else self._after_nms
+        found = []
+        for boxes, scores in zip(self.boxes.detach(), self.outputs["scores"].detach().sigmoid(), strict=True):
+            labels, anchors = select(boxes, scores)
+            found.append(
+                Detections(boxes=self._in_image(boxes[anchors]), labels=labels, scores=scores[labels, anchors])
+            )
+        return found
+
+    def loss(self, targets: list[Detections]) -> list[dict[str, Tensor]]:
+        criterion, losses = self.model.criterion(), []
+        height, width = self.pixels.shape[-2:]
+        for index, target in enumerate(targets):
+            alone = {name: self.outputs[name][index : index + 1] for name in ("boxes", "scores")}
+            shares = self.letterbox.into(target.boxes) / target.boxes.new_tensor([width, height] * 2)
+            batch = {
+                "batch_idx": torch.zeros_like(target.scores),
+                "cls": target.labels.float(),
+                "bboxes": box_convert(shares, "xyxy", "cxcywh"),
+            }
+            parts, _ = criterion({**self.outputs, **alone}, batch)
+            losses.append(dict(zip(criterion.loss_names, parts, strict=True)))
+        return losses
+
+    def features(self) -> list[list[Tensor]]:
+        return [list(maps) for maps in zip(*(self.stages[index] for index in self.model.stage_ends), strict=True)]
+
+    def _after_nms(self, boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """The labels and anchors to report. Each anchor stands for its best class only."""
+        best, labels = scores.max(0)
+        (anchors,) = (best > self.detector.score_threshold).nonzero(as_tuple=True)
+        anchors = anchors[batched_nms(boxes[anchors], best[anchors], labels[anchors], self.detector.nms_threshold)]
+        return labels[anchors], anchors
+
+    def _top_pairs(self, boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+        pairs = scores.flatten().topk(min(self.detector.max_detections, len(boxes))).indices
+        return pairs // len(boxes), pairs % len(boxes)
+
+    def _in_image(self, boxes: Tensor) -> Tensor:
+        return clip_boxes_to_image(self.letterbox.out_of(boxes), self.size)
+
+
+class YoloDetector(Detector):
+    pass_type = YoloPass
+    # The defaults of Ultralytics' `predict`.
+    confidence = score_threshold = 0.25
+    nms_threshold = 0.7
+    max_detections = 300
+
+    def __init__(self, model: Network, *, class_names: Sequence[str], size: int | Sequence[int], name: str) -> None:
+        super().__init__(model, class_names=class_names, name=name)
+        self.stride = max(int(model.get_buffer("stride").max()), 32)
+        sides = [size] if isinstance(size, int) else size
+        self.size = tuple(math.ceil(side / self.stride) * self.stride for side in (sides[0], sides[-1]))
+
+    def settings(self) -> dict[str, Any]:
+        network = self.model
+        return {"size": self.size, "end_to_end": network.end_to_end, "gains": network.args, "layers": str(network)}
+
+    def bfloat16_modules(self) -> list[nn.Module]:
+        network = self.model
+        towers = [block for branch in (*network.box_branches, *network.class_branches) for block in branch[:-1]]
+        return [network.backbone, network.neck, *towers]
