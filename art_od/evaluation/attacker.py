@@ -62,10 +62,14 @@ class Attacker:
         # Other people's attacks count by their code too, so that editing one never brings back old results.
         code = None if is_known else [self._factory, [f for f in vars(type(attack)).values() if inspect.isfunction(f)]]
         tuned = ([] if info.black_box else [self._victim]) + (self._surrogates if surrogates else [])
-        is_mixed = self._setup.precision == "auto" and any(has_bfloat16(d.device) and d.bfloat16_modules() for d in tuned)
+        is_mixed = self._setup.precision == "auto" and any(
+            has_bfloat16(d.device) and d.bfloat16_modules() for d in tuned
+        )
         surrogate_keys = [models.profile(each).key for each in surrogates]
         return AttackProfile(
-            key=digest(type(attack), info.version, settings, getattr(self._factory, "keywords", {}), code, surrogate_keys),
+            key=digest(
+                type(attack), info.version, settings, getattr(self._factory, "keywords", {}), code, surrogate_keys
+            ),
             info=info,
             batch_size=attack.batch_size if isinstance(attack, Attack) else 1,
             changed_share=getattr(attack, "changed_share", None),

@@ -13,7 +13,9 @@ KEPT = 3
 _LONGEST_SIDE = 480
 
 
-def offer_exhibit(store: RunStore, craft: str, image: str, crafted: Crafted, clean: Detections, confidence: float) -> None:
+def offer_exhibit(
+    store: RunStore, craft: str, image: str, crafted: Crafted, clean: Detections, confidence: float
+) -> None:
     """Keep this image if it is among the worst so far. `clean` holds the confident clean predictions."""
     fates = count_fates(clean, crafted.found.above(confidence), clean)
     damage = len(clean) - fates["kept"] + fates["invented"] / 10

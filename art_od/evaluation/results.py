@@ -23,7 +23,9 @@ _SETTING = ("data", "images", "defences", "queries", "epsilon", "jpeg_quality", 
 
 def environment(device: str) -> dict[str, Any]:
     on_cuda = device.startswith("cuda") and torch.cuda.is_available()
-    processor = f"{platform.machine()} CPU ({torch.backends.cpu.get_cpu_capability()}), {torch.get_num_threads()} threads"
+    processor = (
+        f"{platform.machine()} CPU ({torch.backends.cpu.get_cpu_capability()}), {torch.get_num_threads()} threads"
+    )
     return {
         "art-od": __version__,
         "python": platform.python_version(),

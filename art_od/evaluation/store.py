@@ -105,8 +105,12 @@ class RunStore:
 
     def put_craft(self, craft: str, image: str, facts: dict[str, Any]) -> None:
         """Record a new attacked image. Scores of an earlier one in its place no longer hold."""
-        for (scorer,) in self._database.execute("SELECT DISTINCT scorer FROM rows WHERE craft = ?", (craft,)).fetchall():
-            self._database.execute("DELETE FROM scores WHERE (craft, scorer, image) = (?, ?, ?)", (craft, scorer, image))
+        for (scorer,) in self._database.execute(
+            "SELECT DISTINCT scorer FROM rows WHERE craft = ?", (craft,)
+        ).fetchall():
+            self._database.execute(
+                "DELETE FROM scores WHERE (craft, scorer, image) = (?, ?, ?)", (craft, scorer, image)
+            )
         self._put("crafts", craft, image, json.dumps(facts))
 
     def scored(self, craft: str, scorer: str) -> set[str]:

@@ -87,7 +87,8 @@ class Summariser:
             **(self._figures(data, crafts) if crafts else _no_figures()),
             **_costs(crafts),
             "images_dir": facts["folder"] if crafts and all("png" in craft for craft in crafts) else None,
-            "warnings": [*data.selection["notes"], *_warnings(facts, crafts)],
+            "data_notes": data.selection["notes"],
+            "warnings": _warnings(facts, crafts),
         }
 
     def _figures(self, data: RowData, crafts: list[dict[str, Any]]) -> dict[str, Any]:
@@ -111,7 +112,9 @@ class Summariser:
             "clean": dict(clean.scores),
             "adversarial": dict(attacked.scores),
             **{f"{name}_drop": drop(clean.scores[name], attacked.scores[name]) for name in SCORES},
-            "intervals": {f"{name}_drop": drop_interval(clean.resampled[name], attacked.resampled[name]) for name in SCORES},
+            "intervals": {
+                f"{name}_drop": drop_interval(clean.resampled[name], attacked.resampled[name]) for name in SCORES
+            },
             "per_class": {
                 data.class_names[label]: {
                     "clean": before,
@@ -196,7 +199,9 @@ def _unmatched_classes(data: RowData) -> dict[str, list[str]]:
     table, names = data.facts["class_table"], data.facts["class_names"]
     return {
         "detector": [name for name, label in zip(names, table, strict=True) if label < 0 and not is_placeholder(name)],
-        "data": [name for label, name in enumerate(data.class_names) if label not in table and not is_placeholder(name)],
+        "data": [
+            name for label, name in enumerate(data.class_names) if label not in table and not is_placeholder(name)
+        ],
     }
 
 

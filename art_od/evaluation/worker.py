@@ -45,7 +45,9 @@ class Worker:
         self._hold([named])
         return self._predict(named, sample, class_scores=class_scores)
 
-    def craft(self, key: str, trial: Trial, samples: Sequence[Sample], references: Sequence[Detections]) -> list[Crafted]:
+    def craft(
+        self, key: str, trial: Trial, samples: Sequence[Sample], references: Sequence[Detections]
+    ) -> list[Crafted]:
         if self._attacker is None or self._attacker[0] != key:
             self._hold([trial.victim, *trial.surrogates])
             self._attacker = key, Attacker(trial, self._setup, self._models)

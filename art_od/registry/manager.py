@@ -73,7 +73,9 @@ def find(kind: str, name: str) -> Entry:
         offering = " and ".join(entry.distribution for entry in found)
         raise UsageError(f"the {KINDS[kind]} {name!r} is offered by both {offering}; uninstall one of them")
     if not found and kind == "detectors" and name in _OWN_PLUGINS:
-        raise UsageError(f"'{name}:' needs a plugin; in the art-od checkout run: pip install ./plugins/{_OWN_PLUGINS[name]}")
+        raise UsageError(
+            f"'{name}:' needs a plugin; in the art-od checkout run: pip install ./plugins/{_OWN_PLUGINS[name]}"
+        )
     if not found:
         raise unknown_name(KINDS[kind], name, {entry.name for entry in entries(kind)})
     return found[0]

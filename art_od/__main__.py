@@ -1,0 +1,3 @@
+from art_od.cli import main
+
+main()

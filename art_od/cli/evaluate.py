@@ -1,0 +1,71 @@
+"""`art-od evaluate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from art_od.cli import options
+from art_od.cli.options import specs
+
+
+def command(
+    victim: Annotated[list[str] | None, specs("--victim", "A detector to attack; by default DETR.")] = None,
+    attack: Annotated[list[str] | None, specs("--attack", "An attack; see `art-od list attacks`.")] = None,
+    surrogate: Annotated[list[str] | None, specs("--surrogate", "A detector that attacks may use freely.")] = None,
+    score_on: Annotated[list[str] | None, specs("--score-on", "A detector that only scores the images.")] = None,
+    defence: Annotated[list[str] | None, specs("--defence", "A defence in front of the detectors.")] = None,
+    data: options.Data = None,
+    train_data: options.TrainData = None,
+    class_map: Annotated[
+        list[str] | None, Option(metavar="MODEL=DATA", help="Pair a detector's class with one of the data's.")
+    ] = None,
+    limit: options.Limit = None,
+    skip_bad_images: options.SkipBadImages = False,
+    queries: Annotated[int, Option(help="Passes through the victim for each image.")] = 10,
+    epsilon: Annotated[str, Option(metavar="LEVELS", help="The L-inf bound in 8-bit levels.")] = "10",
+    jpeg_quality: Annotated[
+        int | None, Option(metavar="Q", help="Not standard: compress attacked images before scoring.")
+    ] = None,
+    seed: int = 0,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    save_images: options.SaveImages = False,
+    out: options.Out = None,
+) -> None:
+    """Attack detectors under the protocol and score the result.
+
+    A SPEC is [scheme:]target[,key=value]..., and label=NAME names its rows. Without --data, the photographs that
+    scikit-image bundles are used, with model-labelled references.
+    """
+    from art_od.evaluation.protocol import Protocol
+
+    protocol = Protocol(queries=queries, epsilon=options.epsilon_in_levels(epsilon), jpeg_quality=jpeg_quality)
+    pairs = options.class_pairs(class_map or [])
+
+    from art_od import api
+    from art_od.cli.printing import print_result
+    from art_od.evaluation.planning import slug
+
+    victims = victim or [api.DEFAULT_VICTIM]
+    result = api.evaluate(
+        victims,
+        attack or [api.DEFAULT_ATTACK],
+        data,
+        protocol=protocol,
+        surrogates=surrogate or [],
+        score_on=score_on or [],
+        defences=defence or [],
+        train_data=train_data,
+        class_map=pairs,
+        limit=limit,
+        skip_bad_images=skip_bad_images,
+        seed=seed,
+        device=device,
+        precision=precision,
+        save_images=save_images,
+        out=out or Path("runs", f"{slug(victims[0])}--{slug(data or 'bundled')}"),
+        progress=True,
+    )
+    print_result(result)
+    raise Exit(1 if result.failed else 0)

@@ -1,0 +1,40 @@
+"""`art-od list`."""
+
+import json
+from typing import Annotated
+
+from typer import Argument, Option
+
+from art_od.core.errors import unknown_name
+
+
+def command(
+    kind: Annotated[str | None, Argument(help="attacks, detectors, defences or datasets; by default all.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print a list of objects.")] = False,
+) -> None:
+    """Show what art-od and the installed plugins offer."""
+    from art_od.registry.manager import KINDS
+
+    if kind is not None and kind not in KINDS:
+        raise unknown_name("list", kind, KINDS)
+
+    from art_od.cli.printing import print_table
+    from art_od.registry.catalogue import describe
+    from art_od.report.table import Table
+
+    listed = {each: describe(each) for each in ([kind] if kind else KINDS)}
+    if as_json:
+        print(json.dumps([entry for entries in listed.values() for entry in entries], indent=1))
+        return
+    for title, entries in listed.items():
+        rows = [
+            [
+                e["name"],
+                e["distribution"],
+                ", ".join(e["needs"]),
+                "yes" if e["available"] else "no",
+                e["error"] or e["summary"],
+            ]
+            for e in entries
+        ]
+        print_table(Table(title.capitalize(), ["Name", "From", "Needs", "Loads", "Summary"], rows, text_columns=5))

@@ -1,0 +1,152 @@
+"""The tables that every run has."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from art_od.core.errors import abridged
+from art_od.evaluation.results import Row
+from art_od.report.table import Cell, Table, shown
+
+SIZES = ("small", "medium", "large")
+UPPER_BOUND = "A few queries give an upper bound on robustness: a stronger or longer attack may do more harm."
+
+
+def short_names(labels: Iterable[str]) -> dict[str, str]:
+    """Each detector's label without its folders, where that keeps them apart."""
+    short = {}
+    for label in labels:
+        head, comma, options = label.partition(",")
+        short[label] = head.replace("\\", "/").rstrip("/").rpartition("/")[2] + comma + options
+    return {label: name if list(short.values()).count(name) == 1 else label for label, name in short.items()}
+
+
+class Names:
+    """How a set of rows is labelled: a setting is spelled out only where the rows differ in it."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self.detectors = short_names(
+            {name for row in rows for name in (row["victim"], row["source"], *row["surrogates"])}
+        )
+        self._data = short_names({row["data"] for row in rows})
+        keys = ("queries", "epsilon", "jpeg_quality", "data", "defences", "run")
+        self._varies = {key for key in keys if len({repr(row.get(key)) for row in rows}) > 1}
+        users = {(row["source"], row["attack"], *row["surrogates"]) for row in rows}
+        self._mixed_surrogates = {
+            user[:2] for user in users for other in users if user != other and user[:2] == other[:2]
+        }
+
+    def victim(self, row: Row) -> str:
+        defences = row["defences"] if "defences" in self._varies else []
+        return " + ".join([self.detectors[row["victim"]], *defences])
+
+    def attack(self, row: Row, *, without: Sequence[str] = ()) -> str:
+        name = row["attack"]
+        if (row["source"], name) in self._mixed_surrogates:
+            name += f" via {' + '.join(self.detectors[each] for each in row['surrogates'])}"
+        if row["source"] != row["victim"] and "source" not in without:
+            name += f" on {self.detectors[row['source']]}"
+        return ", ".join([name, *self.setting(row, without=without)])
+
+    def setting(self, row: Row, *, without: Sequence[str] = ()) -> list[str]:
+        parts = {
+            "queries": f"{row['queries']} {'query' if row['queries'] == 1 else 'queries'}",
+            "epsilon": f"{row['epsilon']}/255",
+            "jpeg_quality": row["jpeg_quality"] and f"JPEG {row['jpeg_quality']}",
+            "data": self._data[row["data"]],
+            "run": row.get("run"),
+        }
+        return [text for key, text in parts.items() if text and key in self._varies and key not in without]
+
+    def both(self, row: Row) -> list[Cell]:
+        return [self.victim(row), self.attack(row) + ("" if row["standard"] else " †")]
+
+
+def _table(title: str, rows: Sequence[Row], columns: dict[str, Any], note: str = "") -> Table:
+    names = Names(rows)
+    if any(row["labels"] == "model-labelled" for row in rows):
+        title += " (model-labelled references)"
+    if not all(row["standard"] for row in rows):
+        note = f"{note} † Not standard.".strip()
+    body = [[*names.both(row), *(read(row) for read in columns.values())] for row in rows]
+    return Table(title, ["Victim", "Attack", *columns], body, text_columns=2, note=note)
+
+
+def _field(*path: str) -> Any:
+    def read(row: Any) -> Cell:
+        for key in path:
+            row = row[key]
+        return row
+
+    return read
+
+
+def _change(name: str) -> Any:
+    return lambda row: f"{shown(row['clean'][name])} → {shown(row['adversarial'][name])}"
+
+
+def interval(row: Row, name: str = "ap50_drop") -> str | None:
+    bounds = row["intervals"][name]
+    return bounds and f"{bounds[0]:.1f} to {bounds[1]:.1f}"
+
+
+def scores_table(rows: Sequence[Row]) -> Table:
+    columns = {
+        "Clean AP50": _field("clean", "ap50"),
+        "AP50": _field("adversarial", "ap50"),
+        "AP50 drop %": _field("ap50_drop"),
+        "95 % interval": interval,
+        "Clean AP": _field("clean", "ap"),
+        "AP": _field("adversarial", "ap"),
+        "AP drop %": _field("ap_drop"),
+    }
+    return _table("Scores", rows, columns)
+
+
+def sizes_table(rows: Sequence[Row]) -> Table:
+    columns = {}
+    for size in SIZES:
+        columns |= {f"AP {size}": _change(f"ap_{size}"), f"Drop % {size}": _field(f"ap_{size}_drop")}
+    return _table("AP by object size", rows, columns)
+
+
+def costs_table(rows: Sequence[Row]) -> Table:
+    keys = {"Images": "images", "Queries": "queries_max", "L-inf": "linf_max", "PSNR": "psnr", "SSIM": "ssim"}
+    keys |= {"Pixels changed %": "changed_share", "Seconds an image": "seconds_per_image"}
+    return _table("Cost and distortion", rows, {name: _field(key) for name, key in keys.items()})
+
+
+def outcomes_table(rows: Sequence[Row]) -> Table:
+    columns = {f"{fate.capitalize()} %": _field("outcomes", fate) for fate in ("vanished", "mislabelled", "displaced")}
+    columns |= {
+        "Invented an image": _field("outcomes", "invented_per_image"),
+        "Missed %": _change("false_negative_rate"),
+        "False an image": _change("false_positives_per_image"),
+        "Own goal met %": _field("fooling_ratio"),
+    }
+    note = "Shares are of the objects found in the clean images. Each attack has its own goal, so do not compare that."
+    return _table("What happened to the objects", rows, columns, note)
+
+
+def remarks(rows: Sequence[Row]) -> list[str]:
+    """Whatever a reader must know before trusting the figures, each said once."""
+    names, found = Names(rows), []
+    for row in rows:
+        name, victim = f"{names.victim(row)}, {names.attack(row)}", names.detectors[row["victim"]]
+        if row["status"] != "ok":
+            found.append(f"{name} has no scores: {row['error'] or 'it is incomplete; run the same command again'}.")
+        elif not row["clean"]["ap50"]:
+            found.append(f"{victim} finds nothing in the clean images, so no drop can be measured.")
+        found += [f"{name} is not standard: {reason}." for reason in row["reasons"]]
+        found += [f"{name}: {warning}." for warning in row["warnings"]]
+        found += [f"{note}." for note in row["data_notes"]]
+        if row["labels"] == "model-labelled":
+            found.append(
+                "The data has no annotations, so the references are model-labelled: confident clean predictions."
+            )
+        if skipped := row["skipped_images"]:
+            found.append(f"{len(skipped)} left out: {abridged(skipped, 3)}.")
+        if unknown := row["unmatched_classes"]["data"]:
+            found.append(f"{victim} lacks these classes of the data, which count as missed: {abridged(unknown)}.")
+        if unscored := row["unmatched_classes"]["detector"]:
+            found.append(f"The data lacks these classes of {victim}, which are not scored: {abridged(unscored, 4)}.")
+    return list(dict.fromkeys(found))

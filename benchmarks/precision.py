@@ -1,0 +1,63 @@
+"""Does bfloat16 weaken an attack? The same attack, seeds and images in both precisions, compared pair by pair.
+
+    python benchmarks/precision.py --data COCO --out runs/precision
+
+It resumes, and reuses what `art-od evaluate --save-images --out runs/precision/auto` has already made.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy import stats
+
+import art_od
+from art_od.api import DEFAULT_VICTIM, first_images
+from art_od.datasets.images import read_picture
+from art_od.evaluation.store import REFERENCE, open_store
+from art_od.evaluation.summary import RowData
+from art_od.metrics.bootstrap import draw_resamples
+from art_od.metrics.precision import average_precision
+
+ATTACK = "tog-untargeted"
+
+
+def measure(victim: art_od.Detector, data: art_od.Dataset, precision: str, out: Path) -> tuple[np.ndarray, np.ndarray]:
+    """The float32 model's loss on each attacked image, and AP50 over resampled images."""
+    rows = art_od.evaluate(victim, ATTACK, data, precision=precision, save_images=True, out=out, progress=True).rows
+    row = next(row for row in rows if row["attack"] == ATTACK)
+    with open_store(out) as store:
+        stored = RowData(store, next(each for each in store.rows() if each.slot == row["id"]))
+        references = [store.score(REFERENCE, stored.row.scorer, image) for image in stored.images]
+        resampled = average_precision(stored.truths, stored.attacked, draw_resamples(len(data), 0)).resampled["ap50"]
+    scorer, losses = victim.accelerated("float32"), []
+    for record, reference in zip(data.records, references, strict=True):
+        image = read_picture(out / row["images_dir"] / f"{data.stem(record)}.png")[None] / 255
+        with torch.no_grad():
+            losses.append(scorer.query(image).loss([reference]).item())
+    print(f"{row['precision']:9} AP50 {row['clean']['ap50']:.1f} -> {row['adversarial']['ap50']:.2f}", end=" ")
+    print(f"(drop {row['ap50_drop']:.1f} %), mean final loss {np.mean(losses):.2f}")
+    return np.array(losses), resampled
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", required=True)
+    parser.add_argument("--out", required=True, type=Path)
+    parser.add_argument("--victim", default=DEFAULT_VICTIM)
+    parser.add_argument("--limit", type=int)
+    arguments = parser.parse_args()
+    victim, data = (
+        art_od.load_detector(arguments.victim),
+        first_images(art_od.load_dataset(arguments.data), arguments.limit),
+    )
+    (mixed, mixed_ap50), (full, full_ap50) = (measure(victim, data, p, arguments.out / p) for p in ("auto", "float32"))
+    low, high = stats.ttest_rel(mixed, full).confidence_interval()
+    print(f"loss, auto - float32: {np.mean(mixed - full):+.2f} (95 %: {low:+.2f} to {high:+.2f});", end=" ")
+    print(f"auto is higher on {np.sum(mixed > full)} of {len(full)} images")
+    print("AP50, auto - float32, 95 %: {:+.2f} to {:+.2f}".format(*np.percentile(mixed_ap50 - full_ap50, [2.5, 97.5])))
+
+
+if __name__ == "__main__":
+    main()

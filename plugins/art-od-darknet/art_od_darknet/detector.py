@@ -1,0 +1,114 @@
+"""A Darknet network as an art-od detector."""
+
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate, pad
+from torchvision.ops import clip_boxes_to_image
+
+from art_od import Candidates, Detections, Detector, Pass, UsageError
+from art_od_darknet.config import read_config, read_lines
+from art_od_darknet.heads import Grid
+from art_od_darknet.network import Network
+
+
+class DarknetPass(Pass):
+    def __init__(self, detector: "DarknetDetector", images: Tensor) -> None:
+        super().__init__(detector, images)
+        (height, width), (rows, columns) = self.size, self.model.size
+        fit = min(rows / height, columns / width)
+        self.inner = (
+            (max(1, round(height * fit)), max(1, round(width * fit))) if detector.letterbox else (rows, columns)
+        )
+        top, left = (rows - self.inner[0]) // 2, (columns - self.inner[1]) // 2
+        self.border = (left, columns - self.inner[1] - left, top, rows - self.inner[0] - top)
+        # A share of the network's input is `pixels * scale + shift`.
+        self.scale = images.new_tensor([self.inner[1] / width / columns, self.inner[0] / height / rows] * 2)
+        self.shift = images.new_tensor([left / columns, top / rows] * 2)
+
+    @cached_property
+    def outputs(self) -> tuple[list[Tensor], list[Tensor]]:
+        pixels = interpolate(self.images, self.inner, mode="bilinear", align_corners=False)
+        return self.model(pad(pixels, self.border, value=0.5) if any(self.border) else pixels)
+
+    @cached_property
+    def grids(self) -> list[list[Grid]]:
+        """By image, then by head."""
+        per_image = zip(*self.outputs[0], strict=True)
+        return [[head.decode(each) for head, each in zip(self.model.heads, maps, strict=True)] for maps in per_image]
+
+    def candidates(self) -> list[Candidates]:
+        return [
+            Candidates.from_sigmoid(
+                (torch.cat([grid.boxes for grid in grids]) - self.shift) / self.scale,
+                torch.cat([head.class_logits(grid) for head, grid in zip(self.model.heads, grids, strict=True)]),
+                torch.cat([grid.raw[:, 4] for grid in grids]),
+            )
+            for grids in self.grids
+        ]
+
+    def predictions(self) -> list[Detections]:
+        return [replace(found, boxes=clip_boxes_to_image(found.boxes, self.size)) for found in super().predictions()]
+
+    def loss(self, targets: list[Detections]) -> list[dict[str, Tensor]]:
+        losses = []
+        for grids, target in zip(self.grids, targets, strict=True):
+            boxes = target.boxes * self.scale + self.shift
+            parts = [head.loss(grid, boxes, target.labels) for head, grid in zip(self.model.heads, grids, strict=True)]
+            losses.append({name: torch.stack([part[name] for part in parts]).sum() for name in parts[0]})
+        return losses
+
+    def features(self) -> list[list[Tensor]]:
+        return [list(stages) for stages in zip(*self.outputs[1], strict=True)]
+
+
+class DarknetDetector(Detector):
+    pass_type = DarknetPass
+    confidence = 0.2
+
+    def __init__(self, network: Network, *, class_names: list[str], letterbox: bool, nms: float, config: Any) -> None:
+        super().__init__(network, class_names=class_names)
+        self.letterbox, self.nms_threshold, self._config = letterbox, nms, config
+
+    def settings(self) -> dict[str, Any]:
+        return {"letterbox": self.letterbox, "config": self._config}
+
+
+def load(
+    target: str,
+    *,
+    weights: str | None = None,
+    names: str | None = None,
+    letterbox: bool | None = None,
+    nms: float = 0.45,
+) -> Detector:
+    """YOLOv2, v3 or v4 from a Darknet .cfg, with its .weights and .names beside it."""
+    path = Path(target).expanduser()
+    sections = read_config(path)
+    network = Network(sections)
+    network.load_weights(Path(weights).expanduser() if weights else path.with_suffix(".weights"))
+    names_path = Path(names).expanduser() if names else _names_beside(path)
+    class_names = [line.strip() for line in read_lines(names_path) if line.strip()]
+    if any(head.classes != len(class_names) for head in network.heads):
+        raise UsageError(
+            f"{names_path}: has {len(class_names)} names, but {path} has {network.heads[0].classes} classes"
+        )
+    return DarknetDetector(
+        network.eval().requires_grad_(False),
+        class_names=class_names,
+        letterbox=bool(sections[0].integer("letter_box", 0)) if letterbox is None else letterbox,
+        nms=nms,
+        config=[(section.kind, section.values) for section in sections],
+    )
+
+
+def _names_beside(config: Path) -> Path:
+    own = config.with_suffix(".names")
+    found = [own] if own.is_file() else list(config.parent.glob("*.names"))
+    if len(found) != 1:
+        raise UsageError(f"{config}: found {len(found)} .names files beside it; choose one with names=FILE")
+    return found[0]
