@@ -14,6 +14,7 @@ from art_od import Detections, UsageError
 from art_od.core.identity import digest
 from art_od.estimators.torchvision import from_module
 from art_od.estimators.torchvision.roi_align import RoIAlignByRows
+from art_od.testing import check_detector
 from tests.estimators.torchvision_models import FAMILIES, NAMES, assert_same, objects, pictures, slope_ratio, tiny
 
 NOTHING = {"boxes": [], "labels": []}
@@ -258,6 +259,4 @@ def test_class_names_are_counted_and_never_guessed(family):
 
 @every_family
 def test_conformance(family):
-    from art_od.testing import check_detector
-
     check_detector(from_module(tiny(family), class_names=NAMES))

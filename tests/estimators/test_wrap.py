@@ -14,7 +14,9 @@ from torch import nn
 from torchvision.models.detection import RetinaNet
 
 from art_od import UsageError, as_detector
+from art_od.attacks import TOG
 from art_od.core.identity import digest
+from art_od.testing import check_detector
 from tests.estimators.torchvision_models import NAMES, assert_same, objects, pictures, slope_ratio, tiny
 
 RETINA_LOSSES = ("classification", "bbox_regression")
@@ -300,8 +302,6 @@ def test_other_things_are_refused(obj, class_names, message):
 
 
 def test_our_attacks_take_an_art_estimator_without_names():
-    from art_od.attacks import TOG
-
     estimator = PyTorchFasterRCNN(tiny("faster_rcnn"), clip_values=(0, 255), channels_first=False, device_type="cpu")
     adversarial = TOG(estimator, mode="vanishing", max_iter=3).generate(nhwc())
     assert adversarial.shape == nhwc().shape and 0 < np.abs(adversarial - nhwc()).max() <= 10.001
@@ -310,6 +310,4 @@ def test_our_attacks_take_an_art_estimator_without_names():
 
 @pytest.mark.parametrize("kind", [*ESTIMATORS, "function"])
 def test_conformance(kind):
-    from art_od.testing import check_detector
-
     check_detector(as_detector(ESTIMATORS[kind]() if kind in ESTIMATORS else bright_corner, class_names=NAMES))

@@ -15,6 +15,7 @@ from torch import nn
 
 import art_od
 from art_od import UsageError
+from art_od.testing import check_detector
 from art_od_ultralytics.library import loss, tasks
 from art_od_ultralytics.loading import load
 
@@ -251,6 +252,4 @@ def test_ultralytics_starts_offline_and_leaves_the_thread_count_alone():
 
 @pytest.mark.parametrize(("name", "nms"), [HEADS[0], HEADS[2]])
 def test_conformance(name, nms, checkpoint):
-    from art_od.testing import check_detector
-
     check_detector(load(checkpoint(name), nms=nms))
