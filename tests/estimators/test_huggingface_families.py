@@ -12,6 +12,7 @@ from art_od.core.detections import Detections
 from art_od.core.errors import UsageError
 from art_od.estimators.acceleration import accelerate
 from art_od.estimators.huggingface import from_module
+from art_od.testing import check_detector
 from tests.estimators.huggingface_models import CLASSES, CLOSED, FAMILIES, OPEN, tiny
 
 HEIGHT, WIDTH = 53, 75
@@ -57,6 +58,11 @@ def own_predictions(family, image):
     outputs.logits[..., (labels < 0).nonzero()[:, 0]] = -torch.inf
     found = processor.image_processor.post_process_object_detection(outputs, **options)[0]
     return {**found, "labels": labels[found["labels"]]}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_conforms(family):
+    check_detector(detector_of(family))
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -121,9 +121,10 @@ def test_a_checkpoint_without_fitting_head_weights_is_refused(damage, tmp_path):
 
 
 def test_a_pickle_that_holds_objects_needs_consent(tmp_path):
-    saved("yolos", tmp_path)
+    fingerprint = load(saved("yolos", tmp_path), trust_pickle=True).fingerprint
     as_pickle(tmp_path, note=SimpleNamespace())
     assert "trust_pickle=true" in refusal(tmp_path)
+    assert load(str(tmp_path), trust_pickle=True).fingerprint == fingerprint
 
 
 @pytest.fixture

@@ -34,10 +34,12 @@ def is_repository(source: str) -> bool:
     return not Path(source).exists()
 
 
+def fetch(source: str, name: str, revision: str | None) -> Path:
+    return Path(hf_hub_download(source, name, revision=revision)) if is_repository(source) else Path(source, name)
+
+
 def read_config(source: str, revision: str | None) -> dict[str, Any]:
-    if is_repository(source):
-        path = Path(hf_hub_download(source, "config.json", revision=revision))
-    elif not (path := Path(source, "config.json")).is_file():
+    if not (path := fetch(source, "config.json", revision)).is_file():
         raise UsageError("this is not a folder with a config.json" if Path(source).exists() else "no such folder")
     return json.loads(path.read_text("utf-8"))
 

@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import pickle
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import transformers
 from huggingface_hub import hf_hub_url
 
 from art_od.core.errors import UsageError, abridged
-from art_od.estimators.checkpoints import read_class_names
+from art_od.estimators.checkpoints import read_checkpoint, read_class_names, weights_in
 from art_od.estimators.detector import Detector
 from art_od.estimators.huggingface import detr, grounding_dino, hub, owl
 from art_od.estimators.huggingface.base import TransformersDetector
@@ -47,17 +48,7 @@ def load(
     with hub.reading(source):
         class_names = None if classes is None else read_class_names(classes)
         model_class, _ = _family(hub.read_config(source, revision).get("model_type"))
-        model, report = getattr(transformers, model_class).from_pretrained(
-            source,
-            revision=revision,
-            dtype=torch.float32,
-            weights_only=not trust_pickle,
-            ignore_mismatched_sizes=True,
-            output_loading_info=True,
-        )
-        unset = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
-        if names := sorted(name for name in unset if not name.endswith("num_batches_tracked")):
-            raise UsageError(f"the checkpoint has no fitting weights for {abridged(names, 2)}, which would be random")
+        model = _model(getattr(transformers, model_class), source, revision, trust_pickle)
         return _detector(model.eval().requires_grad_(False), class_names, None, source, revision)
 
 
@@ -101,6 +92,24 @@ def _family(model_type: Any) -> tuple[str, type[TransformersDetector]]:
     if model_type not in _FAMILIES:
         raise UsageError(f"the model type {model_type!r} is not supported; these are: {', '.join(_FAMILIES)}")
     return _FAMILIES[model_type]
+
+
+def _model(model_class: Any, source: str, revision: str | None, trust_pickle: bool) -> Any:
+    options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True}
+    try:
+        model, report = model_class.from_pretrained(source, revision=revision, **options)
+    except pickle.UnpicklingError:
+        if not trust_pickle:
+            raise
+        # transformers takes weights_only=False, but does not apply it to the weights.
+        checkpoint = read_checkpoint(hub.fetch(source, "pytorch_model.bin", revision), trust_pickle=True)
+        weights = {name: value for name, value in weights_in(checkpoint).items() if torch.is_tensor(value)}
+        config = model_class.config_class.from_pretrained(source, revision=revision)
+        model, report = model_class.from_pretrained(None, config=config, state_dict=weights, **options)
+    unset = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
+    if names := sorted(name for name in unset if not name.endswith("num_batches_tracked")):
+        raise UsageError(f"the checkpoint has no fitting weights for {abridged(names, 2)}, which would be random")
+    return model
 
 
 def _detector(
