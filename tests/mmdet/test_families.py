@@ -9,6 +9,7 @@ from torch.nn.functional import cosine_similarity
 from torch.testing import assert_close
 
 from art_od import Detections
+from art_od.testing import check_detector
 
 pytest.importorskip("mmdet.version", reason="needs the mmdet extra")
 
@@ -98,6 +99,10 @@ def test_offers_what_its_family_has(family):
     assert (family.detector.capabilities, family.detector.confidence) == (family.capabilities, family.confidence)
 
 
+def test_keeps_the_contract(family):
+    check_detector(family.detector)
+
+
 def test_predictions_are_mmdets_own(family):
     found = family.query.predictions()[1]
     expected = family.expected[family.expected.scores > family.detector.score_threshold]
@@ -170,3 +175,19 @@ def test_proposals_and_regions_are_mmdets_own(family):
     scores = torch.cat([regions.logits, regions.background[:, None]], 1).softmax(1)[:, :-1]
     assert_close(scores, family.query.candidates()[1].scores, atol=1e-4, rtol=0)
     family.gradient_of(regions.embeddings.sum())
+
+
+@pytest.mark.parametrize(
+    ("name", "layer"),
+    [
+        ("retinanet-r50", "bbox_head.retina_cls"),
+        ("gfl_r50_fpn_1x_coco", "bbox_head.gfl_cls"),
+        ("faster-rcnn-r50", "roi_head.bbox_head.fc_cls"),
+    ],
+)
+def test_a_lower_threshold_reveals_what_the_config_hides(small_config, picture, name, layer):
+    detector = load(small_config(name), weights="seeded")
+    detector.model.get_submodule(layer).bias[: 80 if "rcnn" in name else None] -= 20
+    assert not len(detector.query(picture).predictions()[0])
+    detector.score_threshold = 1e-12
+    assert len(detector.query(picture).predictions()[0]) == 30

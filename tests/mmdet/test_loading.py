@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from huggingface_hub import hf_hub_url
 from safetensors.torch import save_file
 
 import art_od
@@ -17,6 +18,8 @@ pytest.importorskip("mmdet.version", reason="needs the mmdet extra")
 
 from art_od.estimators.mmdet import load
 from art_od.estimators.mmdet.catalogue import SHORT_NAMES, Model, find_model, model_index
+from art_od.estimators.mmdet.compat.configs import repair_config
+from tests.mmdet.small_models import Reference, official
 
 TARGET = [Detections.from_dict({"boxes": [[12, 8, 180, 146]], "labels": [1]})]
 
@@ -56,6 +59,15 @@ def test_each_short_name_has_its_own_official_checkpoint():
     urls = {find_model(name).checkpoint_url for name in SHORT_NAMES}
     assert len(urls) == len(SHORT_NAMES) == 29
     assert all(url.startswith("https://download.openmmlab.com/") and url.endswith(".pth") for url in urls)
+
+
+@pytest.mark.parametrize("name", [*SHORT_NAMES, "retinanet_pvt-m_fpn_1x_coco", "detectors_htc-r50_1x_coco"])
+def test_a_config_is_understood_and_fetches_no_initial_weights(name):
+    with pytest.raises(UsageError, match="no such checkpoint file"):  # The first thing to fail after the config.
+        load(name, weights="none.pth", size=320)
+    model = official(name).model
+    repair_config(model)
+    assert "://" not in str(model)
 
 
 def test_models_go_by_index_name_or_file_name():
@@ -131,8 +143,6 @@ def test_a_checkpoint_that_does_not_fit_is_refused(config, pets, checkpoint):
 
 @pytest.mark.filterwarnings("error:.*no place for")
 def test_a_mask_heads_weights_are_passed_over(small_config, checkpoint):
-    from tests.mmdet.small_models import Reference
-
     path = small_config("mask-rcnn-r50")
     seeded = load(path, weights="seeded")
     whole = Reference(path, seeded).model.state_dict()
@@ -164,7 +174,7 @@ def test_downloads_lists_the_checkpoint_and_the_tokenizer(cache, tmp_path, monke
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     assert load.downloads("glip-t", size=64) == [
         find_model("glip-t").checkpoint_url,
-        "hf:bert-base-uncased (tokenizer only)",
+        *(hf_hub_url("bert-base-uncased", file) for file in ("config.json", "tokenizer.json")),
     ]
     assert load.downloads("ssd300", weights="seeded") == load.downloads(small_config("glip-t-b"), weights="a.pth") == []
 
@@ -176,9 +186,8 @@ def test_downloads_lists_the_checkpoint_and_the_tokenizer(cache, tmp_path, monke
         ("configs/mine.py", {}, "configs/mine.py: no such config file"),
         ("ssd300", {"size": 128}, "needs at least 300"),
         ("detr-r50", {"size": 0}, "needs at least 32"),
-        ("detr-r50", {"weights": "none.pth"}, "none.pth: no such checkpoint file"),
-        ("rpn_r50_fpn_1x_coco", {}, "RPN does not turn one image into labelled boxes"),
-        ("solo_r50_fpn_1x_coco", {}, "SOLO does not turn one image into labelled boxes"),
+        ("rpn_r50_fpn_1x_coco", {}, "RPN is not supported"),
+        ("solo_r50_fpn_1x_coco", {}, "SOLO is not supported"),
         ("ld_r18-gflv1-r101_fpn_1x_coco", {}, "distils from a teacher"),
     ],
 )
@@ -213,6 +222,11 @@ def test_a_loss_that_keeps_statistics_leaves_the_model_alone(small_config, pictu
     before = detector.fingerprint
     assert detector.compute_loss(picture, TARGET) == detector.compute_loss(picture, TARGET)
     assert detector.fingerprint == before
+
+
+@pytest.mark.parametrize("name", ["point-rend_r50-caffe_fpn_ms-1x_coco", "dynamic-rcnn_r50_fpn_1x_coco"])
+def test_heads_that_differ_only_in_masks_or_schedule_offer_everything(small_config, name):
+    assert len(load(small_config(name), weights="seeded").capabilities) == 6
 
 
 def test_a_model_whose_loss_needs_masks_still_predicts(small_config, picture):

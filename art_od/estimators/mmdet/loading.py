@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import try_to_load_from_cache
+from huggingface_hub import hf_hub_url, try_to_load_from_cache
 from mmdet.models import BaseDetector
 from mmdet.registry import DATASETS, MODELS
 from mmengine import Config, ConfigDict, DefaultScope
@@ -30,7 +30,7 @@ _SMALLEST_SIZE = 32
 def load(
     target: str,
     *,
-    weights: str | None = None,
+    weights: str | Path | None = None,
     classes: str | Sequence[str] | None = None,
     size: int | None = None,
     trust_pickle: bool = False,
@@ -70,15 +70,15 @@ def load(
     return detector
 
 
-def downloads(target: str, *, weights: str | None = None, **_: Any) -> list[str]:
+def downloads(target: str, *, weights: str | Path | None = None, **_: Any) -> list[str]:
     """What `load` would fetch with the same arguments. Files that are already in a cache are left out."""
     source, wanted = find_model(target), []
     if weights is None and not checkpoints.cache_path(url := _official_url(target, source)).is_file():
         wanted.append(url)
     if language_model := _read_config(source.config).model.get("language_model"):
         name = language_model.get("name", "bert-base-uncased")
-        if not Path(name).is_dir() and not isinstance(try_to_load_from_cache(name, "tokenizer_config.json"), str):
-            wanted.append(f"hf:{name} (tokenizer only)")
+        files = () if Path(name).is_dir() else ("config.json", "tokenizer.json")
+        wanted += [hf_hub_url(name, file) for file in files if try_to_load_from_cache(name, file) is None]
     return wanted
 
 
@@ -104,7 +104,7 @@ def _read_config(path: Path) -> Any:
 def _check_kind(model: Any) -> None:
     is_two_stage = "rpn_head" in model and "roi_head" in model and "panoptic_fusion_head" not in model
     if not (is_two_stage or "bbox_head" in model):
-        raise UsageError(f"{type_of(model)} does not turn one image into labelled boxes")
+        raise UsageError(f"{type_of(model)} is not supported: it has no head that gives one image's labelled boxes")
     if any(key.startswith("teacher_") for key in model):
         raise UsageError("this config distils from a teacher; give the student's own config, and weights=FILE")
 
@@ -123,7 +123,7 @@ def _geometry(config: Any, size: int | None) -> Geometry:
     if size is None:
         return geometry
     # SSD's last layers have no padding, and run out of pixels below its own size.
-    is_ssd = type_of(config.model.get("neck") or {}) == "SSDNeck"
+    is_ssd = "SSDNeck" in map(type_of, sections(config.model))
     if size < (smallest := min(geometry.scale) if is_ssd and geometry.scale else _SMALLEST_SIZE):
         raise UsageError(f"size={size} is too small; this model needs at least {smallest}")
     return geometry.with_size(size)

@@ -23,7 +23,7 @@ _TRAINING_LOG = [
 ]
 # Tensors that no detection depends on, and that a fitting checkpoint may have or lack.
 _OPTIONAL = re.compile(
-    r"^(ema_|data_preprocessor\.|dn_query_generator\.|roi_head\.mask_)"
+    r"^(ema_|data_preprocessor\.|dn_query_generator\.|roi_head\.(mask_|point_head))"
     r"|\.pooler\.|\.(num_batches_tracked|position_ids|relative_position_index)$"
 )
 

@@ -26,9 +26,12 @@ def repair_config(model: Any) -> None:
     for section in sections(model):
         _repair_section(section)
     if "roi_head" in model:
-        # Targets have no masks, and the mask head has no say in the boxes.
-        for name in {"mask_head", "mask_roi_extractor"} & model.roi_head.keys():
-            model.roi_head[name] = None
+        # Targets have no masks, and these parts have no say in the boxes.
+        for name in ("mask_head", "mask_roi_extractor", "mask_iou_head", "point_head"):
+            model.roi_head.pop(name, None)
+        # Without them the first two are the standard head. The third only adds retuning itself as it sees losses.
+        if type_of(model.roi_head) in ("PointRendRoIHead", "MaskScoringRoIHead", "DynamicRoIHead"):
+            model.roi_head.type = "StandardRoIHead"
     if type_of(model) == "GLIP" and "loss_bbox" not in model.bbox_head:
         # The zero-shot configs name no losses, and the defaults do not fit the head.
         trained = _model_config("glip_atss_swin-t_a_fpn_dyhead_16xb2_ms-2x_funtune_coco")
@@ -49,7 +52,7 @@ def _repair_section(section: dict[str, Any]) -> None:
     # Initial weights for training would be downloaded, only to be replaced.
     if section.get("pretrained"):
         section["pretrained"] = None
-    if any(type_of(each).startswith("Pretrained") for each in sections(section.get("init_cfg"))):
+    if any("checkpoint" in each for each in sections(section.get("init_cfg"))):
         section["init_cfg"] = None
     # Recomputing activations in the backward pass breaks `autograd.grad`, or needs fairscale.
     for name in {"with_cp", "use_checkpoint", "num_cp"} & section.keys():
