@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from art_od.api import Result, evaluate
+    from art_od.api.evaluating import evaluate
+    from art_od.api.running import Result
     from art_od.core.detections import Detections
     from art_od.core.errors import UsageError
     from art_od.datasets.base import Dataset, Record
@@ -38,7 +39,8 @@ __all__ = [
 
 # Names are imported on first use, so that `art-od --help` and plugin discovery do not wait for torch.
 _NAMES_BY_MODULE = {
-    "api": ("Result", "evaluate"),
+    "api.evaluating": ("evaluate",),
+    "api.running": ("Result",),
     "core.detections": ("Detections",),
     "core.errors": ("UsageError",),
     "datasets.base": ("Dataset", "Record"),

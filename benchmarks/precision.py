@@ -13,7 +13,7 @@ import torch
 from scipy import stats
 
 import art_od
-from art_od.api import DEFAULT_VICTIM, first_images
+from art_od.api.evaluating import DEFAULT_VICTIM, first_images
 from art_od.datasets.images import read_picture
 from art_od.evaluation.store import REFERENCE, open_store
 from art_od.evaluation.summary import RowData

@@ -1,9 +1,28 @@
 """Attacks on object detectors. Each is an ART `EvasionAttack`."""
 
 from art_od.attacks.base import Attack, AttackContext, Batch
+from art_od.attacks.cat import CAT
+from art_od.attacks.dpatch import DPatch
+from art_od.attacks.dpattack import DPAttack
+from art_od.attacks.ebad import EBAD
 from art_od.attacks.loop import GradientAttack
 from art_od.attacks.noise import Noise
 from art_od.attacks.taxonomy import AttackInfo, Taxonomy
 from art_od.attacks.tog import TOG
+from art_od.attacks.tog_universal import UniversalTOG
 
-__all__ = ["TOG", "Attack", "AttackContext", "AttackInfo", "Batch", "GradientAttack", "Noise", "Taxonomy"]
+__all__ = [
+    "CAT",
+    "EBAD",
+    "TOG",
+    "Attack",
+    "AttackContext",
+    "AttackInfo",
+    "Batch",
+    "DPAttack",
+    "DPatch",
+    "GradientAttack",
+    "Noise",
+    "Taxonomy",
+    "UniversalTOG",
+]

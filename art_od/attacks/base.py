@@ -84,7 +84,7 @@ class Attack(EvasionAttack):
     @property
     def bound(self) -> float:
         """The L-inf bound in the inner range [0, 1]."""
-        return self.allowed_bound if self.eps is None else float(self.eps) / self.estimator.convention.span
+        return self.inner_size(self.eps, self.allowed_bound)
 
     @property
     def allowed_bound(self) -> float:
@@ -94,6 +94,10 @@ class Attack(EvasionAttack):
     def queries(self) -> int:
         """The query budget for each image."""
         return 10 if self.context is None else self.context.queries
+
+    def inner_size(self, size: float | None, default: float) -> float:
+        """`size`, given in the estimator's unit, in the inner range [0, 1]; or else `default`."""
+        return default if size is None else float(size) / self.estimator.convention.span
 
     def perturb(self, batch: Batch) -> Tensor:
         """The adversarial images, shaped like `batch.images`."""

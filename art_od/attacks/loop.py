@@ -83,8 +83,7 @@ class GradientAttack(Attack):
 
     def step_sizes(self, batch: Batch) -> list[float]:
         """One size for each step, in the inner range [0, 1]."""
-        size = min(2 * LEVEL, self.bound) if self.eps_step is None else self.eps_step / self.estimator.convention.span
-        return [size] * (self.max_iter or self.queries)
+        return [self.inner_size(self.eps_step, min(2 * LEVEL, self.bound))] * (self.max_iter or self.queries)
 
     def perturb(self, batch: Batch) -> Tensor:
         constraint = self.constraint(batch)

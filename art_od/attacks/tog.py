@@ -37,7 +37,9 @@ MODES = {
     "untargeted": _info("Raises the training loss", "random output", _ALL_TERMS, "loss"),
     "vanishing": _info("Lowers the objectness of every candidate", "vanishing", ("objectness",), "candidates"),
     "fabrication": _info("Raises the objectness of every candidate", "fabrication", ("objectness",), "candidates"),
-    "mislabeling": _info("Keeps the boxes and changes their labels", "miscategorization", _ALL_TERMS, "loss", "candidates"),
+    "mislabeling": _info(
+        "Keeps the boxes and changes their labels", "miscategorization", _ALL_TERMS, "loss", "candidates"
+    ),
 }
 
 
@@ -103,8 +105,7 @@ class TOG(GradientAttack):
     def constraint(self, batch: Batch) -> LInf:
         values = batch.images[0].numel()
         if self._order == 2:
-            span = self.estimator.convention.span
-            return L2(batch, self.bound, self.eps / span if self.eps else self.bound * math.sqrt(values / 3))
+            return L2(batch, self.bound, self.inner_size(self.eps, self.bound * math.sqrt(values / 3)))
         if self._order == 0:
             amount = self.eps or 0.01
             return L0(batch, self.bound, max(1, int(amount if amount >= 1 else amount * values / 3)))
@@ -121,7 +122,9 @@ class TOG(GradientAttack):
         names, scores = self.estimator.class_names, objects.class_scores
         assert scores is not None
         if self.target in ("most-likely", "least-likely"):
-            barred = scores.new_tensor([is_placeholder(name) for name in names], dtype=torch.bool).repeat(len(scores), 1)
+            barred = scores.new_tensor([is_placeholder(name) for name in names], dtype=torch.bool).repeat(
+                len(scores), 1
+            )
             barred[range(len(scores)), objects.labels] = True
             # "Most likely" means among the classes that the object is not already reported as.
             rank = scores.where(scores <= self.estimator.confidence, -1) if self.target == "most-likely" else -scores

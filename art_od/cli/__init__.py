@@ -7,11 +7,13 @@ from typing import Annotated
 import typer
 
 from art_od import __version__
-from art_od.cli import evaluate, listing
+from art_od.cli import evaluate, listing, report, study
 from art_od.core.errors import UsageError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("evaluate")(evaluate.command)
+app.command("study")(study.command)
+app.command("report")(report.command)
 app.command("list")(listing.command)
 
 

@@ -22,8 +22,8 @@ def command(
     ] = None,
     limit: options.Limit = None,
     skip_bad_images: options.SkipBadImages = False,
-    queries: Annotated[int, Option(help="Passes through the victim for each image.")] = 10,
-    epsilon: Annotated[str, Option(metavar="LEVELS", help="The L-inf bound in 8-bit levels.")] = "10",
+    queries: Annotated[str, Option(metavar="N", help="Passes through the victim an image; 1,5,10 sweeps.")] = "10",
+    epsilon: Annotated[str, Option(metavar="LEVELS", help="The L-inf bound in 8-bit levels; 2,4,10 sweeps.")] = "10",
     jpeg_quality: Annotated[
         int | None, Option(metavar="Q", help="Not standard: compress attacked images before scoring.")
     ] = None,
@@ -40,19 +40,23 @@ def command(
     """
     from art_od.evaluation.protocol import Protocol
 
-    protocol = Protocol(queries=queries, epsilon=options.epsilon_in_levels(epsilon), jpeg_quality=jpeg_quality)
+    protocols = [
+        Protocol(queries=count, epsilon=levels, jpeg_quality=jpeg_quality)
+        for count in options.numbers("--queries", queries)
+        for levels in options.numbers("--epsilon", epsilon)
+    ]
     pairs = options.class_pairs(class_map or [])
 
-    from art_od import api
+    from art_od.api import evaluating
     from art_od.cli.printing import print_result
     from art_od.evaluation.planning import slug
 
-    victims = victim or [api.DEFAULT_VICTIM]
-    result = api.evaluate(
+    victims = victim or [evaluating.DEFAULT_VICTIM]
+    result = evaluating.evaluate(
         victims,
-        attack or [api.DEFAULT_ATTACK],
+        attack or [evaluating.DEFAULT_ATTACK],
         data,
-        protocol=protocol,
+        protocol=protocols,
         surrogates=surrogate or [],
         score_on=score_on or [],
         defences=defence or [],

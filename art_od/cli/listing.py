@@ -9,20 +9,24 @@ from art_od.core.errors import unknown_name
 
 
 def command(
-    kind: Annotated[str | None, Argument(help="attacks, detectors, defences or datasets; by default all.")] = None,
+    kind: Annotated[
+        str | None, Argument(help="attacks, detectors, defences, datasets or studies; by default all.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print a list of objects.")] = False,
 ) -> None:
     """Show what art-od and the installed plugins offer."""
     from art_od.registry.manager import KINDS
 
-    if kind is not None and kind not in KINDS:
-        raise unknown_name("list", kind, KINDS)
+    kinds = [*KINDS, "studies"]
+    if kind is not None and kind not in kinds:
+        raise unknown_name("list", kind, kinds)
 
     from art_od.cli.printing import print_table
+    from art_od.evaluation.study import describe_studies
     from art_od.registry.catalogue import describe
     from art_od.report.table import Table
 
-    listed = {each: describe(each) for each in ([kind] if kind else KINDS)}
+    listed = {each: describe(each) if each in KINDS else describe_studies() for each in ([kind] if kind else kinds)}
     if as_json:
         print(json.dumps([entry for entries in listed.values() for entry in entries], indent=1))
         return

@@ -23,12 +23,12 @@ SkipBadImages = Annotated[bool, Option("--skip-bad-images", help="Leave out and 
 Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder; by default one under runs/. It resumes.")]
 
 
-def epsilon_in_levels(text: str) -> Any:
-    """`10` and `10/255` both mean ten levels. `Protocol` refuses what is not a whole number."""
+def numbers(option: str, text: str) -> list[Any]:
+    """A list such as `2,4,10`, in which `10/255` means ten levels. `Protocol` refuses what is not a whole number."""
     try:
-        return float(Fraction(text) * (255 if "/" in text else 1))
+        return [float(Fraction(part) * (255 if "/" in part else 1)) for part in text.split(",")]
     except (ValueError, ZeroDivisionError):
-        raise UsageError(f"--epsilon must be a number of 8-bit levels such as 10 or 10/255, not {text!r}") from None
+        raise UsageError(f"{option} takes a whole number such as 10, or a list of them, not {text!r}") from None
 
 
 def class_pairs(pairs: list[str]) -> dict[str, str]:

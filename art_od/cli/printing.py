@@ -13,7 +13,7 @@ from art_od.report.table import Table
 from art_od.report.tables import UPPER_BOUND, costs_table, remarks, scores_table, sizes_table
 
 if TYPE_CHECKING:
-    from art_od.api import Result
+    from art_od.api.running import Result
 
 
 def _console() -> Console:
@@ -33,9 +33,9 @@ def print_table(table: Table) -> None:
 
 
 def print_result(result: Result, tables: list[Table] | None = None) -> None:
-    for table in tables or [make(result.rows) for make in (scores_table, sizes_table, costs_table)]:
+    for table in tables or [make(result.requested) for make in (scores_table, sizes_table, costs_table)]:
         print_table(table)
-    for line in (*remarks(result.rows), UPPER_BOUND, f"Results are in {result.out}"):
+    for line in (*remarks(result.requested), UPPER_BOUND, f"results.json and report.html are in {result.out}"):
         _console().print(line, soft_wrap=True)
     for row in result.failed:
         print(f"art-od: {row['attack']} on {row['victim']} failed: {row['error']}", file=sys.stderr)

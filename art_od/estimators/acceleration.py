@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import platform
 from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -15,11 +13,14 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 from torch.utils._pytree import tree_map_only
 
 from art_od.core.detections import Detections
+from art_od.core.memory import keep_freed_memory
 
 if TYPE_CHECKING:
     from art_od.estimators.detector import Detector
 
 _PROBE_SIZE = (192, 256)
+# Dilation means nothing to a 1x1 kernel, but without it torch on one thread picks a routine half as fast as oneDNN.
+_ONEDNN_DILATION = (2, 2)
 
 
 def accelerate(detector: Detector, *, bfloat16: bool) -> None:
@@ -35,12 +36,14 @@ def accelerate(detector: Detector, *, bfloat16: bool) -> None:
                 module.register_forward_pre_hook(_to_channels_last)
                 if detector.device.type == "cpu" and _StemOnBlocks.suits(module):
                     module.__class__ = _StemOnBlocks
+            if detector.device.type == "cpu" and module.kernel_size == (1, 1) and module.padding == (0, 0):
+                module.dilation = _ONEDNN_DILATION
         elif type(module) is nn.Linear and detector.device.type == "cpu":
             module.__class__ = _LinearAsConvolution
     for part in detector.bfloat16_modules() if bfloat16 else ():
         _run_in_bfloat16(part, detector.device.type)
     if detector.device.type == "cpu":
-        _keep_freed_memory()
+        keep_freed_memory()
 
 
 def _fold_batch_norms(detector: Detector) -> None:
@@ -72,7 +75,9 @@ def _foldable_pairs(detector: Detector) -> list[tuple[Any, Any]]:
         corner = (..., slice(4), slice(4))
         # Some norms also apply an activation, and cannot be folded.
         if output.ndim == 4 and torch.allclose(
-            output[corner], nn.functional.batch_norm(inputs[0][corner], mean, variance, weight, bias, eps=eps), atol=1e-3
+            output[corner],
+            nn.functional.batch_norm(inputs[0][corner], mean, variance, weight, bias, eps=eps),
+            atol=1e-3,
         ):
             inputs_of_norms.append((inputs[0].grad_fn, module))
 
@@ -137,7 +142,7 @@ class _LinearAsConvolution(nn.Linear):
         rows = input.reshape(1, -1, 1, self.in_features)
         if rows.shape[1] < 64:
             return super().forward(input)
-        result = conv2d(rows.permute(0, 3, 1, 2), self.weight[:, :, None, None], self.bias)
+        result = conv2d(rows.permute(0, 3, 1, 2), self.weight[:, :, None, None], self.bias, dilation=_ONEDNN_DILATION)
         return result.permute(0, 2, 3, 1).reshape(*input.shape[:-1], self.out_features)
 
 
@@ -176,12 +181,3 @@ class _Autocast:
         with torch.autocast(self.device_type, torch.bfloat16, enabled=self.inside == torch.bfloat16):
             result = self.forward(*args, **kwargs)
         return tree_map_only(Tensor, lambda value: value.to(self.after) if value.is_floating_point() else value, result)
-
-
-def _keep_freed_memory() -> None:
-    """By default glibc hands each large activation back to the system, and every step pays to fault it in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_max, 0)
-        libc.mallopt(trim_threshold, 2**31 - 1)

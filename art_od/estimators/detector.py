@@ -191,7 +191,8 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
     def _view(self: D, **changes: Any) -> D:
         """A detector of the same class that shares the model, since ART refuses forwarding proxies."""
         view = copy.copy(self)
-        vars(view).update({"preprocessing_operations": list(self.preprocessing_operations), **changes})
+        for name, value in {"preprocessing_operations": list(self.preprocessing_operations), **changes}.items():
+            setattr(view, name, value)
         return view
 
     def _note_device(self, device: torch.device) -> None:

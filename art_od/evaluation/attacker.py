@@ -1,6 +1,7 @@
 """One attack on one metered victim: where the protocol's rules are applied."""
 
 import copy
+import functools
 import inspect
 import time
 from collections.abc import Sequence
@@ -14,7 +15,6 @@ from torch import Tensor
 from art_od.attacks.base import Attack, AttackContext
 from art_od.attacks.taxonomy import info_of
 from art_od.core.detections import Detections
-from art_od.core.devices import has_bfloat16
 from art_od.core.errors import ProtocolViolation, UsageError
 from art_od.core.identity import derive_seed, digest, seeded
 from art_od.datasets.base import Sample
@@ -40,12 +40,14 @@ class Attacker:
         self.trial, self._setup, self._models = trial, setup, models
         self._meter, self._surrogate_meter = Meter(), Meter()
         self._victim = models.get(trial.victim)._view(_meter=self._meter)
-        self._surrogates = [models.get(s, defended=False)._view(_meter=self._surrogate_meter) for s in trial.surrogates]
         self._fit: dict[str, int] | None = None
-
         source = trial.attack.source
         self._factory = attack_factory(source) if isinstance(source, str) else source
         self._info = info_of(self._factory)
+        # Our own attacks leave surrogates alone until they run, which spares a study loading every pair of models twice.
+        self._is_ours = getattr(getattr(self._factory, "func", None), "__module__", "").startswith("art_od.")
+        surrogate = models.outline if self._is_ours else functools.partial(models.get, defended=False)
+        self._surrogates = [surrogate(each)._view(_meter=self._surrogate_meter) for each in trial.surrogates]
         self._check_needs()
         self._attack = self._build()
         if hasattr(self._attack, "info"):
@@ -61,10 +63,8 @@ class Attacker:
         settings = {name: getattr(attack, name, None) for name in attack.attack_params}
         # Other people's attacks count by their code too, so that editing one never brings back old results.
         code = None if is_known else [self._factory, [f for f in vars(type(attack)).values() if inspect.isfunction(f)]]
-        tuned = ([] if info.black_box else [self._victim]) + (self._surrogates if surrogates else [])
-        is_mixed = self._setup.precision == "auto" and any(
-            has_bfloat16(d.device) and d.bfloat16_modules() for d in tuned
-        )
+        tuned = surrogates if info.black_box else (self.trial.victim, *surrogates)
+        is_mixed = self._setup.precision == "auto" and any(models.profile(each).uses_bfloat16 for each in tuned)
         surrogate_keys = [models.profile(each).key for each in surrogates]
         return AttackProfile(
             key=digest(

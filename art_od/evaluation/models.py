@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from art_od.core.devices import pick_device
+from art_od.core.devices import has_bfloat16, pick_device
 from art_od.core.identity import digest, seeded
 from art_od.estimators.detector import Detector
 from art_od.estimators.preprocessing import preprocess
@@ -25,6 +25,7 @@ class Models:
         self._plain: dict[str, Detector] = {}
         self._tuned: dict[str, Detector] = {}
         self._profiles: dict[str, DetectorProfile] = {}
+        self._outlines: dict[str, Detector] = {}
 
     def keep_only(self, needed: Sequence[Named]) -> None:
         for held in (self._plain, self._tuned):
@@ -53,8 +54,15 @@ class Models:
                 confidence=detector.confidence,
                 is_random=is_random,
                 device=str(detector.device),
+                uses_bfloat16=has_bfloat16(detector.device) and bool(detector.bfloat16_modules()),
             )
+            self._outlines[named.label] = self.get(named, defended=False)._view(_model=torch.nn.Module())
         return self._profiles[named.label]
+
+    def outline(self, named: Named) -> Detector:
+        """The detector without its network: enough to check an attack's needs, and small enough to keep."""
+        self.profile(named)
+        return self._outlines[named.label]
 
     def _load(self, named: Named) -> Detector:
         source, device = named.source, self.device

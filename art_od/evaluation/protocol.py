@@ -35,7 +35,7 @@ class Protocol:
             if value is None and name == "jpeg_quality":
                 continue
             if not isinstance(value, numbers.Real) or not 1 <= float(value) <= most or value % 1:
-                raise UsageError(f"{name} must be a whole number from 1 to {most}, not {value!r}")
+                raise UsageError(f"{name} must be a whole number from 1 to {most}, not {value!r}".removesuffix(".0"))
             object.__setattr__(self, name, int(float(value)))
 
     def departures(self) -> list[str]:

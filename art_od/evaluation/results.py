@@ -18,7 +18,7 @@ FORMAT = 1
 Row = dict[str, Any]
 
 _LIBRARIES = ("adversarial-robustness-toolbox", "numpy", "pycocotools", "torch", "torchvision", "transformers")
-_SETTING = ("data", "images", "defences", "queries", "epsilon", "jpeg_quality", "constraint")
+_SETTING = ("data", "images", "defences", "queries", "epsilon", "jpeg_quality", "constraint", "patch_share")
 
 
 def environment(device: str) -> dict[str, Any]:
@@ -56,7 +56,7 @@ def collect(store: RunStore) -> dict[str, Any]:
 def worst_cases(scored: list[Row]) -> list[dict[str, Any]]:
     """Each victim's worst and mean result over the attacks that share a budget and a constraint."""
     cases = []
-    for rows in _grouped(scored, lambda row: [row[key] for key in ("victim", "standard", *_SETTING)]):
+    for rows in grouped(scored, lambda row: [row[key] for key in ("victim", "standard", *_SETTING)]):
         worst = min(rows, key=lambda row: row["adversarial"]["ap50"])
         cases.append(
             {
@@ -74,7 +74,7 @@ def worst_cases(scored: list[Row]) -> list[dict[str, Any]]:
 
 def _warn_of_masking(scored: list[Row]) -> None:
     """Gradients that lose to no gradients are suspect. Only each victim's best white-box attack is held to that."""
-    for rows in _grouped(scored, lambda row: [row[key] for key in ("victim", *_SETTING)]):
+    for rows in grouped(scored, lambda row: [row[key] for key in ("victim", *_SETTING)]):
         white = [row for row in rows if row["knowledge"] == "white-box"]
         blind = [row for row in rows if row["knowledge"] != "white-box"]
         if white and blind:
@@ -95,7 +95,7 @@ def _compare_models(rows: list[Row], scored: list[Row]) -> None:
     sources_of_transfer = {row["source"] for row in scored if row["source"] != row["victim"]}
     for row in rows:
         row.update(effective_robustness=None, relative_robustness={})
-    for group in _grouped(scored, comparison):
+    for group in grouped(scored, comparison):
         clean, attacked = ([row[side]["ap50"] for row in group] for side in ("clean", "adversarial"))
         for row, score, effective in zip(group, attacked, effective_robustness(clean, attacked), strict=True):
             row["effective_robustness"] = effective
@@ -106,7 +106,7 @@ def _compare_models(rows: list[Row], scored: list[Row]) -> None:
             }
 
 
-def _grouped(rows: Iterable[Row], key: Callable[[Row], list[Any]]) -> list[list[Row]]:
+def grouped(rows: Iterable[Row], key: Callable[[Row], list[Any]]) -> list[list[Row]]:
     groups = defaultdict(list)
     for row in rows:
         groups[repr(key(row))].append(row)

@@ -26,28 +26,36 @@ from art_od.evaluation.worker import Crafted, finish
 
 class Runner:
     def __init__(
-        self, planner: Planner, selection: Selection, executor: Executor, store: RunStore, progress: Progress
+        self,
+        planner: Planner,
+        plans: Sequence[Plan],
+        selection: Selection,
+        executor: Executor,
+        store: RunStore,
+        progress: Progress,
     ) -> None:
         self._planner, self._selection, self._executor = planner, selection, executor
         self._store, self._progress = store, progress
+        selection_key = selection.save(store)
+        self._rows = {plan: planner.rows(plan, selection_key) for plan in plans}
 
-    def run(self, plans: Sequence[Plan], *, save_images: bool) -> list[str]:
-        """Craft every plan's images, then score them on each other detector in turn. Returns the rows' slots."""
-        selection_key = self._selection.save(self._store)
-        self._rows = {plan: self._planner.rows(plan, selection_key) for plan in plans}
-        with self._store.transaction():
-            for row in itertools.chain(*self._rows.values()):
-                self._store.put_row(row)
+    def register(self) -> list[str]:
+        """Put the rows into the store, clearing earlier failures, and return their slots."""
+        rows = {row.slot: row for row in itertools.chain(*self._rows.values())}
+        for row in rows.values():
+            self._store.put_row(row)
+        return list(rows)
 
+    def run(self, *, save_images: bool) -> None:
+        """Craft every plan's images, then score them on each other detector in turn."""
         crafted = []
-        for plan in plans:
+        for plan in self._rows:
             keep_png = save_images or len(self._rows[plan]) > 1
             if plan.error is None and self._attempt(plan, None, functools.partial(self._craft, plan, keep_png)):
                 crafted.append(plan)
         transfers = [(scorer, plan) for plan in crafted for scorer in plan.trial.score_on]
         for scorer, plan in sorted(transfers, key=lambda pair: pair[0].label):
             self._attempt(plan, scorer, functools.partial(self._transfer, plan, scorer))
-        return [row.slot for rows in self._rows.values() for row in rows]
 
     def _attempt(self, plan: Plan, scorer: Named | None, work: Callable[[], None]) -> bool:
         """Do `work`; if a model or attack raises, fail the scorer's row, or without a scorer all of the plan's."""

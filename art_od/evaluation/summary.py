@@ -77,6 +77,7 @@ class Summariser:
             "reasons": reasons,
             **{name: facts["protocol"][name] for name in ("queries", "epsilon", "jpeg_quality")},
             "constraint": "linf" if facts["changed_share"] is None else "patch",
+            "patch_share": facts["changed_share"] and 100 * facts["changed_share"],
             "knowledge": _knowledge(facts, crafts),
             "reference": "annotations" if facts["aims_at_annotations"] else "predictions",
             "labels": "annotations" if data.selection["annotated"] else "model-labelled",

@@ -62,6 +62,7 @@ class DetectorProfile:
     confidence: float
     is_random: bool
     device: str
+    uses_bfloat16: bool
 
 
 @dataclass(frozen=True, kw_only=True)

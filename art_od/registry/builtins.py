@@ -13,6 +13,11 @@ def art_od_attacks() -> Factories:
         "tog-vanishing": "art_od.attacks.tog:vanishing",
         "tog-fabrication": "art_od.attacks.tog:fabrication",
         "tog-mislabeling": "art_od.attacks.tog:mislabeling",
+        "tog-universal": "art_od.attacks.tog_universal:UniversalTOG",
+        "dpatch": "art_od.attacks.dpatch:DPatch",
+        "dpattack": "art_od.attacks.dpattack:DPAttack",
+        "cat": "art_od.attacks.cat:CAT",
+        "ebad": "art_od.attacks.ebad:EBAD",
     }
 
 

@@ -48,7 +48,7 @@ class Spec:
         parameters = list(inspect.signature(factory).parameters.values())
         takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
         named = [each for each in parameters if each.kind is each.KEYWORD_ONLY or each.default is not each.empty]
-        known = {each.name for each in named} - {"context"}
+        known = {each.name for each in named} - {"context", "surrogates"}
         hints, values = _annotations(factory), {}
         for key, text in self.options.items():
             if key not in known and not takes_any:

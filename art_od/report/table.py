@@ -28,6 +28,8 @@ class Table:
     text_columns: int = 1
     """How many columns on the left hold names. The rest hold figures."""
     note: str = ""
+    shaded: int = 0
+    """How many columns after the names form a heat map."""
 
     def texts(self) -> list[list[str]]:
         return [[shown(cell, name) for cell, name in zip(row, self.header, strict=True)] for row in self.rows]

@@ -136,7 +136,7 @@ def remarks(rows: Sequence[Row]) -> list[str]:
             found.append(f"{name} has no scores: {row['error'] or 'it is incomplete; run the same command again'}.")
         elif not row["clean"]["ap50"]:
             found.append(f"{victim} finds nothing in the clean images, so no drop can be measured.")
-        found += [f"{name} is not standard: {reason}." for reason in row["reasons"]]
+        found += [f"Not standard (†): {reason}." for reason in row["reasons"]]
         found += [f"{name}: {warning}." for warning in row["warnings"]]
         found += [f"{note}." for note in row["data_notes"]]
         if row["labels"] == "model-labelled":

@@ -83,12 +83,17 @@ def load(
     *,
     weights: str | None = None,
     names: str | None = None,
+    size: int | None = None,
     letterbox: bool | None = None,
     nms: float = 0.45,
 ) -> Detector:
     """YOLOv2, v3 or v4 from a Darknet .cfg, with its .weights and .names beside it."""
     path = Path(target).expanduser()
     sections = read_config(path)
+    if size is not None:
+        if size < 32 or size % 32:
+            raise UsageError(f"{target}: size must be a multiple of 32, not {size}")
+        sections[0].values.update(width=str(size), height=str(size))
     network = Network(sections)
     network.load_weights(Path(weights).expanduser() if weights else path.with_suffix(".weights"))
     names_path = Path(names).expanduser() if names else _names_beside(path)

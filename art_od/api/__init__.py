@@ -1,0 +1,1 @@
+"""Tying a run to its report."""

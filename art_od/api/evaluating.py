@@ -1,0 +1,78 @@
+"""`evaluate`: one call for the standard figure."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from art_od.api.running import Result, run_trials
+from art_od.core.errors import UsageError
+from art_od.datasets.base import Dataset
+from art_od.datasets.folder import bundled
+from art_od.evaluation.protocol import Protocol
+from art_od.evaluation.trials import Trial, name_all
+from art_od.registry.loading import load_dataset
+
+DEFAULT_VICTIM = "hf:facebook/detr-resnet-50"
+DEFAULT_ATTACK = "tog-untargeted"
+
+
+def evaluate(
+    victim: Any = DEFAULT_VICTIM,
+    attacks: Any = DEFAULT_ATTACK,
+    data: Any = None,
+    *,
+    protocol: Protocol | Sequence[Protocol] | None = None,
+    surrogates: Any = (),
+    score_on: Any = (),
+    defences: Any = (),
+    train_data: Any = None,
+    class_map: Mapping[str, str] | None = None,
+    limit: int | None = None,
+    skip_bad_images: bool = False,
+    seed: int = 0,
+    device: str = "auto",
+    precision: str = "auto",
+    save_images: bool = False,
+    out: str | os.PathLike[str] | None = None,
+    progress: bool = False,
+) -> Result:
+    """Attack each victim with each attack under the protocol, and score the results.
+
+    Detectors are specs or anything that `as_detector` takes. Attacks are specs, factories or built attacks, and
+    defences are specs or ART preprocessors. Each of these, and `protocol`, may be one or a list.
+    `data` is a `Dataset` or a path; by
+    default, the photographs that scikit-image bundles. With `out`, results are stored there, and a second call resumes.
+    """
+    victims, surrogate_list, scorers = name_all(victim, surrogates, score_on)
+    (attack_list,) = name_all(attacks)
+    protocols = protocol if isinstance(protocol, Sequence) else [protocol or Protocol()]
+    trials = [
+        Trial(victim=each, attack=attack, protocol=budget, surrogates=surrogate_list, score_on=scorers)
+        for each in dict.fromkeys(victims)
+        for budget in dict.fromkeys(protocols)
+        for attack in dict.fromkeys(attack_list)
+    ]
+    return run_trials(
+        trials,
+        first_images(as_dataset(data), limit),
+        defences=name_all(defences)[0],
+        train_data=None if train_data is None else as_dataset(train_data),
+        class_map=class_map,
+        skip_bad_images=skip_bad_images,
+        seed=seed,
+        device=device,
+        precision=precision,
+        save_images=save_images,
+        out=out,
+        progress=progress,
+    )
+
+
+def as_dataset(data: Any) -> Dataset:
+    return bundled() if data is None else data if isinstance(data, Dataset) else load_dataset(data)
+
+
+def first_images(dataset: Dataset, limit: int | None) -> Dataset:
+    if limit is not None and limit < 1:
+        raise UsageError(f"--limit must be at least 1, not {limit}")
+    return dataset.select(range(len(dataset))[:limit])

@@ -1,0 +1,42 @@
+"""Writing the files that are derived from a run's store."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from art_od.core.errors import UsageError
+from art_od.evaluation.planning import slug
+from art_od.evaluation.store import RunStore, open_store, write_atomically
+from art_od.report.exports import write_coco_results, write_tables
+from art_od.report.page import Report
+from art_od.report.runs import Run, read_run
+
+
+def write_derived(store: RunStore) -> Run:
+    """`results.json` and `report.html`, in the run folder."""
+    run = read_run(store)
+    _write_results(run, store.folder)
+    write_atomically(store.folder / "report.html", Report([run]).html().encode())
+    return run
+
+
+def export(folders: Sequence[Path], out: Path) -> Report:
+    """The page, tables and COCO result files of one run, or of several side by side."""
+    stems, runs = [folder.resolve().name for folder in folders], []
+    for index, (folder, stem) in enumerate(zip(folders, stems, strict=True), 1):
+        name = "" if len(folders) == 1 else stem if stems.count(stem) == 1 else str(folder)
+        with open_store(folder) as store:
+            if not store.rows():
+                raise UsageError(f"{folder}: this run has no rows yet")
+            runs.append(read_run(store, name))
+            write_coco_results(store, out / "coco" / (f"{index}-{slug(stem)}" if name else ""))
+            if not name:
+                _write_results(runs[0], out)
+    report = Report(runs)
+    write_atomically(out / "report.html", report.html().encode())
+    write_tables(report, out / "tables")
+    return report
+
+
+def _write_results(run: Run, folder: Path) -> None:
+    write_atomically(folder / "results.json", json.dumps(run.results, indent=1, allow_nan=False).encode())

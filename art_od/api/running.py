@@ -1,0 +1,115 @@
+"""From a list of trials to a run folder and its results."""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from art_od.api.reporting import write_derived
+from art_od.core.errors import UsageError, unknown_name
+from art_od.datasets.base import Dataset
+from art_od.estimators.detector import PRECISIONS
+from art_od.evaluation.executors import LocalExecutor
+from art_od.evaluation.planning import Planner
+from art_od.evaluation.results import collect, environment
+from art_od.evaluation.runner import Runner
+from art_od.evaluation.selection import Selection
+from art_od.evaluation.store import open_store
+from art_od.evaluation.trials import Named, Setup, Trial, check_names
+from art_od.report.runs import STUDIES
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """The content of `results.json`. Earlier rows of the same run folder are in it too."""
+
+    rows: list[dict[str, Any]]
+    worst_cases: list[dict[str, Any]]
+    protocol: dict[str, Any]
+    environment: dict[str, Any]
+    out: Path | None
+    requested: list[dict[str, Any]]
+    """The rows that this call asked for."""
+
+    @property
+    def failed(self) -> list[dict[str, Any]]:
+        """The requested rows that have no scores; each has its `error`."""
+        return [row for row in self.requested if row["status"] != "ok"]
+
+
+def run_trials(
+    trials: Sequence[Trial],
+    dataset: Dataset,
+    *,
+    defences: tuple[Named, ...] = (),
+    train_data: Dataset | None = None,
+    class_map: Mapping[str, str] | None = None,
+    skip_bad_images: bool = False,
+    seed: int = 0,
+    device: str = "auto",
+    precision: str = "auto",
+    save_images: bool = False,
+    out: str | os.PathLike[str] | None = None,
+    progress: bool = False,
+    study: dict[str, Any] | None = None,
+) -> Result:
+    """Run `trials` and write the run folder. A `study` goes into its store, for the report's tables."""
+    check_names(trials)
+    if precision not in PRECISIONS:
+        raise unknown_name("precision", precision, PRECISIONS)
+    if seed < 0:
+        raise UsageError(f"--seed must not be negative, and is {seed}")
+    if save_images and out is None:
+        raise UsageError("save_images needs out, the folder to save them in")
+    selection = Selection(dataset, skip_bad_images=skip_bad_images)
+    training = None if train_data is None else Selection(train_data)
+    if training is not None:
+        selection.check_disjoint(training)
+    setup = Setup(
+        class_names=dataset.class_names,
+        class_map=dict(class_map or {}),
+        defences=defences,
+        train_data=train_data,
+        seed=seed,
+        device=str(device),
+        precision=precision,
+    )
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
+        executor = stack.enter_context(closing(LocalExecutor(setup)))
+        bars = stack.enter_context(_progress_bars(shown=progress))
+        planner, waiting = Planner(setup, selection, training, executor), bars.add_task("loading", total=None)
+        plans = planner.plan(trials)
+        bars.remove_task(waiting)
+
+        store = stack.enter_context(open_store(folder, create=True))
+        runner = Runner(planner, plans, selection, executor, store, bars)
+        with store.transaction():
+            slots = runner.register()
+            store.put_document("protocol", asdict(trials[0].protocol))
+            store.put_document("environment", environment(planner.detectors[trials[0].victim.label].device))
+            if study is not None:
+                store.put_document(
+                    STUDIES, {**(store.document(STUDIES) or {}), study["title"]: {**study, "rows": slots}}
+                )
+        runner.run(save_images=save_images)
+        bars.add_task("scoring", total=None)
+        results = collect(store) if out is None else write_derived(store).results
+    by_slot = {row["id"]: row for row in results["rows"]}
+    return Result(
+        **{key: results[key] for key in ("rows", "worst_cases", "protocol", "environment")},
+        out=None if out is None else folder,
+        requested=[by_slot[slot] for slot in slots],
+    )
+
+
+def _progress_bars(*, shown: bool) -> Progress:
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    console = Console(stderr=True)
+    return Progress(*columns, console=console, transient=True, disable=not (shown and console.is_terminal))

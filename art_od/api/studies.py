@@ -1,0 +1,77 @@
+"""Running a study file."""
+
+from pathlib import Path
+from typing import Any
+
+from art_od.api.running import Result, run_trials
+from art_od.attacks.taxonomy import info_of
+from art_od.core.errors import UsageError
+from art_od.evaluation.study import REST, check_specs, read_study
+from art_od.evaluation.trials import name_all
+from art_od.registry.loading import attack_factory, detector_downloads, load_dataset
+from art_od.report.study_tables import study_tables
+from art_od.report.table import Cell, Table
+
+
+def run_study(
+    path: Path, *, data: str | None = None, train_data: str | None = None, limit: int | None = None, **settings: Any
+) -> tuple[Result, list[Table]]:
+    """The arguments override the file's keys. `settings` go to `run_trials`."""
+    study = read_study(path)
+    check_specs(study, path)
+    data, train_data = data or study.data, train_data or study.train_data
+    if data is None:
+        raise UsageError(f"{path}: data: name the images here, or with --data")
+    for label, attack in study.attacks.items():
+        if train_data is None and info_of(attack_factory(attack.spec)).trains:
+            raise UsageError(
+                f"{path}: train_data: {label} learns from other images; name them here or with --train-data"
+            )
+    dataset = load_dataset(data)
+    chosen, rest = study.choose_images(dataset, limit)
+    if train_data == REST and not rest:
+        raise UsageError(f"{path}: train_data: no image is left for `{REST}`; lower `images`, or use --limit")
+    training = None if train_data is None else dataset.select(rest) if train_data == REST else load_dataset(train_data)
+    described = study.model_dump()
+    result = run_trials(
+        study.trials(),
+        dataset.select(chosen),
+        defences=name_all(study.defences)[0],
+        train_data=training,
+        class_map=study.class_map,
+        seed=study.seed,
+        study=described,
+        **settings,
+    )
+    return result, study_tables({**described, "rows": [row["id"] for row in result.requested]}, result.rows)
+
+
+def preview_study(path: Path) -> list[Table]:
+    """The rows that a study would give, and what it would download."""
+    study = read_study(path)
+    check_specs(study, path)
+    trials = study.trials()
+    rows: list[list[Cell]] = [
+        [
+            scorer.label,
+            trial.victim.label,
+            trial.attack.label,
+            ", ".join(each.label for each in trial.surrogates),
+            trial.protocol.queries,
+            trial.protocol.epsilon,
+            trial.protocol.jpeg_quality,
+        ]
+        for trial in trials
+        for scorer in dict.fromkeys((trial.victim, *trial.score_on))
+    ]
+    used = dict.fromkeys(each for trial in trials for each in (trial.victim, *trial.surrogates, *trial.score_on))
+    downloads: list[list[Cell]] = [
+        [each.label, address] for each in used for address in detector_downloads(each.source)
+    ]
+    header = ["Scored on", "Victim", "Attack", "Surrogates", "Queries", "Epsilon", "JPEG"]
+    return [
+        Table(f"{study.title}: {len(rows)} rows from {len(trials)} sets of images", header, rows, text_columns=4),
+        Table(
+            f"{len(downloads)} downloads, unless they are cached", ["Detector", "Address"], downloads, text_columns=2
+        ),
+    ]

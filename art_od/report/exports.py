@@ -1,0 +1,45 @@
+"""The files that `art-od report` writes beside the page."""
+
+import json
+from pathlib import Path
+
+from torchvision.ops import box_convert
+
+from art_od.evaluation.planning import slug
+from art_od.evaluation.store import CLEAN, RunStore, write_atomically
+from art_od.evaluation.summary import RowData
+from art_od.report.page import Report
+
+
+def write_tables(report: Report, folder: Path) -> None:
+    for name, table in report.tables.items():
+        # The byte-order mark is what makes Excel read a CSV file as UTF-8.
+        write_atomically(folder / f"{name}.csv", table.to_csv().encode("utf-8-sig"))
+        write_atomically(folder / f"{name}.md", table.to_markdown().encode())
+        write_atomically(folder / f"{name}.tex", table.to_latex().encode())
+
+
+def write_coco_results(store: RunStore, folder: Path) -> None:
+    """Each row's detections, and each detector's clean ones, with the data's own image and category ids."""
+    written = set()
+    for row in store.rows():
+        data = RowData(store, row)
+        if row.error or not data.is_complete:
+            continue
+        victim = slug(row.facts["victim"])
+        _write_detections(data, row.craft, folder / f"{victim}--{slug(row.facts['attack'])}--{row.slot[:8]}.json")
+        if (row.scorer, row.selection) not in written:
+            written.add((row.scorer, row.selection))
+            _write_detections(data, CLEAN, folder / f"{victim}--clean--{row.slot[:8]}.json")
+
+
+def _write_detections(data: RowData, craft: str, path: Path) -> None:
+    class_ids, records = data.selection["class_ids"] or range(len(data.class_names)), []
+    for image in data.images:
+        found, image_id = data.detections(craft, image), data.store.image(image)[0]["id"]
+        columns = box_convert(found.boxes, "xyxy", "xywh").tolist(), found.labels.tolist(), found.scores.tolist()
+        records += [
+            {"image_id": image_id, "category_id": class_ids[label], "bbox": box, "score": score}
+            for box, label, score in zip(*columns, strict=True)
+        ]
+    write_atomically(path, json.dumps(records).encode())

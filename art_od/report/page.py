@@ -1,0 +1,54 @@
+"""The report of one run or of several: one HTML page that needs no network, and its tables as files."""
+
+import base64
+import functools
+from collections.abc import Sequence
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from art_od.evaluation.results import Row, grouped
+from art_od.report import tables
+from art_od.report.comparisons import answers, classes_table, transfer_table, worst_case_table
+from art_od.report.runs import Run
+from art_od.report.sweeps import sweep_plots
+from art_od.report.table import Table, shown
+
+
+class Report:
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self.runs = runs
+        self.rows: list[Row] = [{**row, "run": run.name} for run in runs for row in run.results["rows"]]
+        cases = [{**case, "run": run.name} for run in runs for case in run.results["worst_cases"]]
+        self.answers = answers(cases, self.rows)
+
+    @functools.cached_property
+    def tables(self) -> dict[str, Table]:
+        """By the stem of their files."""
+        studies = [table for run in self.runs for table in run.study_tables]
+        made = {
+            "worst-cases": worst_case_table(self.answers),
+            **{f"study-{number}": table for number, table in enumerate(studies, 1)},
+            "scores": tables.scores_table(self.rows),
+            "outcomes": tables.outcomes_table(self.rows),
+            "costs": tables.costs_table(self.rows),
+            "transfer": transfer_table(self.rows),
+            "sizes": tables.sizes_table(self.rows),
+            "classes": classes_table(self.rows),
+        }
+        return {name: table for name, table in made.items() if table is not None}
+
+    def html(self) -> str:
+        environment = Environment(
+            loader=PackageLoader("art_od.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+        )
+        environment.filters.update(shown=shown, base64=lambda data: base64.b64encode(data).decode())
+        return environment.get_template("report.html.j2").render(
+            runs=self.runs,
+            rows=self.rows,
+            names=tables.Names(self.rows),
+            headlines=[cases[0] for cases in grouped(self.answers, lambda case: [case["victim"], case["run"]])],
+            tables=self.tables,
+            remarks=tables.remarks(self.rows),
+            upper_bound=tables.UPPER_BOUND,
+            sweeps=sweep_plots(self.rows),
+        )

@@ -1,0 +1,76 @@
+"""What a report needs of a run, read from its store."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from art_od.core.boxes import rescale
+from art_od.core.detections import Detections
+from art_od.evaluation.results import Row, collect
+from art_od.evaluation.store import CLEAN, Exhibit, RunStore
+from art_od.evaluation.summary import RowData
+from art_od.report.study_tables import study_tables
+from art_od.report.table import Table
+
+STUDIES = "studies"
+"""The key of the store's document that holds each study that was run in it, by title."""
+_GALLERY_ROWS = 8
+_MOST_BOXES = 25
+
+
+@dataclass(frozen=True)
+class Picture:
+    row: Row
+    file: str
+    size: tuple[int, int]
+    exhibit: Exhibit
+    clean: list[dict[str, Any]]
+    attacked: list[dict[str, Any]]
+    counts: tuple[int, int]
+    """Confident detections before and after, of which only the best are drawn."""
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    results: dict[str, Any]
+    study_tables: list[Table]
+    gallery: list[Picture]
+
+
+def read_run(store: RunStore, name: str = "") -> Run:
+    results = collect(store)
+    tables = [
+        table for study in (store.document(STUDIES) or {}).values() for table in study_tables(study, results["rows"])
+    ]
+    return Run(name, results, tables, _gallery(store, results["rows"]))
+
+
+def _gallery(store: RunStore, rows: list[Row]) -> list[Picture]:
+    """The worst images of the strongest attacks: each victim's strongest first."""
+    stored = {row.slot: row for row in store.rows()}
+    direct = [row for row in rows if row["status"] == "ok" and row["victim"] == row["source"]]
+    direct.sort(key=lambda row: -(row["ap50_drop"] or 0))
+    rank = {row["id"]: sum(other["victim"] == row["victim"] for other in direct[:at]) for at, row in enumerate(direct)}
+    pictures = []
+    for row in sorted(direct, key=lambda row: rank[row["id"]])[:_GALLERY_ROWS]:
+        data = RowData(store, stored[row["id"]])
+        exhibits = [exhibit for exhibit in store.exhibits(data.row.craft) if exhibit.image in data.images]
+        for exhibit in exhibits[: None if rank[row["id"]] == 0 else 1]:
+            facts = store.image(exhibit.image)[0]
+            clean, attacked = (
+                store.score(craft, data.row.scorer, exhibit.image).above(row["confidence"])
+                for craft in (CLEAN, data.row.craft)
+            )
+            boxes = (_boxes(found, data.facts["class_names"], facts["size"]) for found in (clean, attacked))
+            pictures.append(Picture(row, facts["file"], facts["size"], exhibit, *boxes, (len(clean), len(attacked))))  # type: ignore[call-arg]
+    return pictures
+
+
+def _boxes(found: Detections, class_names: list[str], size: tuple[int, int]) -> list[dict[str, Any]]:
+    """In percent of the image, the best last so that it is drawn on top."""
+    best = found.best(_MOST_BOXES)
+    corners = rescale(best.boxes, size, (100, 100)).clamp(0, 100).tolist()
+    return [
+        {"left": x1, "top": y1, "width": x2 - x1, "height": y2 - y1, "name": class_names[label], "score": score}
+        for (x1, y1, x2, y2), label, score in zip(corners, best.labels.tolist(), best.scores.tolist(), strict=True)
+    ][::-1]
