@@ -218,6 +218,18 @@ def test_pixels_equal_the_processors(family, settings, size):
         assert torch.equal(inputs.mask.long(), expected["pixel_mask"])
 
 
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "detr"])
+def test_an_8_bit_picture_is_rounded_as_the_processor_rounds_it(family):
+    detector, images = detector_of(family), pictures()
+    picture = (images[0] * 255).round().byte()
+    images[0] = picture / 255
+    pixels = detector.pass_type(detector, images.requires_grad_()).inputs.pixels
+    for found, given in zip(pixels, (picture, images[1].detach() * 255), strict=True):
+        expected = detector.processor(images=[given], return_tensors="pt")["pixel_values"][0]
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+    assert torch.autograd.grad(pixels[0].sum(), images)[0][0].min() > 0
+
+
 def test_with_padding_boxes_are_placed_as_the_processor_places_training_labels():
     model, processor = tiny("detr")
     processor = type(processor)(size={"max_height": 106, "max_width": 160}, pad_size={"height": 160, "width": 160})

@@ -23,16 +23,11 @@ def as_batch(picture):
 
 
 @torch.no_grad()
-def assert_equals_processor(found, pipeline, picture, **text):
-    """Given floats, the processor does not round the resized picture, and the results must be the same."""
+def assert_equals_processor(found, pipeline, picture, *, as_floats=False, **text):
+    """Given floats, the processor does not round the resized picture."""
     processor = pipeline.image_processor
-    inputs = processor(images=torch.from_numpy(as_batch(picture)) * 255, return_tensors="pt")
-    # Nor does it then cut off the overshoot of bicubic resizing, as it does for a picture.
-    black, white = (
-        processor(images=Image.new("RGB", (8, 8), shade), return_tensors="pt") for shade in ("black", "white")
-    )
-    pixels = inputs.pixel_values.clamp(black.pixel_values[..., :1, :1], white.pixel_values[..., :1, :1])
-    outputs = pipeline.model(pixel_values=pixels, **text)
+    inputs = processor(images=torch.from_numpy(as_batch(picture)) * 255 if as_floats else picture, return_tensors="pt")
+    outputs = pipeline.model(**inputs, **text)
     expected = processor.post_process_object_detection(outputs, 0.005, [picture.size[::-1]])[0]
     expected = Detections.from_dict(expected).best(100)
     np.testing.assert_allclose(found["scores"], expected.scores, atol=1e-3)
@@ -41,7 +36,7 @@ def assert_equals_processor(found, pipeline, picture, **text):
 
 
 def assert_includes(found, class_names, listed):
-    """The pipeline's rounding moves scores, but not which objects it finds."""
+    """Each object that the pipeline lists, in whole pixels, is found too."""
     names = np.array(class_names)[found["labels"]]
     for each in listed:
         box = torch.tensor([list(each["box"].values())])
@@ -57,7 +52,7 @@ def test_detr_agrees_with_transformers(photographs):
     assert sum(map(len, listed)) >= 3
     for picture, objects in zip(photographs, listed, strict=True):
         found = detector.predict(as_batch(picture))[0]
-        assert_equals_processor(found, pipeline, picture)
+        assert_equals_processor(found, pipeline, picture, as_floats=True)
         assert_includes(found, detector.class_names, objects)
 
 

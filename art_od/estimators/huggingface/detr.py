@@ -18,6 +18,11 @@ from art_od.estimators.huggingface.set_prediction import SetPredictionPass
 class DetrPass(SetPredictionPass):
     """A softmax whose last class is the background."""
 
+    @cached_property
+    def inputs(self) -> Inputs:
+        # Without the 8-bit rounding, the image can be normalised before it is enlarged, which is cheaper.
+        return resized_then_padded(self.images, self.detector.processor, rounding=False)
+
     def scored(self, boxes: Tensor, logits: Tensor) -> Candidates:
         return Candidates.from_softmax(boxes, logits[:, :-1], logits[:, -1])
 

@@ -9,7 +9,8 @@ import torch
 from PIL.Image import Resampling
 from torch import Tensor
 from torch.nn.functional import pad
-from torchvision.transforms.v2.functional import gaussian_blur
+from torchvision.transforms.v2 import InterpolationMode
+from torchvision.transforms.v2 import functional as transforms
 from transformers.image_transforms import get_size_with_aspect_ratio
 from transformers.image_utils import get_image_size_for_max_height_width
 
@@ -37,13 +38,12 @@ def check_processor(processor: Any) -> None:
         raise UsageError(f"the image processor's resample is {processor.resample!s}; use 2 (bilinear) or 3 (bicubic)")
 
 
-def resized_then_padded(images: Tensor, processor: Any, *, multiple: int = 1) -> Inputs:
+def resized_then_padded(images: Tensor, processor: Any, *, multiple: int = 1, rounding: bool = True) -> Inputs:
     """The steps of every processor but OWLv2's. A size given by its shortest edge is rounded down to `multiple`."""
     height, width = images.shape[-2:]
     size = _resized_size((height, width), processor, multiple)
-    if processor.resample == Resampling.BICUBIC:
-        # The processor resizes 8-bit pixels, which cuts off the filter's overshoot.
-        pixels = _normalised(resize(images, size, antialias=True, mode="bicubic").clamp(0, 1), processor)
+    if rounding or processor.resample == Resampling.BICUBIC:
+        pixels = _normalised(_resized_as_pictures(images, size, _MODES[processor.resample]), processor)
     else:
         pixels = resize(_normalised(images, processor), size, antialias=True)
     mask = torch.ones_like(pixels[:, 0])
@@ -65,9 +65,27 @@ def squared_then_resized(images: Tensor, processor: Any) -> Inputs:
     size = _resized_size(frame, processor, 1)
     sigmas = [(before / after - 1) / 2 for before, after in zip(frame, size, strict=True)]
     if min(sigmas) > 0:
-        images = gaussian_blur(images, [2 * math.ceil(3 * sigma) + 1 for sigma in sigmas], sigmas)
+        images = transforms.gaussian_blur(images, [2 * math.ceil(3 * sigma) + 1 for sigma in sigmas], sigmas)
     pixels = _normalised(resize(images, size, antialias=False, mode=_MODES[processor.resample]), processor)
     return Inputs(pixels, torch.ones_like(pixels[:, 0]), frame)
+
+
+def _resized_as_pictures(images: Tensor, size: tuple[int, int], mode: str) -> Tensor:
+    """The processor resizes an 8-bit picture in 8 bits, which moves OWL-ViT's AP50 by more than a point.
+
+    An image on whole levels gets those very values, with the gradient of the unrounded filter.
+    """
+    smooth = resize(images, size, antialias=True, mode=mode)
+    if mode == "bicubic":
+        smooth = smooth.clamp(0, 1)
+    with torch.no_grad():
+        levels = (images * 255).round().clamp(0, 255)
+        is_picture = (images * 255 - levels).abs().amax((1, 2, 3), keepdim=True) < 1e-4
+        if not is_picture.any():
+            return smooth
+        rounded = transforms.resize(levels.byte(), list(size), InterpolationMode(mode), antialias=True) / 255
+        correction = (rounded - smooth) * is_picture
+    return smooth + correction
 
 
 def _resized_size(size: tuple[int, int], processor: Any, multiple: int) -> tuple[int, int]:
