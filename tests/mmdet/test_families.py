@@ -155,9 +155,9 @@ def test_tuned_copy_gives_the_same_gradient(family, precision, likeness):
     tuned = family.detector.accelerated(precision)
     gradient = tuned.loss_gradient(family.picture, [TARGET])
     assert cosine(gradient, family.gradient) > likeness
-    assert tuned.query(family.picture).predictions()[0].scores[0].item() == pytest.approx(
-        family.expected.scores.max().item(), abs=0.05
-    )
+    # The median, since rounding may swap a proposal, and with it any single detection.
+    scores = (each.predictions()[-1].scores for each in (tuned.query(family.picture), family.query))
+    assert_close(*(each.median() for each in scores), atol=0.05, rtol=0)
 
 
 @pytest.mark.parametrize("family", [name for name in FAMILIES if "rcnn" in name], indirect=True)

@@ -217,8 +217,9 @@ def test_a_users_config_needs_weights(config):
         load(config)
 
 
-def test_a_loss_that_keeps_statistics_leaves_the_model_alone(small_config, picture):
-    detector = load(small_config("retinanet_r50_fpn_ghm-1x_coco"), weights="seeded")
+@pytest.mark.parametrize("name", ["retinanet_r50_fpn_ghm-1x_coco", "tood_r50_fpn_1x_coco"])
+def test_a_loss_that_follows_the_course_of_training_stays_the_same(small_config, picture, name):
+    detector = load(small_config(name), weights="seeded")
     before = detector.fingerprint
     assert detector.compute_loss(picture, TARGET) == detector.compute_loss(picture, TARGET)
     assert detector.fingerprint == before

@@ -48,6 +48,7 @@ def test_a_prompt_that_the_model_cannot_read_is_refused(detector):
         detector.prompted(["dog", "(other)"])
 
 
-def test_too_few_pixels_for_the_queries_are_refused(small_config):
+def test_too_few_pixels_for_the_queries_are_refused(small_config, picture):
+    detector = load(small_config("grounding-dino-t"), weights="seeded", size=32)
     with pytest.raises(UsageError, match="places for 30 queries; raise size="):
-        load(small_config("grounding-dino-t"), weights="seeded", size=32)
+        detector.predict(picture[..., :150])

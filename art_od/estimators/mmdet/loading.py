@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -60,11 +61,9 @@ def load(
         else:
             checkpoints.fill(model, checkpoint, path)
         model.eval()  # Some of mmdet's modules return None from this.
-        parts, labels = (model.requires_grad_(False), config.model, geometry), {"class_names": names}
-        if "language_model" in config.model:
-            detector: MMDetector = GroundedDetector(*parts, **labels, name=f"mmdet:{target}", keep_prompt=bool(classes))
-        else:
-            detector = MMDetector(*parts, **labels, name=f"mmdet:{target}")
+        model.requires_grad_(False)
+        family: Any = partial(GroundedDetector, keep_prompt=bool(classes)) if _reads_text(config) else MMDetector
+        detector = family(model, config.model, geometry, class_names=names, name=f"mmdet:{target}")
         if path is None:
             seeding.calibrate(detector)
     return detector
@@ -101,6 +100,10 @@ def _read_config(path: Path) -> Any:
     return config
 
 
+def _reads_text(config: Any) -> bool:
+    return "language_model" in config.model
+
+
 def _check_kind(model: Any) -> None:
     is_two_stage = "rpn_head" in model and "roi_head" in model and "panoptic_fusion_head" not in model
     if not (is_two_stage or "bbox_head" in model):
@@ -132,7 +135,7 @@ def _geometry(config: Any, size: int | None) -> Geometry:
 def _fit_classes(target: str, config: Any, names: list[str] | None) -> list[str]:
     """The class names, with the config's heads resized to them. Without any, those of the config's data set."""
     model = config.model
-    heads = [] if "language_model" in model else [model.get("bbox_head"), model.get("roi_head"), model.get("mask_head")]
+    heads = [] if _reads_text(config) else [model.get("bbox_head"), model.get("roi_head"), model.get("mask_head")]
     counted = [section for section in sections(heads) if "num_classes" in section]
     if names:
         for section in counted:

@@ -14,18 +14,19 @@ from torch import Tensor, nn
 from art_od.estimators.mmdet.detector import MMDetector
 from art_od.estimators.resizing import resize
 
-_PROBE_SIDE = 256
+_SMALLEST_PROBE, _PROBE_SIDE = 192, 256
 # The mean and spread to give each output layer, by `HeadClass:path`. The first match counts.
 _OUTPUTS = {
     r"YOLOV3Head:.*convs_pred\.\d": (-1.5, 1.0),
-    r"DETRHead:.*fc_cls|.*bbox_head\.\d\.fc_cls": (0.0, 2.7),  # Few queries, or a cascade's mean of three.
-    r"SSDHead:.*cls_convs\.\d\.\d|.*\.fc_cls": (0.0, 1.5),
+    r"SSDHead:.*cls_convs\.\d\.\d": (0.0, 1.5),
+    r".*bbox_head\.\d\.fc_cls": (0.0, 4.0),  # A cascade takes the mean of three.
+    r".*\.fc_cls": (0.0, 2.7),
     r".*\.(rpn_cls|\w*centerness)": (0.0, 1.0),
     r".*\.(\w+_cls(\.\d)?|cls_branches\.\d)": (-4.0, 1.2),
     r"FCOSHead:.*conv_reg": (2.5, 0.3),
     r".*rtm_reg\.\d": (1.5, 0.3),
     r"SSDHead:.*reg_convs\.\d\.\d|.*\.(\w+_reg|bbox_pred|reg_branches\.\d\.4)": (0.0, 0.3),
-    r".*dot_product_projection_text": (0.0, 0.15),
+    r".*dot_product_projection_text": (0.0, 0.3),
 }
 
 
@@ -54,12 +55,14 @@ def calibrate(detector: MMDetector) -> None:
                 module.weight.normal_()
                 hooks[module] = module.register_forward_hook(partial(_fit_output, hooks, *aim))
         elif head == "DETRHead" and path == "query_embedding":
-            module.weight *= 8  # Otherwise all queries look at the whole image, and give the same answer.
+            module.weight *= 4  # Otherwise all queries look at the whole image, and give the same answer.
         elif head == "GroundingDINOHead" and path in ("decoder.norm", "memory_trans_norm"):
             module.weight.fill_(0.05)  # Its logits are unscaled products of this norm's output.
     geometry = detector.geometry
-    if geometry.keep_ratio and min(geometry.scale or (_PROBE_SIDE,)) > _PROBE_SIDE:
-        geometry = geometry.with_size(_PROBE_SIDE)
+    if geometry.keep_ratio:
+        # Fewer pixels give the deep layers too few samples, and more cost time for nothing.
+        side = min(geometry.scale or (_PROBE_SIDE,))
+        geometry = geometry.with_size(min(max(side, _SMALLEST_PROBE), _PROBE_SIDE))
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # Sums round differently on more threads, and the weights identify stored results.
     try:

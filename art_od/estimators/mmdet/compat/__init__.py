@@ -4,6 +4,7 @@
 """
 
 import importlib.util
+import sys
 import warnings
 from pathlib import Path
 
@@ -26,6 +27,7 @@ def import_mmdet() -> None:
             import_extra("mmdet.models", extra="mmdet")
         bert.adapt()
     _find_packages_without_setuptools()
+    _declare_training_over()
     # The models call torch in deprecated ways, on every run.
     warnings.filterwarnings("ignore", module=r"mm(det|cv)\.")
     warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")
@@ -54,3 +56,11 @@ def _find_packages_without_setuptools() -> None:
 
     config.is_installed = lambda package: importlib.util.find_spec(package) is not None
     config.get_installed_path = lambda package: str(Path(importlib.import_module(package).__path__[0]))
+
+
+def _declare_training_over() -> None:
+    """TOOD's loss asks mmengine for the epoch, to see whether its warm-up is over. A real training run has its own."""
+    from mmengine import MessageHub
+
+    hub = MessageHub.get_current_instance()
+    hub.update_info("epoch", hub.get_info("epoch", sys.maxsize))

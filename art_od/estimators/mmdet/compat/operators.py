@@ -33,12 +33,13 @@ def install() -> None:
             f"({one_line(error)}); uninstall mmcv, then in the art-od checkout run: pip install '.[mmdet]'"
         ) from error
     # Replacing whole functions leaves the backward pass to autograd, which repeats no work.
-    for module_name, served in [
-        ("roi_align", roi_align),
-        ("deform_conv", deform_conv2d),
-        ("modulated_deform_conv", modulated_deform_conv2d),
-        ("focal_loss", sigmoid_focal_loss),
-    ]:
+    by_module: dict[str, Callable[..., Tensor]] = {
+        "roi_align": roi_align,
+        "deform_conv": deform_conv2d,
+        "modulated_deform_conv": modulated_deform_conv2d,
+        "focal_loss": sigmoid_focal_loss,
+    }
+    for module_name, served in by_module.items():
         module, name = sys.modules[f"mmcv.ops.{module_name}"], served.__name__
         function = _on_plain_tensors(getattr(module, name) if compiled else served)
         setattr(module, name, function)
