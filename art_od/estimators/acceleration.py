@@ -147,7 +147,7 @@ class _LinearAsConvolution(nn.Linear):
 
 
 class _StemOnBlocks(nn.Conv2d):
-    """The same stride-2 convolution, on 2x2 blocks of pixels: a gradient into 3 channels leaves the CPU's lanes idle."""
+    """The same stride-2 convolution, on 2x2 blocks: a gradient into 3 channels leaves the CPU's lanes idle."""
 
     @staticmethod
     def suits(module: nn.Conv2d) -> bool:

@@ -44,7 +44,7 @@ class Attacker:
         source = trial.attack.source
         self._factory = attack_factory(source) if isinstance(source, str) else source
         self._info = info_of(self._factory)
-        # Our own attacks leave surrogates alone until they run, which spares a study loading every pair of models twice.
+        # Our own attacks leave surrogates alone until they run, so a study need not load every pair twice.
         self._is_ours = getattr(getattr(self._factory, "func", None), "__module__", "").startswith("art_od.")
         surrogate = models.outline if self._is_ours else functools.partial(models.get, defended=False)
         self._surrogates = [surrogate(each)._view(_meter=self._surrogate_meter) for each in trial.surrogates]

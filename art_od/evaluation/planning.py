@@ -7,7 +7,7 @@ from operator import methodcaller
 from typing import Any
 
 from art_od.attacks.taxonomy import AttackInfo
-from art_od.core.classes import match_classes
+from art_od.core.classes import find_class, match_classes
 from art_od.core.errors import UsageError, abridged, one_line
 from art_od.core.identity import digest
 from art_od.evaluation.executors import Executor
@@ -50,6 +50,8 @@ class Planner:
         for trial in trials:
             for scorer in trial.score_on:
                 self._describe(scorer)
+        for name in self._setup.class_map:
+            find_class(name, [known for profile in self.detectors.values() for known in profile.class_names])
         return plans
 
     def rows(self, plan: Plan, selection_key: str) -> list[StoredRow]:

@@ -1,0 +1,95 @@
+import json
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from art_od.cli import main
+from art_od.registry import manager
+from art_od.testing.common import photographs
+from art_od.testing.toy import ToyDetector
+
+
+@pytest.fixture
+def toy():
+    return ToyDetector()
+
+
+@pytest.fixture
+def toy_spec():
+    return "python:art_od.testing.toy:ToyDetector"
+
+
+@pytest.fixture
+def toy_data(tmp_path):
+    """Four small pictures in COCO's layout, annotated with what the toy detector finds in them."""
+    root, toy = tmp_path / "toy-data", ToyDetector()
+    (root / "annotations").mkdir(parents=True)
+    (root / "val").mkdir()
+    images, annotations = [], []
+    for number, image in enumerate([*photographs(60, 80), *photographs(90, 70)[..., ::-1]], 1):
+        Image.fromarray(np.uint8(image.transpose(1, 2, 0) * 255 + 0.5)).save(root / "val" / f"picture{number}.png")
+        images.append({"id": 10 * number, "file_name": f"picture{number}.png"})
+        (found,) = toy.predict(image[None])
+        for (x1, y1, x2, y2), label, score in zip(*(values.tolist() for values in found.values()), strict=True):
+            if score > toy.confidence:
+                box = {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": (x2 - x1) * (y2 - y1), "iscrowd": 0}
+                annotations.append(
+                    {"id": len(annotations) + 1, "image_id": 10 * number, "category_id": 100 - 7 * label, **box}
+                )
+    categories = [{"id": 100 - 7 * label, "name": name} for label, name in enumerate(toy.class_names)][::-1]
+    content = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
+    (root / "annotations" / "instances_val.json").write_text(json.dumps(content))
+    return root
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """Runs `art-od` in this process, in a scratch folder, and returns its status, output and error output."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["art-od", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code or 0, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def install_plugin(tmp_path, monkeypatch):
+    """Installs a one-module distribution the way pip would: a file, and metadata with an entry point."""
+    site, modules = tmp_path / "site", []
+    site.mkdir()
+
+    def install(name, source):
+        module = name.replace("-", "_")
+        metadata = site / f"{module}-1.0.dist-info"
+        metadata.mkdir()
+        (metadata / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
+        (metadata / "entry_points.txt").write_text(f"[art_od]\nplugin = {module}\n")
+        (site / f"{module}.py").write_text(source)
+        modules.append(module)
+        monkeypatch.syspath_prepend(site)
+        manager._offers.cache_clear()
+
+    yield install
+    for module in modules:
+        sys.modules.pop(module, None)
+    manager._offers.cache_clear()
+
+
+@pytest.fixture(scope="session")
+def scenes(coco, yolo):
+    """Four photographs with several objects that Yolo-Fastest-xl finds, each as `(x, y)`."""
+    chosen = []
+    for sample in coco:
+        x = (sample.image[None] / 255).contiguous().numpy()
+        (found,) = yolo.predict(x)
+        if (found["scores"] > 0.5).sum() >= 2:
+            chosen.append((x, [{key: value[found["scores"] > yolo.confidence] for key, value in found.items()}]))
+        if len(chosen) == 4:
+            break
+    return chosen
