@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import copy
+import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError
 from art_od.core.identity import digest
-from art_od.datasets.images import picture_size, read_picture
+from art_od.datasets.files import folded
+from art_od.datasets.images import checked_bytes, picture_size, read_picture
+
+_LONGEST_STEM = 200  # Bytes: file systems allow 255, and a number and a suffix must fit too.
 
 
 class Sample(NamedTuple):
@@ -34,6 +38,34 @@ class Record:
     """The annotations, labelled by the data set's class names; `None` if the data set has none."""
     size: tuple[int, int] | None = None
     """The (height, width) that the annotations assume."""
+    fault: str | None = None
+    """What is wrong with this image's annotations, naming the file. It is raised only when the image is used."""
+
+
+class DeferredRecord(Record):
+    """A record whose `truth` and `size` take the image to work out, so `describe` gives them on first use."""
+
+    def __init__(self, describe: Callable[[], dict[str, Any]] = dict, **known: Any) -> None:
+        vars(self).update(known, _describe=describe)
+
+    @functools.cached_property
+    def _described(self) -> dict[str, Any]:
+        try:
+            return vars(self)["_describe"]()
+        except UsageError as error:
+            return {"truth": Detections.empty(), "fault": str(error)}
+
+    @functools.cached_property
+    def truth(self) -> Detections | None:
+        return self._described.get("truth")
+
+    @functools.cached_property
+    def size(self) -> tuple[int, int] | None:
+        return self._described.get("size")
+
+    @functools.cached_property
+    def fault(self) -> str | None:
+        return self._described.get("fault")
 
 
 class Dataset(Sequence[Sample]):
@@ -81,28 +113,52 @@ class Dataset(Sequence[Sample]):
         return self._stems[record.id]
 
     def read(self, record: Record) -> Tensor:
-        return read_picture(record.path, record.size)
+        raise_fault(record)
+        image = read_picture(record.path, record.size)
+        check_boxes(record, image.shape[1:])
+        return image
 
     def inspect(self, record: Record) -> tuple[tuple[int, int], str]:
         """The image's (height, width) and a digest of its content, raising for what is cheap to find wrong."""
-        return picture_size(record.path, record.size), digest(record.path.read_bytes())
+        raise_fault(record)
+        size = picture_size(record.path, record.size)
+        check_boxes(record, size)
+        return size, digest(checked_bytes(record.path))
 
 
-def _natural_order(image_id: int | str) -> list[str | int]:
+def raise_fault(record: Record) -> None:
+    if record.fault is not None:
+        raise UsageError(record.fault)
+
+
+def check_boxes(record: Record, size: Sequence[int]) -> None:
+    """A box may overhang the image, but one that misses it was made for another picture."""
+    for x1, y1, x2, y2 in [] if record.truth is None else record.truth.boxes.tolist():
+        if x1 > size[1] or y1 > size[0] or x2 < 0 or y2 < 0:
+            raise UsageError(
+                f"{record.path}: the box from ({x1:g}, {y1:g}) to ({x2:g}, {y2:g}) "
+                f"lies outside the image of {size[1]}x{size[0]}"
+            )
+
+
+def _natural_order(image_id: int | str) -> tuple[list[str | int], str]:
     """The same order for 2 and 10 as for "2" and "10"."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", str(image_id)))]
+    parts = re.split(r"([0-9]{1,100})", str(image_id))
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(image_id)
 
 
 def _distinct_stems(records: Sequence[Record]) -> dict[int | str, str]:
     stems: dict[int | str, str] = {}
-    own, taken = {record.path.stem.casefold() for record in records}, set()
-    for record in records:
+    wanted = [record.path.stem.encode(errors="replace")[:_LONGEST_STEM].decode(errors="ignore") for record in records]
+    own = set(map(folded, wanted))
+    uses: dict[str, int] = {}
+    for record, stem in zip(records, wanted, strict=True):
         if record.id in stems:
             raise UsageError(f"{record.path}: two images have the id {record.id!r}")
-        stem, number = record.path.stem, 1
-        while stem.casefold() in taken or (number > 1 and stem.casefold() in own):
+        key = folded(stem)
+        number = uses.get(key, 0) + 1
+        while number > 1 and f"{key}-{number}" in own:
             number += 1
-            stem = f"{record.path.stem}-{number}"
-        taken.add(stem.casefold())
-        stems[record.id] = stem
+        uses[key] = number
+        stems[record.id] = stem if number == 1 else f"{stem}-{number}"
     return stems

@@ -12,12 +12,19 @@ from torch import Tensor
 from art_od.core.errors import UsageError, one_line
 
 MAX_PIXELS = 80_000_000
-SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+# Pillow needs a plugin for HEIC. It is listed so that such photographs are reported instead of overlooked.
+SUFFIXES = {f".{end}" for end in "avif bmp gif heic jfif jpeg jpg pgm png ppm tif tiff webp".split()}  # noqa: SIM905
+_PROPER_ENDS = (b"\xff\xd9", b"IEND\xaeB`\x82")  # JPEG and PNG
 _QUARTER_TURNS = {5, 6, 7, 8}
 
 
-def is_picture(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
+def checked_bytes(path: Path) -> bytes:
+    """The file's content. One that does not end as its format should is decoded, to see whether it is cut short."""
+    content = path.read_bytes()
+    if not content.endswith(_PROPER_ENDS):
+        with _opened(path) as picture:
+            picture.load()
+    return content
 
 
 def picture_size(path: Path, recorded: tuple[int, int] | None = None) -> tuple[int, int]:
@@ -63,10 +70,12 @@ def _orientation(path: Path, picture: Image.Image, recorded: tuple[int, int] | N
     """The size to use, and whether it comes from applying the EXIF orientation."""
     stored = (picture.height, picture.width)
     # The base class reads the header only, where the PNG plugin would decode the whole file.
-    turned = Image.Image.getexif(picture).get(ExifTags.Base.Orientation) in _QUARTER_TURNS
-    upright = (picture.width, picture.height) if turned else stored
+    orientation = Image.Image.getexif(picture).get(ExifTags.Base.Orientation)
+    if picture.format == "TIFF":  # Pillow turns these itself.
+        orientation = None
+    upright = (picture.width, picture.height) if orientation in _QUARTER_TURNS else stored
     if recorded is None or recorded == upright:
-        return upright, True
+        return upright, orientation is not None
     if recorded == stored:
         return stored, False
     raise UsageError(f"{path}: the image is {upright[1]}x{upright[0]}, but its record says {recorded[1]}x{recorded[0]}")

@@ -45,4 +45,7 @@ def art_od_datasets() -> Factories:
     return {
         "coco": "art_od.datasets.coco:load",
         "folder": "art_od.datasets.folder:load",
+        "kitti": "art_od.datasets.kitti:load",
+        "voc": "art_od.datasets.voc:load",
+        "yolo": "art_od.datasets.yolo:load",
     }

@@ -1,6 +1,7 @@
 """Turning specs into detectors, data sets, defences and attack factories."""
 
 import functools
+import inspect
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +13,7 @@ from art.defences.preprocessor.preprocessor import Preprocessor
 from art_od.attacks.taxonomy import info_of
 from art_od.core.devices import pick_device
 from art_od.core.errors import UsageError, one_line
+from art_od.datasets import folder, pytorch
 from art_od.datasets.base import Dataset
 from art_od.estimators.detector import Detector
 from art_od.estimators.wrap import as_detector
@@ -48,15 +50,27 @@ def detector_factory(spec: str) -> tuple[Spec, Any, dict[str, Any]]:
     return parsed, factory, parsed.options_for(factory)
 
 
-def load_dataset(source: str | os.PathLike[str], **options: Any) -> Dataset:
-    """The data set at a path, whose format is recognised, or named as in `coco:PATH`."""
-    text = os.fspath(source)
-    spec = Spec(None, text, {}, text) if Path(text).exists() else Spec.parse(text)
-    path = Path(spec.target).expanduser()
-    if not path.exists():
-        raise UsageError(f"{path}: no such file or folder")
-    factory = find("datasets", spec.scheme or _format_of(path)).load()
-    return factory(path, **{**spec.options_for(factory), **options})
+def load_dataset(source: str | os.PathLike[str] | torch.utils.data.Dataset, **options: Any) -> Dataset:
+    """The data set at a path, whose format is recognised, or named as in `coco:PATH`.
+
+    Options such as `split` follow the path, as in `PATH,split=test`, or are keyword arguments. A torch `Dataset` in
+    torchvision's convention needs `class_names`.
+    """
+    factory: Any = pytorch.load
+    target: Any = source
+    if isinstance(source, str | os.PathLike):
+        text = os.fspath(source)
+        spec = Spec(None, text, {}, text) if text and Path(text).exists() else Spec.parse(text)
+        target = Path(spec.target).expanduser()
+        if not target.exists():
+            raise UsageError(f"{target}: no such file or folder")
+        factory = find("datasets", spec.scheme or _format_of(target)).load()
+        options = {**spec.options_for(factory), **options}
+    try:
+        inspect.signature(factory).bind(target, **options)
+    except TypeError as error:
+        raise UsageError(f"load_dataset: the reader of this data: {error}") from error
+    return factory(target, **options)
 
 
 def _format_of(path: Path) -> str:
@@ -68,6 +82,7 @@ def _format_of(path: Path) -> str:
             continue
         if recognises and recognises(path):
             return entry.name
+    folder.refuse_annotations(path)
     return "folder"
 
 
