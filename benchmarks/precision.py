@@ -2,7 +2,7 @@
 
     python benchmarks/precision.py --data COCO --out runs/precision
 
-It resumes, and reuses what `art-od evaluate --save-images --out runs/precision/auto` has already made.
+It resumes, and reuses what `art-od evaluate --save-images` has already made in the same folder.
 """
 
 import argparse
@@ -25,8 +25,8 @@ ATTACK = "tog-untargeted"
 
 def measure(victim: art_od.Detector, data: art_od.Dataset, precision: str, out: Path) -> tuple[np.ndarray, np.ndarray]:
     """The float32 model's loss on each attacked image, and AP50 over resampled images."""
-    rows = art_od.evaluate(victim, ATTACK, data, precision=precision, save_images=True, out=out, progress=True).rows
-    row = next(row for row in rows if row["attack"] == ATTACK)
+    attack = f"{ATTACK},label={ATTACK} in {precision}"
+    (row,) = art_od.evaluate(victim, attack, data, precision=precision, save_images=True, out=out).requested
     with open_store(out) as store:
         stored = RowData(store, next(each for each in store.rows() if each.slot == row["id"]))
         references = [store.score(REFERENCE, stored.row.scorer, image) for image in stored.images]
@@ -52,7 +52,7 @@ def main() -> None:
         art_od.load_detector(arguments.victim),
         first_images(art_od.load_dataset(arguments.data), arguments.limit),
     )
-    (mixed, mixed_ap50), (full, full_ap50) = (measure(victim, data, p, arguments.out / p) for p in ("auto", "float32"))
+    (mixed, mixed_ap50), (full, full_ap50) = (measure(victim, data, p, arguments.out) for p in ("auto", "float32"))
     low, high = stats.ttest_rel(mixed, full).confidence_interval()
     print(f"loss, auto - float32: {np.mean(mixed - full):+.2f} (95 %: {low:+.2f} to {high:+.2f});", end=" ")
     print(f"auto is higher on {np.sum(mixed > full)} of {len(full)} images")

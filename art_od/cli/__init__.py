@@ -32,7 +32,7 @@ def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"art-od: warning: {message}\n"
     try:
         sys.exit(app(standalone_mode=False, prog_name="art-od"))
-    except UsageError as error:
+    except (UsageError, OSError) as error:
         problem = str(error)
     except Exception as error:
         # Typer's parser errors have no public class that is the same in all its versions.

@@ -37,7 +37,10 @@ class Detections:
     iscrowd: Tensor | None = None
     """(K,): regions that scoring ignores. Annotations only."""
     area: Tensor | None = None
-    """(K,): the area that decides the size group, where it is not the box's. Annotations only."""
+    """(K,): the area that decides the size group, where it is not the box's. Annotations only.
+
+    An ignored region with a negative area is one object, which excuses only a detection that matches it.
+    """
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> Detections:

@@ -11,7 +11,7 @@ from art_od.datasets.base import Dataset, Record
 from art_od.datasets.files import files_in, folded, lines, path_parts, subfolders, walk
 from art_od.datasets.images import SUFFIXES
 from art_od.datasets.layout import base_of, image_folders, split_of
-from art_od.datasets.objects import Classes, box_of, check_in_pixels, to_detections
+from art_od.datasets.objects import Box, Classes, box_of, check_in_pixels, to_detections
 from art_od.datasets.splits import choose_split, is_split
 
 
@@ -83,7 +83,7 @@ class Sheets:
         every = range(len(classes.names))
         boxes = [
             [
-                box_of(each.x1, each.y1, each.x2, each.y2, label, each.ignored)
+                _box(each, label)
                 for each in sheet.objects
                 for label in (every if each.name is None else [classes.labels[each.name]])
             ]
@@ -109,6 +109,11 @@ def image_sets(folders: Sequence[Path]) -> dict[str, Path]:
     lists = {file.stem: file for folder in (*sets, *main) for file in files_in(folder, {".txt"})}
     # Beside val.txt, VOC has a list such as cat_val.txt for each class.
     return {name: file for name, file in lists.items() if not any(name.endswith(f"_{other}") for other in lists)}
+
+
+def _box(marked: Marked, label: int) -> Box:
+    box = box_of(marked.x1, marked.y1, marked.x2, marked.y2, label, marked.ignored)
+    return box._replace(area=-1) if marked.ignored and marked.name else box  # One object, not a crowd.
 
 
 def _listed(file: Path) -> list[str]:

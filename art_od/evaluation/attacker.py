@@ -18,7 +18,6 @@ from art_od.core.detections import Detections
 from art_od.core.errors import ProtocolViolation, UsageError
 from art_od.core.identity import derive_seed, digest, seeded
 from art_od.datasets.base import Sample
-from art_od.estimators.detector import Detector
 from art_od.estimators.meter import Meter
 from art_od.evaluation.models import Models
 from art_od.evaluation.referee import check_bound, decode, encode, to_eight_bits
@@ -48,6 +47,8 @@ class Attacker:
         self._is_ours = getattr(getattr(self._factory, "func", None), "__module__", "").startswith("art_od.")
         surrogate = models.outline if self._is_ours else functools.partial(models.get, defended=False)
         self._surrogates = [surrogate(each)._view(_meter=self._surrogate_meter) for each in trial.surrogates]
+        held = getattr(source, "surrogates", ()) if isinstance(source, Attack) else ()
+        self._own_surrogates: list[Any] = list(held)
         self._check_needs()
         self._attack = self._build()
         if hasattr(self._attack, "info"):
@@ -60,12 +61,13 @@ class Attacker:
         is_known = type(attack).__module__.startswith(("art_od.", "art."))
         surrogates = () if is_known and not info.surrogate_needs and not info.trains else self.trial.surrogates
         weights = [models.profile(each).weights for each in surrogates]
+        weights += [digest(each.model.state_dict()) for each in self._own_surrogates]
         settings = {name: getattr(attack, name, None) for name in attack.attack_params}
         # Other people's attacks count by their code too, so that editing one never brings back old results.
         code = None if is_known else [self._factory, [f for f in vars(type(attack)).values() if inspect.isfunction(f)]]
         tuned = surrogates if info.black_box else (self.trial.victim, *surrogates)
         is_mixed = self._setup.precision == "auto" and any(models.profile(each).uses_bfloat16 for each in tuned)
-        surrogate_keys = [models.profile(each).key for each in surrogates]
+        surrogate_keys = [models.profile(each).key for each in surrogates] + self._own_surrogates
         return AttackProfile(
             key=digest(
                 type(attack), info.version, settings, getattr(self._factory, "keywords", {}), code, surrogate_keys
@@ -74,7 +76,7 @@ class Attacker:
             batch_size=attack.batch_size if isinstance(attack, Attack) else 1,
             changed_share=getattr(attack, "changed_share", None),
             precision="bfloat16" if is_mixed else "float32",
-            surrogates=tuple(each.label for each in surrogates),
+            surrogates=(*(each.label for each in surrogates), *(each.name for each in self._own_surrogates)),
             victim_is_surrogate=models.profile(self.trial.victim).weights in weights,
         )
 
@@ -122,7 +124,7 @@ class Attacker:
     def _check_needs(self) -> None:
         info, name = self._info, f"the attack {self.trial.attack.label}"
         self._victim.require(*info.needs, needed_by=name)
-        if info.surrogate_needs and not self._surrogates:
+        if info.surrogate_needs and not self._surrogates and not self._own_surrogates:
             raise UsageError(f"{name} works on other detectors; name at least one with --surrogate")
         for surrogate in self._surrogates:
             surrogate.require(*info.surrogate_needs, needed_by=name)
@@ -135,9 +137,9 @@ class Attacker:
             # An attack that is already built moves to the metered victim, with any inner attacks that it holds.
             theirs = source.estimator
             victim.set_params(channels_first=theirs.channels_first, clip_values=theirs.clip_values)
-            held = [each for each in getattr(source, "surrogates", ()) if isinstance(each, Detector)]
-            metered = {id(each): each._view(_meter=self._surrogate_meter) for each in held}
-            return copy.deepcopy(source, {**metered, id(theirs): victim})
+            metered = tuple(each._view(_meter=self._surrogate_meter) for each in self._own_surrogates)
+            replaced = {id(getattr(source, "surrogates", None)): metered} if metered else {}
+            return copy.deepcopy(source, {**replaced, id(theirs): victim})
         eps = protocol.epsilon / 255 * victim.convention.span
         context = AttackContext(eps=eps, queries=protocol.queries, surrogates=tuple(self._surrogates))
         with seeded(derive_seed(self._setup.seed, "build"), victim.device):

@@ -29,7 +29,8 @@ def _overlaps(found: Detections, truth: Detections) -> np.ndarray:
         return np.zeros((len(found), len(truth)))
     corners = (each.boxes.cpu().numpy().astype(float) for each in (found, truth))
     first, second = (np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]) for boxes in corners)
-    return coco_iou(first, second, _crowds(truth).astype(np.uint8))
+    regions = _crowds(truth) & (truth.area is None or truth.area.cpu().numpy() >= 0)
+    return coco_iou(first, second, regions.astype(np.uint8))
 
 
 def _crowds(truth: Detections) -> np.ndarray:
@@ -59,15 +60,15 @@ def error_rates(found: Sequence[Detections], truths: Sequence[Detections], class
     """False negatives, false positives and blind degrees over a set of images.
 
     Detection has no true negatives, so the false positive rate is over pairs of an image and a class that it lacks:
-    the share of them for which that class is reported.
+    the share of them for which that class is reported, outside ignored regions.
     """
     hits = objects = false = absent = wrongly_reported = 0
     for detections, truth in zip(found, truths, strict=True):
         hit, is_false = match(detections, truth)
-        present = set(truth.labels.tolist())
+        present = set(truth.without_crowds().labels.tolist())
         hits, objects, false = hits + hit.sum(), objects + (~_crowds(truth)).sum(), false + is_false.sum()
         absent += classes - len(present)
-        wrongly_reported += len(set(detections.labels.tolist()) - present)
+        wrongly_reported += len(set(detections.labels.numpy()[is_false].tolist()) - present)
     return {
         "false_negative_rate": percentage(objects - hits, objects),
         "false_positive_rate": percentage(wrongly_reported, absent),

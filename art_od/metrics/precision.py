@@ -65,7 +65,9 @@ def _number(value: float) -> float | None:
 
 def _evaluations(truths: Sequence[Detections], found: Sequence[Detections]) -> Iterator[tuple[int, COCOeval]]:
     objects, detections = _table(truths), _table(found)
-    for label in np.unique(objects["label"][~objects["iscrowd"]]).tolist():
+    labels = np.unique(objects["label"][~objects["iscrowd"]]).tolist()
+    objects["iscrowd"] &= objects["area"] >= 0  # pycocotools ignores a negative area, and matches it as one object.
+    for label in labels:
         wanted, reported = _records(objects, label), _records(detections, label)
         images = [{"id": image} for image in sorted({record["image_id"] for record in wanted + reported})]
         with contextlib.redirect_stdout(io.StringIO()):

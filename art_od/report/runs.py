@@ -21,7 +21,6 @@ _MOST_BOXES = 25
 class Picture:
     row: Row
     file: str
-    size: tuple[int, int]
     exhibit: Exhibit
     clean: list[dict[str, Any]]
     attacked: list[dict[str, Any]]
@@ -61,8 +60,8 @@ def _gallery(store: RunStore, rows: list[Row]) -> list[Picture]:
                 store.score(craft, data.row.scorer, exhibit.image).above(row["confidence"])
                 for craft in (CLEAN, data.row.craft)
             )
-            boxes = (_boxes(found, data.facts["class_names"], facts["size"]) for found in (clean, attacked))
-            pictures.append(Picture(row, facts["file"], facts["size"], exhibit, *boxes, (len(clean), len(attacked))))  # type: ignore[call-arg]
+            before, after = (_boxes(found, data.facts["class_names"], facts["size"]) for found in (clean, attacked))
+            pictures.append(Picture(row, facts["file"], exhibit, before, after, (len(clean), len(attacked))))
     return pictures
 
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 Cell = str | int | float | None
@@ -37,7 +38,8 @@ class Table:
     def to_csv(self) -> str:
         """Figures keep their full precision."""
         buffer = io.StringIO()
-        csv.writer(buffer).writerows([[_not_a_formula(cell) for cell in row] for row in (self.header, *self.rows)])
+        lines: list[Sequence[Cell]] = [self.header, *self.rows]
+        csv.writer(buffer).writerows(map(_not_a_formula, line) for line in lines)
         return buffer.getvalue()
 
     def to_markdown(self) -> str:

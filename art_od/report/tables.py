@@ -103,7 +103,7 @@ def scores_table(rows: Sequence[Row]) -> Table:
 
 
 def sizes_table(rows: Sequence[Row]) -> Table:
-    columns = {}
+    columns: dict[str, Any] = {}
     for size in SIZES:
         columns |= {f"AP {size}": _change(f"ap_{size}"), f"Drop % {size}": _field(f"ap_{size}_drop")}
     return _table("AP by object size", rows, columns)

@@ -1,17 +1,15 @@
-# The survey's second design, at a size for two CPU cores: one query, after one step on the surrogate.
+# The survey's second design, at a size for two CPU cores.
 format: 1
 title: Cross-model
 design: cross-model
 images: 24
-queries: 1
 
 detectors:
   Yolo-xl: darknet:models/yolo-fastest-1.1-xl.cfg
   Yolo-small: darknet:models/yolo-fastest-1.1.cfg
-  OWL-ViT: hf:google/owlvit-base-patch32
-victims: [Yolo-xl, Yolo-small, OWL-ViT]
+victims: [Yolo-xl, Yolo-small]
 
 attacks:
   EBAD:
-    spec: ebad,steps=1
+    spec: ebad,steps=3
     surrogates: each

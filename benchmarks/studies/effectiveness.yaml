@@ -9,7 +9,7 @@ queries: [10, 1]
 detectors:
   Yolo-xl: darknet:models/yolo-fastest-1.1-xl.cfg
   Yolo-small: darknet:models/yolo-fastest-1.1.cfg
-victims: [Yolo-xl, Yolo-small]
+victims: Yolo-xl
 
 attacks:
   DPatch: dpatch

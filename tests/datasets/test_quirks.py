@@ -165,7 +165,7 @@ def test_a_difficult_object_is_neither_a_miss_nor_a_false_positive(tmp_path):
         return ap50, rates["false_negative_rate"], rates["false_positives_per_image"]
 
     assert score() == score((30, 8, 60, 40, 0)) == (100, 0, 0)
-    assert score((30, 8, 60, 40, 1)) == (75, 0, 1)
+    assert score((30, 8, 60, 40, 1)) == score((40, 20, 45, 25, 0)) == (75, 0, 1)
 
 
 @pytest.mark.parametrize(

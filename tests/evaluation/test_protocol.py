@@ -14,7 +14,7 @@ from pycocotools.cocoeval import COCOeval
 
 import art_od
 from art_od import Protocol, UsageError, evaluate
-from art_od.attacks import TOG, AttackInfo
+from art_od.attacks import EBAD, TOG, AttackInfo
 from art_od.testing.common import untouched
 from art_od.testing.toy import ToyDetector
 
@@ -169,6 +169,12 @@ def test_surrogates_are_counted_and_leaks_are_marked(toy, toy_data):
         evaluate(toy, attacks[1], data, train_data=data.select([3]))
     with pytest.raises(UsageError, match="--surrogate"):
         evaluate(toy, "ebad", data)
+
+
+def test_a_built_attacks_own_surrogates_are_held_to_the_same_rule(toy, toy_data):
+    attacks = [EBAD(toy, surrogates=[surrogate], steps=1) for surrogate in (ToyDetector(1), ToyDetector(0), toy)]
+    rows = evaluate(toy, attacks, toy_data, limit=1).rows
+    assert [(row["status"], row["standard"]) for row in rows] == [("ok", True), ("ok", False), ("ok", False)]
 
 
 def test_other_detectors_score_the_same_images(toy, toy_data):

@@ -28,7 +28,7 @@ def test_error_rates_ignore_crowds_and_count_repeats_as_false():
     assert error_rates(found, truths, classes=4) == pytest.approx(
         {
             "false_negative_rate": 100 * 2 / 3,
-            "false_positive_rate": 100 * 1 / (2 + 3),
+            "false_positive_rate": 100 * 1 / (3 + 3),
             "false_positives_per_image": 1,
             "image_blind_degree": 50,
             "instance_blind_degree": 2.5,
