@@ -1,6 +1,7 @@
 """Sets of allowed images. Each says where to start, which way a gradient points within it, and how to get back in."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -23,19 +24,31 @@ class LInf:
         return gradient.sign()
 
     def project(self, images: Tensor) -> Tensor:
-        clean = self.batch.images
-        change = self._shrunk(self._masked(images.clamp(0, 1) - clean).clamp(-self.bound, self.bound))
-        return (clean + change).clamp(0, 1)
+        return images.clamp(*self._limits)
 
-    def _shrunk(self, change: Tensor) -> Tensor:
-        return change
+    @cached_property
+    def _limits(self) -> tuple[Tensor, Tensor]:
+        clean = self.batch.images
+        reach = self.bound if self.batch.mask is None else self.bound * self.batch.mask
+        return (clean - reach).clamp_(0, 1), (clean + reach).clamp_(0, 1)
 
     def _masked(self, values: Tensor) -> Tensor:
         return values if self.batch.mask is None else values * self.batch.mask
 
 
+class _Shrinking(LInf):
+    """A further limit, which is met by making the change smaller."""
+
+    def project(self, images: Tensor) -> Tensor:
+        clean = self.batch.images
+        return (clean + self._shrunk(super().project(images) - clean)).clamp(0, 1)
+
+    def _shrunk(self, change: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
-class L2(LInf):
+class L2(_Shrinking):
     """Each image's change also has a length of at most `radius`."""
 
     radius: float
@@ -49,7 +62,7 @@ class L2(LInf):
 
 
 @dataclass(frozen=True)
-class L0(LInf):
+class L0(_Shrinking):
     """At most `pixels` pixels of each image change."""
 
     pixels: int

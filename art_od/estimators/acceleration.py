@@ -4,23 +4,22 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv2d, pad, pixel_unshuffle
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 from torch.utils._pytree import tree_map_only
 
 from art_od.core.detections import Detections
 from art_od.core.memory import keep_freed_memory
+from art_od.estimators.cpu_layers import PlainAttention, is_plain_convolution, use_cpu_layers
 
 if TYPE_CHECKING:
     from art_od.estimators.detector import Detector
 
 _PROBE_SIZE = (192, 256)
-# Dilation means nothing to a 1x1 kernel, but without it torch on one thread picks a routine half as fast as oneDNN.
-_ONEDNN_DILATION = (2, 2)
 
 
 def accelerate(detector: Detector, *, bfloat16: bool) -> None:
@@ -34,16 +33,11 @@ def accelerate(detector: Detector, *, bfloat16: bool) -> None:
             module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last)
             if module.in_channels == 3:
                 module.register_forward_pre_hook(_to_channels_last)
-                if detector.device.type == "cpu" and _StemOnBlocks.suits(module):
-                    module.__class__ = _StemOnBlocks
-            if detector.device.type == "cpu" and module.kernel_size == (1, 1) and module.padding == (0, 0):
-                module.dilation = _ONEDNN_DILATION
-        elif type(module) is nn.Linear and detector.device.type == "cpu":
-            module.__class__ = _LinearAsConvolution
+    if detector.device.type == "cpu":
+        use_cpu_layers(model)
+        keep_freed_memory()
     for part in detector.bfloat16_modules() if bfloat16 else ():
         _run_in_bfloat16(part, detector.device.type)
-    if detector.device.type == "cpu":
-        keep_freed_memory()
 
 
 def _fold_batch_norms(detector: Detector) -> None:
@@ -86,7 +80,7 @@ def _foldable_pairs(detector: Detector) -> list[tuple[Any, Any]]:
     if not norms:
         return []
     hooks = [module.register_forward_hook(after_norm) for module in norms]
-    hooks += [module.register_forward_hook(after_convolution) for module in modules if _is_plain_convolution(module)]
+    hooks += [module.register_forward_hook(after_convolution) for module in modules if is_plain_convolution(module)]
     try:
         readers = _count_readers(_probe(detector))
     finally:
@@ -97,11 +91,6 @@ def _foldable_pairs(detector: Detector) -> list[tuple[Any, Any]]:
         for node, norm in inputs_of_norms
         if node in made_by and readers[node] == calls[made_by[node]] == calls[norm] == 1
     ]
-
-
-def _is_plain_convolution(module: nn.Module) -> bool:
-    """Not one that rescales its weights or output, as weight standardisation does."""
-    return isinstance(module, nn.Conv2d) and type(module).forward is nn.Conv2d.forward
 
 
 def _probe(detector: Detector) -> list[Tensor]:
@@ -135,32 +124,6 @@ def _to_channels_last(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor,
     return (inputs[0].contiguous(memory_format=torch.channels_last), *inputs[1:])
 
 
-class _LinearAsConvolution(nn.Linear):
-    """On the CPU, convolutions go to oneDNN, which is twice as fast as the matrix library on AMD processors."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        rows = input.reshape(1, -1, 1, self.in_features)
-        if rows.shape[1] < 64:
-            return super().forward(input)
-        result = conv2d(rows.permute(0, 3, 1, 2), self.weight[:, :, None, None], self.bias, dilation=_ONEDNN_DILATION)
-        return result.permute(0, 2, 3, 1).reshape(*input.shape[:-1], self.out_features)
-
-
-class _StemOnBlocks(nn.Conv2d):
-    """The same stride-2 convolution, on 2x2 blocks: a gradient into 3 channels leaves the CPU's lanes idle."""
-
-    @staticmethod
-    def suits(module: nn.Conv2d) -> bool:
-        shape = (module.kernel_size, module.stride, module.padding, module.dilation, module.groups, module.padding_mode)
-        return type(module) is nn.Conv2d and shape == ((7, 7), (2, 2), (3, 3), (1, 1), 1, "zeros")
-
-    def forward(self, input: Tensor) -> Tensor:
-        height, width = input.shape[-2:]
-        blocks = pixel_unshuffle(pad(input, (4, 2 + width % 2, 4, 2 + height % 2)), 2)
-        weight = pixel_unshuffle(pad(self.weight, (1, 0, 1, 0)), 2)
-        return conv2d(blocks.contiguous(memory_format=torch.channels_last), weight, self.bias)
-
-
 def _run_in_bfloat16(part: nn.Module, device_type: str) -> None:
     for module in part.modules():
         if isinstance(module, nn.Conv2d) and module.in_channels == 3:
@@ -178,6 +141,8 @@ class _Autocast:
         self.forward, self.device_type, self.inside, self.after = forward, device_type, inside, after
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        with torch.autocast(self.device_type, torch.bfloat16, enabled=self.inside == torch.bfloat16):
+        is_mixed = self.inside == torch.bfloat16
+        attention = PlainAttention() if is_mixed and self.device_type == "cpu" else nullcontext()
+        with torch.autocast(self.device_type, torch.bfloat16, enabled=is_mixed), attention:
             result = self.forward(*args, **kwargs)
         return tree_map_only(Tensor, lambda value: value.to(self.after) if value.is_floating_point() else value, result)

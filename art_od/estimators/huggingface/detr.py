@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from art_od.core.detections import Detections
-from art_od.core.devices import has_bfloat16
 from art_od.estimators.capabilities import Candidates, Pass
 from art_od.estimators.huggingface.base import TransformersDetector, patch_maps
 from art_od.estimators.huggingface.inputs import Inputs, resized_then_padded
@@ -81,13 +80,6 @@ class DetrDetector(TransformersDetector):
     pass_type: ClassVar[type[Pass]] = DetrPass
     processor_class = "DetrImageProcessor"
     bfloat16_paths = ("model.backbone", "model.encoder")
-
-    def accelerated(self, precision: str = "auto") -> "DetrDetector":
-        tuned = super().accelerated(precision)
-        if tuned.device.type == "cpu" and precision == "auto" and has_bfloat16(tuned.device):
-            # On the CPU only plain matrix products use the bfloat16 units; fused attention does not.
-            tuned.model.config._attn_implementation = "eager"
-        return tuned
 
 
 class ConditionalDetrDetector(DetrDetector):
