@@ -26,8 +26,8 @@ backbone.out_channels = 16  # type: ignore[assignment]
 model = RetinaNet(backbone, len(CLASSES), 64, 64, anchor_generator=AnchorGenerator(((24,),), ((1.0,),)))
 for tower in (model.head.classification_head.conv, model.head.regression_head.conv):
     del tower[1:]
-optimiser = torch.optim.Adam(model.parameters(), 0.005)
-for _ in range(150):
+optimiser = torch.optim.Adam(model.parameters(), 0.002)
+for _ in range(250):
     optimiser.zero_grad()
     sum(model(*map(list, zip(*[picture() for _ in range(8)], strict=True))).values()).backward()
     optimiser.step()

@@ -32,6 +32,8 @@ def evaluate(
     seed: int = 0,
     device: str = "auto",
     precision: str = "auto",
+    workers: int | None = None,
+    ray_address: str | None = None,
     save_images: bool = False,
     out: str | os.PathLike[str] | None = None,
     progress: bool = False,
@@ -40,8 +42,8 @@ def evaluate(
 
     Detectors are specs or anything that `as_detector` takes. Attacks are specs, factories or built attacks, and
     defences are specs or ART preprocessors. Each of these, and `protocol`, may be one or a list.
-    `data` is a `Dataset` or a path; by
-    default, the photographs that scikit-image bundles. With `out`, results are stored there, and a second call resumes.
+    `data` is a `Dataset` or a path; by default, the photographs that scikit-image bundles. With `out`, results are
+    stored there, and a second call resumes. More than one of `workers`, or a `ray_address`, runs on Ray.
     """
     victims, surrogate_list, scorers = name_all(victim, surrogates, score_on)
     (attack_list,) = name_all(attacks)
@@ -62,6 +64,8 @@ def evaluate(
         seed=seed,
         device=device,
         precision=precision,
+        workers=workers,
+        ray_address=ray_address,
         save_images=save_images,
         out=out,
         progress=progress,

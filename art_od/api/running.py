@@ -2,8 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -15,13 +15,16 @@ from art_od.api.reporting import write_derived
 from art_od.core.errors import UsageError, unknown_name
 from art_od.datasets.base import Dataset
 from art_od.estimators.detector import PRECISIONS
-from art_od.evaluation.executors import LocalExecutor
+from art_od.evaluation.cluster import ray_session
+from art_od.evaluation.executors import Executor, LocalExecutor
 from art_od.evaluation.planning import Planner
-from art_od.evaluation.results import collect, environment
+from art_od.evaluation.ray_executor import RayExecutor
+from art_od.evaluation.results import collect
 from art_od.evaluation.runner import Runner
 from art_od.evaluation.selection import Selection
 from art_od.evaluation.store import open_store
 from art_od.evaluation.trials import Named, Setup, Trial, check_names
+from art_od.evaluation.worker import Worker
 from art_od.report.runs import STUDIES
 
 
@@ -54,6 +57,8 @@ def run_trials(
     seed: int = 0,
     device: str = "auto",
     precision: str = "auto",
+    workers: int | None = None,
+    ray_address: str | None = None,
     save_images: bool = False,
     out: str | os.PathLike[str] | None = None,
     progress: bool = False,
@@ -65,6 +70,8 @@ def run_trials(
         raise unknown_name("precision", precision, PRECISIONS)
     if seed < 0:
         raise UsageError(f"--seed must not be negative, and is {seed}")
+    if workers is not None and workers < 1:
+        raise UsageError(f"--workers must be at least 1, not {workers}")
     if save_images and out is None:
         raise UsageError("save_images needs out, the folder to save them in")
     selection = Selection(dataset, skip_bad_images=skip_bad_images)
@@ -82,7 +89,7 @@ def run_trials(
     )
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
-        executor = stack.enter_context(closing(LocalExecutor(setup)))
+        executor = stack.enter_context(_executor(setup, trials, workers, ray_address))
         bars = stack.enter_context(_progress_bars(shown=progress))
         planner, waiting = Planner(setup, selection, training, executor), bars.add_task("loading", total=None)
         plans = planner.plan(trials)
@@ -93,7 +100,7 @@ def run_trials(
         with store.transaction():
             slots = runner.register()
             store.put_document("protocol", asdict(trials[0].protocol))
-            store.put_document("environment", environment(planner.detectors[trials[0].victim.label].device))
+            store.put_document("environment", {**executor.call(Worker.describe_machine), "workers": executor.workers})
             if study is not None:
                 store.put_document(
                     STUDIES, {**(store.document(STUDIES) or {}), study["title"]: {**study, "rows": slots}}
@@ -107,6 +114,16 @@ def run_trials(
         out=None if out is None else folder,
         requested=[by_slot[slot] for slot in slots],
     )
+
+
+@contextmanager
+def _executor(setup: Setup, trials: Sequence[Trial], workers: int | None, address: str | None) -> Iterator[Executor]:
+    if address is None and workers in (None, 1):
+        with closing(LocalExecutor(setup)) as local:
+            yield local
+    else:
+        with ray_session(address) as ray, closing(RayExecutor(ray, setup, trials, workers)) as remote:
+            yield remote
 
 
 def _progress_bars(*, shown: bool) -> Progress:

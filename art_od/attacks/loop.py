@@ -33,10 +33,10 @@ def steps(
         value = objective(images)
         gradient = input_gradient(value, images).nan_to_num(0, 0, 0)
         if momentum:
-            gradient = gradient / gradient.abs().mean((1, 2, 3), keepdim=True).clamp(min=1e-30)
-            gradient = velocity = gradient if velocity is None else gradient + momentum * velocity
+            gradient /= gradient.abs().mean((1, 2, 3), keepdim=True).clamp(min=1e-30)
+            gradient = velocity = gradient if velocity is None else gradient.add_(velocity, alpha=momentum)
         images = images.detach()
-        following = constraint.project(images - size * constraint.direction(gradient))
+        following = constraint.project(images.sub(constraint.direction(gradient), alpha=size))
         yield Step(images, value.detach(), following)
         images = following
 

@@ -21,7 +21,33 @@ def surrogates_of(given: Sequence[Any] | None, context: AttackContext | None) ->
     return tuple(map(as_detector, given)) if given is not None else context.surrogates if context else ()
 
 
-class RelabellingAttack(Attack):
+class SurrogateAttack(Attack):
+    """Holds the surrogates: those given, or else the context's."""
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        surrogates: Sequence[Any] | None = None,
+        eps: float | None = None,
+        seed: int | None = None,
+        context: AttackContext | None = None,
+    ) -> None:
+        super().__init__(estimator, eps=eps, seed=seed, context=context)
+        self.surrogates = surrogates_of(surrogates, context)
+        self._tables = [match_classes(self.estimator.class_names, each.class_names) for each in self.surrogates]
+        SurrogateAttack._check_params(self)
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        name = type(self).__name__
+        if not self.surrogates:
+            raise UsageError(f"{name} works on other detectors; give it at least one in `surrogates`")
+        for surrogate in self.surrogates:
+            surrogate.require(*self.info.surrogate_needs, needed_by=name)
+
+
+class RelabellingAttack(SurrogateAttack):
     """Turns one object, drawn at random, into the class `target`, or into a class that the image does not show."""
 
     attack_params = [*Attack.attack_params, "target", "success_iou", "steps"]  # noqa: RUF012
@@ -38,10 +64,8 @@ class RelabellingAttack(Attack):
         seed: int | None,
         context: AttackContext | None,
     ) -> None:
-        super().__init__(estimator, eps=eps, seed=seed, context=context)
-        self.surrogates = surrogates_of(surrogates, context)
+        super().__init__(estimator, surrogates=surrogates, eps=eps, seed=seed, context=context)
         self.target, self.success_iou, self.steps = target, success_iou, steps
-        self._tables = [match_classes(self.estimator.class_names, each.class_names) for each in self.surrogates]
 
     def perturb(self, batch: Batch) -> Tensor:
         (objects,), (generator,) = batch.references, batch.generators
@@ -87,10 +111,6 @@ class RelabellingAttack(Attack):
         check_positive(success_iou=self.success_iou)
         check_positive(steps=self.steps, whole=True)
         name = type(self).__name__
-        if not self.surrogates:
-            raise UsageError(f"{name} works on other detectors; give it at least one in `surrogates`")
-        for surrogate in self.surrogates:
-            surrogate.require(*self.info.surrogate_needs, needed_by=name)
         if not RelabellingAttack.target_classes(self).any():
             raise UsageError(
                 f"{name} needs {self.target or 'a class'} among the classes of the victim and all surrogates"

@@ -30,6 +30,8 @@ def command(
     seed: int = 0,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
+    workers: options.Workers = None,
+    ray_address: options.RayAddress = None,
     save_images: options.SaveImages = False,
     out: options.Out = None,
 ) -> None:
@@ -67,6 +69,8 @@ def command(
         seed=seed,
         device=device,
         precision=precision,
+        workers=workers,
+        ray_address=ray_address,
         save_images=save_images,
         out=out or Path("runs", f"{slug(victims[0])}--{slug(data or 'bundled')}"),
         progress=True,

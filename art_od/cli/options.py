@@ -18,6 +18,8 @@ TrainData = Annotated[str | None, Option(metavar="PATH", help="Other images, for
 Limit = Annotated[int | None, Option(metavar="N", help="Use the first N images in id order.")]
 Device = Annotated[str, Option(help="auto is CUDA where present, then MPS, then the CPU.")]
 Precision = Annotated[str, Option(help="auto lets attacks use bfloat16 where the hardware has it; float32 does not.")]
+Workers = Annotated[int | None, Option(metavar="N", help="Run N workers on Ray: one a GPU, or on CPU cores.")]
+RayAddress = Annotated[str | None, Option(metavar="HOST:PORT", help="Join this Ray cluster instead of starting one.")]
 SaveImages = Annotated[bool, Option("--save-images", help="Keep each attacked image as a PNG.")]
 SkipBadImages = Annotated[bool, Option("--skip-bad-images", help="Leave out and list images that cannot be used.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder; by default one under runs/. It resumes.")]

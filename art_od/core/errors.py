@@ -10,6 +10,10 @@ class UsageError(ValueError):
     """A mistake in the input. The message is one line that names the file or option, and the cause."""
 
 
+class WorkFailed(Exception):
+    """A model or an attack raised. That fails its rows, unlike an error in reading data or writing results."""
+
+
 class ProtocolViolation(RuntimeError):
     """An attack broke a rule of the protocol. Its row fails, and the other rows go on."""
 
@@ -30,7 +34,7 @@ def abridged(names: list[str], most: int = 8) -> str:
 def one_line(error: BaseException) -> str:
     """An exception as one line. Ours speak for themselves; others get their type."""
     text = " ".join(str(error).split())
-    if isinstance(error, UsageError | ProtocolViolation):
+    if isinstance(error, UsageError | ProtocolViolation | WorkFailed):
         return text
     return f"{type(error).__name__}: {text[:300]}".removesuffix(": ")
 

@@ -57,7 +57,9 @@ class _Kernel:
 
     def backward(self, gradient: Tensor, shape: torch.Size) -> Tensor:
         padding, stride, dilation, groups = self._geometry
-        rest = [step * (size - 1) - own for size, step, own in zip(self.weight.shape[2:], dilation, padding, strict=True)]
+        rest = [
+            step * (size - 1) - own for size, step, own in zip(self.weight.shape[2:], dilation, padding, strict=True)
+        ]
         # Torch's own routine is faster into few channels, and it alone can be differentiated again.
         if stride != (1, 1) or min(rest) < 0 or shape[1] < 16 or gradient.requires_grad:
             maps = torch.empty(shape, dtype=gradient.dtype, memory_format=torch.channels_last)

@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from art_od.datasets.base import Sample
 from art_od.estimators.meter import Meter
 from art_od.evaluation.models import Models
 from art_od.evaluation.referee import check_bound, decode, encode, to_eight_bits
+from art_od.evaluation.shipping import pack, unpack
 from art_od.evaluation.trials import AttackProfile, Setup, Trial
 from art_od.registry.loading import attack_factory
 
@@ -39,7 +41,8 @@ class Attacker:
         self.trial, self._setup, self._models = trial, setup, models
         self._meter, self._surrogate_meter = Meter(), Meter()
         self._victim = models.get(trial.victim)._view(_meter=self._meter)
-        self._fit: dict[str, int] | None = None
+        self._fit: dict[str, int] = {}
+        self._largest_batch = sys.maxsize
         source = trial.attack.source
         self._factory = attack_factory(source) if isinstance(source, str) else source
         self._info = info_of(self._factory)
@@ -49,6 +52,7 @@ class Attacker:
         self._surrogates = [surrogate(each)._view(_meter=self._surrogate_meter) for each in trial.surrogates]
         held = getattr(source, "surrogates", ()) if isinstance(source, Attack) else ()
         self._own_surrogates: list[Any] = list(held)
+        self._detectors = [self._victim, *self._surrogates]
         self._check_needs()
         self._attack = self._build()
         if hasattr(self._attack, "info"):
@@ -80,10 +84,42 @@ class Attacker:
             victim_is_surrogate=models.profile(self.trial.victim).weights in weights,
         )
 
+    def get_ready(self, fitted: bytes | None = None) -> None:
+        """Swap the tuned models in behind the attack's detectors, and fit, unless another worker has."""
+        if self._fit:
+            return
+        if not self._info.black_box:
+            self._victim._model = self._models.get(self.trial.victim, tuned=True).model
+        if self._info.surrogate_needs or self._info.trains:
+            for surrogate, named in zip(self._surrogates, self.trial.surrogates, strict=True):
+                surrogate._model = self._models.get(named, tuned=True).model
+        if fitted is not None:
+            self._attack, self._fit = unpack(fitted, self._detectors)
+            return
+        if self._info.trains:
+            with seeded(derive_seed(self._setup.seed, "fit"), self._victim.device):
+                self._attack.fit(self._setup.train_data)
+        self._fit = {"fit_victim_queries": self._meter.used, "fit_surrogate_queries": self._surrogate_meter.used}
+
+    def fitted(self) -> bytes:
+        self.get_ready()
+        return pack((self._attack, self._fit), self._detectors)
+
+    def attack_in_parts(self, samples: Sequence[Sample], references: Sequence[Detections]) -> list[Attacked]:
+        """`attack`, in batches that are halved for good whenever the device runs out of memory."""
+        results: list[Attacked] = []
+        while len(results) < len(samples):
+            part = slice(len(results), len(results) + self._largest_batch)
+            try:
+                results += self.attack(samples[part], references[part])
+            except torch.OutOfMemoryError:
+                if len(samples[part]) == 1:
+                    raise
+                self._largest_batch = len(samples[part]) // 2
+        return results
+
     def attack(self, samples: Sequence[Sample], references: Sequence[Detections]) -> list[Attacked]:
         """Attack images of one size, raising if a rule is broken."""
-        if self._fit is None:
-            self._fit = self._get_ready()
         victim, protocol, count = self._victim, self.trial.protocol, len(samples)
         x = victim.convention.from_inner(torch.stack([sample.image for sample in samples]) / 255).contiguous().numpy()
         seeds = [derive_seed(self._setup.seed, "attack", str(sample.id)) for sample in samples]
@@ -138,6 +174,7 @@ class Attacker:
             theirs = source.estimator
             victim.set_params(channels_first=theirs.channels_first, clip_values=theirs.clip_values)
             metered = tuple(each._view(_meter=self._surrogate_meter) for each in self._own_surrogates)
+            self._detectors += metered
             replaced = {id(getattr(source, "surrogates", None)): metered} if metered else {}
             return copy.deepcopy(source, {**replaced, id(theirs): victim})
         eps = protocol.epsilon / 255 * victim.convention.span
@@ -147,15 +184,3 @@ class Attacker:
         if not isinstance(attack, EvasionAttack):
             raise TypeError(f"an attack factory must return an ART EvasionAttack, not a {type(attack).__name__}")
         return attack
-
-    def _get_ready(self) -> dict[str, int]:
-        """Swap the tuned models in behind the attack's detectors, and fit."""
-        if not self._info.black_box:
-            self._victim._model = self._models.get(self.trial.victim, tuned=True).model
-        if self._info.surrogate_needs or self._info.trains:
-            for surrogate, named in zip(self._surrogates, self.trial.surrogates, strict=True):
-                surrogate._model = self._models.get(named, tuned=True).model
-        if self._info.trains:
-            with seeded(derive_seed(self._setup.seed, "fit"), self._victim.device):
-                self._attack.fit(self._setup.train_data)
-        return {"fit_victim_queries": self._meter.used, "fit_surrogate_queries": self._surrogate_meter.used}

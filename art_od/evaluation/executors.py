@@ -7,15 +7,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from art_od.core.errors import one_line
+from art_od.core.errors import WorkFailed, one_line
 from art_od.evaluation.trials import Setup
 from art_od.evaluation.worker import Worker
 
 Call = Callable[[Worker], Any]
-
-
-class WorkFailed(Exception):
-    """A model or an attack raised. That fails its rows, unlike an error in reading data or writing results."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +24,8 @@ class Task:
 
 
 class Executor(typing.Protocol):
+    workers: int
+
     def call(self, call: Call) -> Any:
         """Run one call, raising what it raises."""
 
@@ -39,6 +37,8 @@ class Executor(typing.Protocol):
 
 class LocalExecutor:
     """One worker in this process. Threads finish earlier results while it goes on to the next."""
+
+    workers = 1
 
     def __init__(self, setup: Setup) -> None:
         self._worker = Worker(setup)

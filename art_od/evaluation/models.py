@@ -6,6 +6,7 @@ import torch
 
 from art_od.core.devices import has_bfloat16, pick_device
 from art_od.core.identity import digest, seeded
+from art_od.core.memory import keep_freed_memory
 from art_od.estimators.detector import Detector
 from art_od.estimators.preprocessing import preprocess
 from art_od.estimators.wrap import as_detector
@@ -20,6 +21,8 @@ class Models:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self.device = pick_device(setup.device)
+        if self.device.type == "cpu":
+            keep_freed_memory()
         sources = [defence.source for defence in setup.defences]
         self._defences = [load_defence(each) if isinstance(each, str) else each for each in sources]
         self._plain: dict[str, Detector] = {}

@@ -1,5 +1,6 @@
 """Checking every trial before any work, and deciding the keys under which its results are stored."""
 
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -43,13 +44,15 @@ class Planner:
         self._setup, self._selection, self._executor = setup, selection, executor
         self._training = training and [image.key for image in training.images]
         self.detectors: dict[str, DetectorProfile] = {}
+        self.class_table = functools.cache(self._class_table)
 
     def plan(self, trials: Sequence[Trial]) -> list[Plan]:
         """Raises for a user's mistake. A plugin that throws fails only its own plan."""
-        plans = [self._plan(trial) for trial in trials]
+        # Scorers come first, so that a single victim is still loaded when the work starts.
         for trial in trials:
             for scorer in trial.score_on:
                 self._describe(scorer)
+        plans = [self._plan(trial) for trial in trials]
         for name in self._setup.class_map:
             find_class(name, [known for profile in self.detectors.values() for known in profile.class_names])
         return plans
@@ -59,7 +62,7 @@ class Planner:
         scorers = {each.label: each for each in (trial.victim, *trial.score_on)}
         return [self._row(plan, scorer, selection_key) for scorer in scorers.values()]
 
-    def class_table(self, named: Named) -> list[int]:
+    def _class_table(self, named: Named) -> list[int]:
         """For each label of a detector, that of the data, or -1."""
         names = self.detectors[named.label].class_names
         if not self._selection.dataset.annotated:

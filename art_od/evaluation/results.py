@@ -1,15 +1,10 @@
 """`results.json`: every row of a store, and what they say together."""
 
-import platform
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from importlib.metadata import version
 from typing import Any
 
-import torch
-
-from art_od import __version__
 from art_od.evaluation.store import RunStore
 from art_od.evaluation.summary import Summariser
 from art_od.metrics.robustness import effective_robustness, relative_robustness
@@ -17,23 +12,7 @@ from art_od.metrics.robustness import effective_robustness, relative_robustness
 FORMAT = 1
 Row = dict[str, Any]
 
-_LIBRARIES = ("adversarial-robustness-toolbox", "numpy", "pycocotools", "torch", "torchvision", "transformers")
 _SETTING = ("data", "images", "defences", "queries", "epsilon", "jpeg_quality", "constraint", "patch_share")
-
-
-def environment(device: str) -> dict[str, Any]:
-    on_cuda = device.startswith("cuda") and torch.cuda.is_available()
-    processor = (
-        f"{platform.machine()} CPU ({torch.backends.cpu.get_cpu_capability()}), {torch.get_num_threads()} threads"
-    )
-    return {
-        "art-od": __version__,
-        "python": platform.python_version(),
-        **{library: version(library) for library in _LIBRARIES},
-        "system": platform.system(),
-        "device": device,
-        "hardware": torch.cuda.get_device_name(device) if on_cuda else processor,
-    }
 
 
 def collect(store: RunStore) -> dict[str, Any]:

@@ -12,9 +12,10 @@ import torch
 from rich.progress import Progress
 
 from art_od.core.detections import Detections
+from art_od.core.errors import WorkFailed
 from art_od.core.identity import digest
 from art_od.datasets.base import Sample
-from art_od.evaluation.executors import Executor, Task, WorkFailed, read_ahead
+from art_od.evaluation.executors import Executor, Task, read_ahead
 from art_od.evaluation.exhibits import offer_exhibit
 from art_od.evaluation.planning import Plan, Planner, slug
 from art_od.evaluation.referee import decode
@@ -104,12 +105,14 @@ class Runner:
             for image in self._selection.images
             if image.key not in stored or (keep_png and not self._has_png(plan, image, stored[image.key]))
         ]
-        batches = _batches(images, plan.attack.batch_size)
+        batches, fitted = _batches(images, plan.attack.batch_size), None
+        if images and plan.attack.info.trains and self._executor.workers > 1:
+            ((_, fitted),) = self._executor.map([Task(None, methodcaller("fit", plan.craft, trial))])
         decoded = read_ahead(lambda batch: [self._selection.sample(image) for image in batch], batches)
         tasks = (
             Task(
                 batch,
-                methodcaller("craft", plan.craft, trial, samples, [self._reference(plan, image) for image in batch]),
+                methodcaller("craft", plan.craft, trial, samples, [self._reference(plan, i) for i in batch], fitted),
                 functools.partial(finish, keep_png=keep_png),
             )
             for batch, samples in zip(batches, decoded, strict=True)

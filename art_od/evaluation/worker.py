@@ -12,6 +12,7 @@ from art_od.core.identity import derive_seed, seeded
 from art_od.core.memory import release_freed_memory
 from art_od.datasets.base import Sample
 from art_od.evaluation.attacker import Attacker
+from art_od.evaluation.environment import environment
 from art_od.evaluation.models import Models
 from art_od.evaluation.referee import encode
 from art_od.evaluation.trials import AttackProfile, DetectorProfile, Named, Setup, Trial
@@ -36,6 +37,9 @@ class Worker:
         self._attacker: tuple[str, Attacker] | None = None
         self._predictions = 0
 
+    def describe_machine(self) -> dict[str, Any]:
+        return environment(str(self._models.device))
+
     def describe_detector(self, named: Named) -> DetectorProfile:
         self._hold([named])
         return self._models.profile(named)
@@ -49,13 +53,21 @@ class Worker:
         self._hold([named])
         return self._predict(named, sample, class_scores=class_scores)
 
+    def fit(self, key: str, trial: Trial) -> bytes:
+        """The attack after its training, for `craft` on other workers."""
+        return self._attacker_for(key, trial).fitted()
+
     def craft(
-        self, key: str, trial: Trial, samples: Sequence[Sample], references: Sequence[Detections]
+        self,
+        key: str,
+        trial: Trial,
+        samples: Sequence[Sample],
+        references: Sequence[Detections],
+        fitted: bytes | None = None,
     ) -> list[Crafted]:
-        if self._attacker is None or self._attacker[0] != key:
-            self._hold([trial.victim, *trial.surrogates])
-            self._attacker = key, Attacker(trial, self._setup, self._models)
-        results = zip(samples, self._attacker[1].attack(samples, references), strict=True)
+        attacker = self._attacker_for(key, trial)
+        attacker.get_ready(fitted)
+        results = zip(samples, attacker.attack_in_parts(samples, references), strict=True)
         return [
             Crafted(
                 original=sample.image,
@@ -65,6 +77,12 @@ class Worker:
             )
             for sample, result in results
         ]
+
+    def _attacker_for(self, key: str, trial: Trial) -> Attacker:
+        if self._attacker is None or self._attacker[0] != key:
+            self._hold([trial.victim, *trial.surrogates])
+            self._attacker = key, Attacker(trial, self._setup, self._models)
+        return self._attacker[1]
 
     def _hold(self, needed: Sequence[Named]) -> None:
         self._attacker = None

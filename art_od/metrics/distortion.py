@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-from skimage.metrics import structural_similarity
 
 _SSIM_WINDOW = 7
+_STEADY_MEANS, _STEADY_SPREADS = (0.01 * 255) ** 2, (0.03 * 255) ** 2
 
 
 def distortion(original: np.ndarray, changed: np.ndarray) -> dict[str, float | None]:
@@ -13,8 +13,8 @@ def distortion(original: np.ndarray, changed: np.ndarray) -> dict[str, float | N
 
     `l0` counts pixels, not values. PSNR is `None` for equal images, and SSIM for those smaller than its window.
     """
-    difference = np.abs(changed.astype(np.int32) - original)
-    squares = int(np.square(difference).sum(dtype=np.int64))
+    difference = np.maximum(original, changed) - np.minimum(original, changed)
+    squares = int(np.square(difference, dtype=np.uint16).sum(dtype=np.int64))
     pixels = int(difference.any(0).sum())
     fits = min(original.shape[1:]) >= _SSIM_WINDOW
     return {
@@ -29,5 +29,26 @@ def distortion(original: np.ndarray, changed: np.ndarray) -> dict[str, float | N
 
 
 def _ssim(original: np.ndarray, changed: np.ndarray) -> float:
-    first, second = original.astype(np.float32), changed.astype(np.float32)
-    return float(structural_similarity(first, second, win_size=_SSIM_WINDOW, channel_axis=0, data_range=255))
+    """scikit-image's default SSIM. Its own filters would take a tenth of a small detector's whole evaluation."""
+    count, total = _SSIM_WINDOW**2, 0.0
+    for first, second in zip(original.astype(np.int32), changed.astype(np.int32), strict=True):
+        # In whole numbers, which are exact and all below 2**31.
+        x, y = _window_sums(first), _window_sums(second)
+        cross, own = 2 * x * y, x * x + y * y
+        covariance = 2 * count * _window_sums(first * second) - cross
+        variances = count * _window_sums(first * first + second * second) - own
+        means = _likeness(cross, own, _STEADY_MEANS * count**2)
+        total += (means * _likeness(covariance, variances, _STEADY_SPREADS * count * (count - 1))).mean(dtype=float)
+    return float(total / len(original))
+
+
+def _likeness(shared: np.ndarray, whole: np.ndarray, steady: float) -> np.ndarray:
+    return (shared.astype(np.float32) + steady) / (whole.astype(np.float32) + steady)
+
+
+def _window_sums(plane: np.ndarray) -> np.ndarray:
+    """The sum of each 7x7 window that fits, built along each axis from three pairs and one more."""
+    for _ in range(2):
+        pairs = plane[:-1] + plane[1:]
+        plane = (pairs[:-5] + pairs[2:-3] + pairs[4:-1] + plane[6:]).T
+    return plane

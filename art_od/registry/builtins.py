@@ -6,6 +6,8 @@ from art_od.registry.hooks import Factories, hookimpl
 @hookimpl
 def art_od_attacks() -> Factories:
     return {
+        "auto": "art_od.attacks.auto:Auto",
+        "auto-transfer": "art_od.attacks.auto_transfer:AutoTransfer",
         "noise": "art_od.attacks.noise:Noise",
         "art-pgd": "art_od.attacks.stock:pgd",
         "art-fgsm": "art_od.attacks.stock:fgsm",
@@ -18,6 +20,8 @@ def art_od_attacks() -> Factories:
         "dpattack": "art_od.attacks.dpattack:DPAttack",
         "cat": "art_od.attacks.cat:CAT",
         "ebad": "art_od.attacks.ebad:EBAD",
+        "osfd": "art_od.attacks.osfd:OSFD",
+        "afog": "art_od.attacks.afog:AFOG",
     }
 
 

@@ -1,0 +1,94 @@
+"""A real Ray, in a network namespace that has only loopback, since Ray probes outside addresses."""
+
+import os
+import shlex
+import signal
+import sys
+from collections import Counter
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from art_od import UsageError
+from art_od.evaluation.cluster import share_out
+from tests.evaluation.processes import TOY, needs_namespace
+
+
+@pytest.fixture
+def isolated():
+    if find_spec("ray") is None:
+        pytest.skip("needs the ray extra")
+    prefix = needs_namespace("--net")
+    return lambda script: [*prefix, "sh", "-c", f"PATH=$PATH:/usr/sbin:/sbin; ip link set lo up && {script}"]
+
+
+@pytest.mark.slow
+def test_two_workers_give_the_figures_of_one_process_though_one_is_killed(lab, isolated):
+    work = ("--attack", "watched", "--attack", "learning", "--attack", "watched,fate=throw", "--train-data", "training")
+    work += ("--score-on", f"{TOY},seed=1", "--device", "cpu")
+    assert lab.run(lab.command(*work, out="alone"))[0] == 1
+    (lab.folder / "log").unlink()
+
+    (lab.folder / "hold").touch()
+    process = lab.start(isolated(shlex.join(lab.command(*work, "--workers", 2))))
+    lab.wait_until(process, lambda: len(dict(lab.notes("attack"))) == 2)
+    (killed, lost_image), (survivor, _) = lab.notes("attack")
+    os.kill(killed, signal.SIGKILL)
+    (lab.folder / "hold").unlink()
+    errors = process.communicate(timeout=300)[1]
+
+    assert (process.returncode, "a plugin's bug" in errors) == (1, True)
+    assert lab.outcome() == lab.outcome("alone")
+    assert [row["status"] for row in lab.outcome()[0]] == ["ok"] * 4 + ["failed"] * 2
+    assert lost_image in [image for worker, image in lab.notes("attack") if worker != killed]
+    assert len(lab.notes("fit")) == 1
+    assert max(Counter(worker for worker, _ in lab.notes("load")).values()) == 1
+
+
+@pytest.mark.slow
+def test_a_cluster_takes_objects_and_an_attack_that_kills_workers_fails_its_row(lab, isolated):
+    (lab.folder / "script.py").write_text(
+        "import art_od\n"
+        "from art_od.attacks import TOG\n"
+        "from art_od.testing.toy import ToyDetector\n"
+        "toy = ToyDetector()\n"
+        "attacks = ['watched,fate=die', TOG(toy, mode='vanishing')]\n"
+        "art_od.evaluate(toy, attacks, 'images', limit=1, out='run', ray_address='127.0.0.1:6379')\n"
+        "art_od.evaluate(toy, attacks[1], 'images', limit=1, out='alone')\n"
+    )
+    start = f"{Path(sys.executable).with_name('ray')} start --head --block --include-dashboard=false --num-gpus=0"
+    script = f"""
+        (cd / && exec {start} --disable-usage-stats >{lab.folder}/ray.log 2>&1) & head=$!
+        until grep -q 'runtime started' ray.log; do kill -0 $head || exit; sleep 0.2; done
+        {sys.executable} script.py; status=$?; kill $head; wait $head; exit $status
+    """
+    (lab.folder / "ray.log").touch()
+    status, errors = lab.run(isolated(f"export PYTHONUNBUFFERED=1 && {{ {script} }}"))
+    assert status == 0, errors
+    (deadly, row), _ = lab.outcome()
+    assert "3 workers died on the same image" in deadly["error"]
+    assert [row] == lab.outcome("alone")[0]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "workers", "device", "expected"),
+    [
+        ([{"CPU": 8}], 2, "auto", (2, {"num_cpus": 4})),
+        ([{"CPU": 8}, {"CPU": 3}, {}], None, "auto", (2, {"num_cpus": 4})),
+        ([{"CPU": 5}, {"CPU": 5}], 3, "cpu", (3, {"num_cpus": 2})),
+        ([{"CPU": 16, "GPU": 8}, {"CPU": 4}], None, "auto", (8, {"num_gpus": 1, "num_cpus": 2})),
+        ([{"CPU": 16, "GPU": 1}], 4, "cpu", (4, {"num_cpus": 4})),
+    ],
+)
+def test_workers_share_the_cluster(nodes, workers, device, expected):
+    assert share_out(nodes, workers, device) == expected
+
+
+@pytest.mark.parametrize(
+    ("node", "device", "cause"),
+    [({"CPU": 2}, "auto", "Ray has 2"), ({"CPU": 8, "GPU": 2}, "auto", "a GPU"), ({"CPU": 8}, "cuda:1", "cuda:1")],
+)
+def test_workers_that_could_never_start_are_refused(node, device, cause):
+    with pytest.raises(UsageError, match=cause):
+        share_out([node], 3, device)
