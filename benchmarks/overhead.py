@@ -26,6 +26,7 @@ def main() -> None:
     parser.add_argument("--data", required=True)
     parser.add_argument("--victim", default=DEFAULT_VICTIM)
     parser.add_argument("--attack", default=DEFAULT_ATTACK)
+    parser.add_argument("--precision", default="auto")
     parser.add_argument("--limit", type=int)
     parser.add_argument("--out")
     arguments = parser.parse_args()
@@ -55,7 +56,9 @@ def main() -> None:
     ):
         evaluate, started = art_od.evaluate, time.perf_counter()
         settings: dict[str, Any] = {"limit": arguments.limit, "save_images": True, "out": arguments.out or scratch}
-        (row,) = evaluate(arguments.victim, arguments.attack, arguments.data, **settings).requested
+        (row,) = evaluate(
+            arguments.victim, arguments.attack, arguments.data, precision=arguments.precision, **settings
+        ).requested
         whole = time.perf_counter() - started
     print(f"{row['images']} images in {whole:.0f} s, {1 - sum(passes) / whole:.1%} of it outside the model's passes")
     for quarter in range(1, 5):

@@ -17,7 +17,7 @@ import torch
 from art.attacks.evasion import ProjectedGradientDescent
 from art.estimators.object_detection import PyTorchFasterRCNN, PyTorchObjectDetector
 from torch.utils.flop_counter import FlopCounterMode
-from torchvision.models.detection import FasterRCNN
+from torchvision.models.detection import FasterRCNN, fasterrcnn_resnet50_fpn
 
 import art_od
 from art_od.api.evaluating import as_dataset
@@ -28,8 +28,17 @@ from art_od.estimators.resizing import normalise, resize
 from art_od.evaluation.environment import environment
 
 STOCK, STEPS = "stock ART", 10
-SEEDED = "torchvision:fasterrcnn_resnet50_fpn,weights=seeded"
+SEEDED = "python:speed:seeded_faster_rcnn"
 SIZES: dict[str, Any] = {"eps": 10 / 255, "eps_step": 2 / 255}
+
+
+def seeded_faster_rcnn() -> torch.nn.Module:
+    torch.manual_seed(0)
+    model = fasterrcnn_resnet50_fpn(weights=None, weights_backbone=None)
+    for name, weight in model.state_dict().items():
+        if name.endswith("bn3.weight"):  # Untrained norms would let the activations explode.
+            weight.fill_(0.1)
+    return model.eval()
 
 
 class ModelForArt(torch.nn.Module):
@@ -118,7 +127,9 @@ def main() -> None:
     rates = {"float32": convolution_rate(device, torch.float32)}
     if has_bfloat16(device):
         rates["bfloat16"] = convolution_rate(device, torch.bfloat16)
-    print(environment(str(device))["hardware"], *(f"{name} {rate:.0f} GFLOP/s" for name, rate in rates.items()), sep="; ")
+    print(
+        environment(str(device))["hardware"], *(f"{name} {rate:.0f} GFLOP/s" for name, rate in rates.items()), sep="; "
+    )
     for victim in arguments.victim or [SEEDED]:
         is_mixed = "bfloat16" in rates and bool(art_od.load_detector(victim, device="cpu").bfloat16_modules())
         contenders = {STOCK: "float32", "float32": "float32", **({"auto": "bfloat16"} if is_mixed else {})}

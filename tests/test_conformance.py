@@ -11,7 +11,7 @@ from art_od.registry.manager import entries
 from art_od.testing import check_attack, check_detector
 from art_od.testing.toy import ToyDetector
 
-FEWER_STEPS = {"cat": ",steps=2", "ebad": ",steps=2", "tog-universal": ",epochs=1"}
+FEWER_STEPS = {"cat": ",steps=2", "ebad": ",steps=2", "osfd": ",steps=4", "tog-universal": ",epochs=1"}
 BUILT_IN = [
     entry.name + FEWER_STEPS.get(entry.name, "") for entry in entries("attacks") if entry.distribution == "art-od"
 ]
@@ -20,7 +20,8 @@ BUILT_IN = [
 @pytest.mark.parametrize(
     "spec", [*BUILT_IN, "tog-untargeted,norm=2", "tog-vanishing,norm=0", "dpatch,target=cat", "dpattack,shape=asterisk"]
 )
-def test_built_in_attacks_pass(spec):
+def test_built_in_attacks_pass(spec, monkeypatch):
+    monkeypatch.setattr("art_od.attacks.auto_transfer._STEPS", 20)
     check_attack(spec)
 
 

@@ -13,7 +13,7 @@ from art_od.evaluation.trials import Trial, name_all
 from art_od.registry.loading import load_dataset
 
 DEFAULT_VICTIM = "hf:facebook/detr-resnet-50"
-DEFAULT_ATTACK = "tog-untargeted"
+DEFAULT_ATTACK = "auto"
 
 
 def evaluate(

@@ -41,7 +41,7 @@ class Auto(Attack):
 
     def perturb(self, batch: Batch) -> Tensor:
         sizes = [self.bound * (1 - index / self.queries) for index in range(self.queries)]
-        strengths = (min(1, size / _FULL_STEP) ** 0.5 for size in sizes)
+        strengths = (min(1, size / _FULL_STEP) for size in sizes)
 
         def objective(images: Tensor) -> Tensor:
             with SoftBackward(next(strengths)):

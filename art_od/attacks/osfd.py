@@ -58,7 +58,9 @@ class OSFD(SurrogateAttack):
     def perturb(self, batch: Batch) -> Tensor:
         draws, boxes = Draws(batch.generators[0]), batch.references[0].boxes.tolist()
         with torch.no_grad():
-            clean = [[self.amplify * maps for maps in each.query(batch.images).features()[0]] for each in self.surrogates]
+            clean = [
+                [self.amplify * maps for maps in each.query(batch.images).features()[0]] for each in self.surrogates
+            ]
 
         def closeness(images: Tensor) -> Tensor:
             turned = _turned(images, boxes, draws)

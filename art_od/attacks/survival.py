@@ -7,6 +7,7 @@ from torch.nn.functional import logsigmoid, softplus
 from art_od.core.detections import Detections
 from art_od.estimators.capabilities import Candidates
 
+_FLOOR = -6.0
 _SHARPNESS = 15
 _MATCH_IOU = 0.4  # Below AP50's 0.5, so that a box is pushed well clear of it.
 _DECOY_IOU = 0.3
@@ -14,13 +15,13 @@ _DECOY_WEIGHT = 0.3
 _SURE = 4.0  # The log-odds beyond which a decoy gains nothing.
 
 
-def survival(candidates: Candidates, objects: Detections, *, floor: float = -6.0) -> Tensor:
-    """One value for each of `objects`, to lower. It nears zero once the object's log-odds are below `floor`.
+def survival(candidates: Candidates, objects: Detections) -> Tensor:
+    """One value for each of `objects`, to lower. It nears zero once the object's log-odds are below -6.
 
     An object's evidence is the log-sum-exp, over all candidates, of its class's log-odds plus a soft test of the
     overlap. Confident detections of that class on no such object count against it, because they outrank it in AP;
     that term steers, and leaves the value as it is. Crowd regions get zero, and shelter no decoy, since scoring
-    ignores both. AP is a mean over classes, so objects of a class that the image has many of weigh less.
+    ignores both.
     """
     if not len(objects) or not len(candidates.boxes):
         return candidates.logits.new_zeros(len(objects))
@@ -30,14 +31,18 @@ def survival(candidates: Candidates, objects: Detections, *, floor: float = -6.0
     logits = candidates.logits[:, labels].T
     evidence = (logits + logsigmoid(_SHARPNESS * (overlap - _MATCH_IOU))).logsumexp(1)
 
-    is_crowd = torch.zeros_like(labels, dtype=torch.bool) if objects.iscrowd is None else objects.iscrowd
-    claimed = torch.where(is_crowd[:, None], covered, overlap).detach()
-    same_class = labels[:, None] == labels
-    first_of_class = same_class.byte().argmax(1)
+    claimed = (overlap if objects.iscrowd is None else covered.where(objects.iscrowd[:, None], overlap)).detach()
+    first_of_class = (labels[:, None] == labels).byte().argmax(1)
     nearest = torch.zeros_like(claimed).scatter_reduce(0, first_of_class[:, None].expand_as(claimed), claimed, "amax")
     decoys = (logits + logsigmoid(_SHARPNESS * (_DECOY_IOU - nearest[first_of_class]))).logsumexp(1).clamp(max=_SURE)
     evidence = evidence - _DECOY_WEIGHT * (decoys - decoys.detach())
-    return softplus(evidence - floor) * ~is_crowd * (same_class & ~is_crowd).sum(1).clamp(min=1) ** -0.5
+    return softplus(evidence - _FLOOR) * class_weights(objects)
+
+
+def class_weights(objects: Detections) -> Tensor:
+    """AP is a mean over classes, so objects of a class that the image has many of weigh less, and crowds nothing."""
+    counts = torch.ones_like(objects.scores) if objects.iscrowd is None else (~objects.iscrowd).float()
+    return counts * ((objects.labels[:, None] == objects.labels) * counts).sum(1).clamp(min=1) ** -0.5
 
 
 def _overlaps(regions: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:

@@ -47,7 +47,7 @@ class TOG(GradientAttack):
     """Steps down one of four objectives from a random start.
 
     Mislabeling moves each object, or only those of the class `source`, to `target`: `most-likely`, `least-likely`
-    or a class name.
+    or a class name. With `annotations`, an evaluation gives it those in place of the clean predictions.
 
     With `norm=2`, `eps` and `eps_step` are lengths. With `norm=0`, `eps` is a number of pixels, or below 1 a share of
     them. Left out, it is the length of uniform noise, or 1 % of the pixels, and the L-inf bound applies as well, as
@@ -68,10 +68,11 @@ class TOG(GradientAttack):
         max_iter: int | None = None,
         target: str = "most-likely",
         source: str | None = None,
+        annotations: bool = False,
         seed: int | None = None,
         context: AttackContext | None = None,
     ) -> None:
-        self.mode, self.norm, self.target, self.source = mode, norm, target, source
+        self.mode, self.norm, self.target, self.source, self.annotations = mode, norm, target, source, annotations
         self._check_mode()
         super().__init__(estimator, eps=eps, eps_step=eps_step, max_iter=max_iter, seed=seed, context=context)
         self._check_params()
@@ -144,7 +145,7 @@ class TOG(GradientAttack):
     def _check_mode(self) -> None:
         if self.mode not in MODES:
             raise unknown_name("TOG mode", self.mode, MODES)
-        self.info = MODES[self.mode]
+        self.info = replace(MODES[self.mode], uses_annotations=self.annotations)
 
     def _check_params(self) -> None:
         self._check_mode()

@@ -2,19 +2,35 @@
 
 import ctypes
 import platform
+from pathlib import Path
 
-_LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
-
-
-def keep_freed_memory() -> None:
-    """By default each large block goes back to the system when freed, and every step pays to fault it in again."""
-    if _LIBC is not None:
-        _LIBC.mallopt(_M_MMAP_MAX, 0)
-        _LIBC.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX = 1, -1, -4
+_SLACK = 1.1
+_STATUS = Path("/proc/self/statm")
 
 
-def release_freed_memory() -> None:
-    """Blocks of ever new sizes leave holes, which would add up over a long run."""
-    if _LIBC is not None:
-        _LIBC.malloc_trim(0)
+class _Heap:
+    def __init__(self) -> None:
+        self._libc: ctypes.CDLL | None = None
+        self._needed: int | None = 0
+
+    def keep_freed(self) -> None:
+        """By default each large block goes back to the system when freed, and each step pays to fault it in again."""
+        if self._libc is None and platform.libc_ver()[0] == "glibc" and _STATUS.exists():
+            self._libc = ctypes.CDLL(None)
+            for setting, value in ((_M_MXFAST, 0), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1)):
+                self._libc.mallopt(setting, value)
+
+    def limit_freed(self) -> None:
+        """Call before each pass. Kept blocks leave holes, which are given back once they outgrow what a pass needs."""
+        if self._libc is None:
+            return
+        resident = int(_STATUS.read_bytes().split()[1])
+        if self._needed is None:
+            self._needed = resident
+        elif resident > _SLACK * self._needed:
+            self._libc.malloc_trim(0)
+            self._needed = None
+
+
+heap = _Heap()

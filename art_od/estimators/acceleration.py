@@ -13,7 +13,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 from torch.utils._pytree import tree_map_only
 
 from art_od.core.detections import Detections
-from art_od.core.memory import keep_freed_memory
+from art_od.core.memory import heap
 from art_od.estimators.cpu_layers import PlainAttention, is_plain_convolution, use_cpu_layers
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def accelerate(detector: Detector, *, bfloat16: bool) -> None:
                 module.register_forward_pre_hook(_to_channels_last)
     if detector.device.type == "cpu":
         use_cpu_layers(model)
-        keep_freed_memory()
+        heap.keep_freed()
     for part in detector.bfloat16_modules() if bfloat16 else ():
         _run_in_bfloat16(part, detector.device.type)
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad, pixel_unshuffle, scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 
+_LARGEST_COPY = 2**17  # Float32 weights. Packing larger ones gains 3 % of the time, and costs 10 % more memory.
 _LARGEST_ATTENTION = 2**21  # Pairs of tokens. Plain attention keeps them all for the backward pass.
 
 
@@ -41,6 +42,7 @@ class _Kernel:
         defaults = {"stride": (1, 1), "padding": (0, 0), "dilation": (1, 1), "groups": 1}
         self.settings: dict[str, Any] = {key: getattr(layer, key, value) for key, value in defaults.items()} | changes
         self._geometry = [self.settings[key] for key in ("padding", "stride", "dilation", "groups")]
+        self._keeps_copies = weight.dtype != torch.float32 or weight.numel() <= _LARGEST_COPY
         self._packed: Tensor | None = None
         self._reverse: _Kernel | None = None
 
@@ -51,9 +53,10 @@ class _Kernel:
         return _Convolve.apply(_channels_last(maps.to(self.weight.dtype)), self)
 
     def forward(self, maps: Tensor) -> Tensor:
-        if self._packed is None:
+        if self._packed is None and self._keeps_copies:
             self._packed = torch.ops.mkldnn._reorder_convolution_weight(self.weight, *self._geometry, maps.shape)
-        return torch.ops.mkldnn._convolution_pointwise(maps, self._packed, self.bias, *self._geometry, "none", [], "")
+        weight = self.weight if self._packed is None else self._packed
+        return torch.ops.mkldnn._convolution_pointwise(maps, weight, self.bias, *self._geometry, "none", [], "")
 
     def backward(self, gradient: Tensor, shape: torch.Size) -> Tensor:
         padding, stride, dilation, groups = self._geometry
@@ -61,7 +64,7 @@ class _Kernel:
             step * (size - 1) - own for size, step, own in zip(self.weight.shape[2:], dilation, padding, strict=True)
         ]
         # Torch's own routine is faster into few channels, and it alone can be differentiated again.
-        if stride != (1, 1) or min(rest) < 0 or shape[1] < 16 or gradient.requires_grad:
+        if stride != (1, 1) or min(rest) < 0 or shape[1] < 16 or gradient.requires_grad or not self._keeps_copies:
             maps = torch.empty(shape, dtype=gradient.dtype, memory_format=torch.channels_last)
             settings = (None, stride, padding, dilation, False, (0, 0), groups, (True, False, False))
             return torch.ops.aten.convolution_backward(gradient, maps, self.weight, *settings)[0]

@@ -13,6 +13,7 @@ from torchvision.ops import box_iou
 
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError
+from art_od.core.memory import heap
 from art_od.estimators.capabilities import Candidates, Proposals, Regions
 from art_od.estimators.preprocessing import preprocess
 
@@ -27,6 +28,7 @@ class Query:
     """
 
     def __init__(self, detector: Detector, images: Tensor) -> None:
+        heap.limit_freed()
         self._detector = detector
         defended = preprocess(images, detector.preprocessing_operations, detector.convention)
         self._samples = len(defended) // len(images)

@@ -6,7 +6,7 @@ import torch
 
 from art_od.core.devices import has_bfloat16, pick_device
 from art_od.core.identity import digest, seeded
-from art_od.core.memory import keep_freed_memory
+from art_od.core.memory import heap
 from art_od.estimators.detector import Detector
 from art_od.estimators.preprocessing import preprocess
 from art_od.estimators.wrap import as_detector
@@ -22,7 +22,7 @@ class Models:
         self._setup = setup
         self.device = pick_device(setup.device)
         if self.device.type == "cpu":
-            keep_freed_memory()
+            heap.keep_freed()
         sources = [defence.source for defence in setup.defences]
         self._defences = [load_defence(each) if isinstance(each, str) else each for each in sources]
         self._plain: dict[str, Detector] = {}

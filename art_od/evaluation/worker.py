@@ -9,7 +9,6 @@ from torch import Tensor
 
 from art_od.core.detections import Detections
 from art_od.core.identity import derive_seed, seeded
-from art_od.core.memory import release_freed_memory
 from art_od.datasets.base import Sample
 from art_od.evaluation.attacker import Attacker
 from art_od.evaluation.environment import environment
@@ -17,8 +16,6 @@ from art_od.evaluation.models import Models
 from art_od.evaluation.referee import encode
 from art_od.evaluation.trials import AttackProfile, DetectorProfile, Named, Setup, Trial
 from art_od.metrics.distortion import distortion
-
-_IMAGES_BETWEEN_RELEASES = 6
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -35,7 +32,6 @@ class Worker:
     def __init__(self, setup: Setup) -> None:
         self._setup, self._models = setup, Models(setup)
         self._attacker: tuple[str, Attacker] | None = None
-        self._predictions = 0
 
     def describe_machine(self) -> dict[str, Any]:
         return environment(str(self._models.device))
@@ -89,9 +85,6 @@ class Worker:
         self._models.keep_only(needed)
 
     def _predict(self, named: Named, sample: Sample, *, class_scores: bool = False) -> Detections:
-        self._predictions += 1
-        if self._predictions % _IMAGES_BETWEEN_RELEASES == 0:
-            release_freed_memory()
         detector = self._models.get(named)
         with torch.no_grad(), seeded(derive_seed(self._setup.seed, "score", str(sample.id)), detector.device):
             query = detector.query((sample.image[None].to(detector.device) / 255).contiguous())

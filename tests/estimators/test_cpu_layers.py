@@ -12,6 +12,7 @@ from art_od.estimators.cpu_layers import PlainAttention, use_cpu_layers
 
 LAYERS = {
     "3x3": lambda: nn.Conv2d(16, 24, 3, padding=1),
+    "large": lambda: nn.Conv2d(128, 128, 3),
     "unpadded": lambda: nn.Conv2d(16, 8, (3, 5), bias=False),
     "overpadded": lambda: nn.Conv2d(16, 8, 1, padding=2),
     "dilated": lambda: nn.Conv2d(16, 8, 3, padding=(1, 3), dilation=3),

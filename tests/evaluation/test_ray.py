@@ -33,7 +33,7 @@ def test_two_workers_give_the_figures_of_one_process_though_one_is_killed(lab, i
     (lab.folder / "hold").touch()
     process = lab.start(isolated(shlex.join(lab.command(*work, "--workers", 2))))
     lab.wait_until(process, lambda: len(dict(lab.notes("attack"))) == 2)
-    (killed, lost_image), (survivor, _) = lab.notes("attack")
+    (killed, lost_image), _ = lab.notes("attack")
     os.kill(killed, signal.SIGKILL)
     (lab.folder / "hold").unlink()
     errors = process.communicate(timeout=300)[1]

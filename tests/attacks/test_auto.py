@@ -1,0 +1,139 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn.functional import scaled_dot_product_attention
+from torchvision.ops import box_iou
+
+import art_od
+from art_od import Candidates, Detections, Protocol, UsageError, evaluate
+from art_od.attacks import AttackContext, Auto, AutoTransfer, Batch, auto, auto_transfer
+from art_od.attacks.soft_backward import BRANCH_WEIGHT, WIDTH, SoftBackward
+from art_od.attacks.survival import survival
+from art_od.testing.toy import ToyDetector
+
+
+def objects(*boxes, labels=None, **more):
+    return Detections.from_dict({"boxes": boxes, "labels": labels or [0] * len(boxes), **more})
+
+
+def candidates(boxes, logits):
+    return Candidates.from_sigmoid(torch.tensor(boxes, dtype=torch.float32), torch.tensor(logits).requires_grad_())
+
+
+def test_survival_is_the_stated_formula():
+    found = candidates([[0, 0, 10, 10], [2, 0, 14, 10], [50, 50, 60, 60]], [[1.0, -2], [0.5, 3], [2, -1]])
+    truth = objects([0, 0, 10, 10], [4, 0, 14, 10], [50, 50, 62, 62], labels=[0, 1, 0])
+    overlap, logits = box_iou(truth.boxes, found.boxes).numpy(), found.logits.detach().numpy()[:, [0, 1, 0]].T
+    evidence = (np.exp(logits) / (1 + np.exp(-15 * (overlap - 0.4)))).sum(1)
+    expected = np.log1p(evidence * np.exp(6)) / np.sqrt([2, 1, 2])
+    np.testing.assert_allclose(survival(found, truth).detach(), expected, rtol=1e-5)
+
+
+def test_false_detections_are_raised_but_not_inside_a_crowd():
+    found = candidates([[0, 0, 10, 10], [30, 30, 40, 40], [110, 110, 120, 120]], [[0.0], [0.0], [0.0]])
+    values = survival(found, objects([0, 0, 10, 10], [100, 100, 200, 200], iscrowd=[0, 1]))
+    on_object, elsewhere, in_crowd = torch.autograd.grad(values.sum(), found.logits)[0][:, 0]
+    assert values[1] == 0
+    assert on_object > 0.9
+    assert elsewhere < -0.25
+    assert abs(in_crowd) < 0.01
+
+
+@pytest.mark.parametrize("layer", [nn.ReLU(), nn.ReLU(inplace=True), nn.LeakyReLU(0.1, inplace=True)])
+def test_a_rectifier_keeps_its_values_and_gets_the_derivative_of_softplus(layer):
+    maps = torch.randn(2, 4, 90, 90, generator=torch.Generator().manual_seed(0)).requires_grad_()
+    with SoftBackward():
+        result = layer(maps * 1)
+    assert torch.equal(result, layer(maps * 1))
+    slope = getattr(layer, "negative_slope", 0)
+    smooth = slope * maps + (1 - slope) * nn.functional.softplus(maps, beta=1 / WIDTH)
+    ours, expected = (torch.autograd.grad(each.sum(), maps)[0] for each in (result, smooth))
+    torch.testing.assert_close(ours, expected, atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize("strength", [0, 0.5, 1])
+def test_a_transformer_block_leans_on_its_skip_connection_and_its_values(strength):
+    tokens = torch.randn(1, 256, 8, generator=torch.Generator().manual_seed(0)).requires_grad_()
+
+    def gradient(block):
+        return torch.autograd.grad(block(tokens * 1).square().sum(), tokens)[0]
+
+    def softened(x):
+        with SoftBackward(strength):
+            return x + scaled_dot_product_attention(x, x, x)
+
+    def by_hand(x):
+        keys, weight = x.lerp(x.detach(), strength), 1 - strength * (1 - BRANCH_WEIGHT)
+        branch = (keys @ keys.mT / 8**0.5).softmax(-1) @ x
+        return x + branch.detach().lerp(branch, weight)
+
+    torch.testing.assert_close(gradient(softened), gradient(by_hand), atol=1e-4, rtol=1e-4)
+
+
+def test_each_image_keeps_its_best_iterate(toy, photo, monkeypatch):
+    """The first image's objective is made to be lowest at the third query, and the second's at the last."""
+    seen, offsets = [], iter([5, 5, 4, 4, 0, 3, 2, 2])
+    monkeypatch.setattr(auto, "survival", lambda *pair: survival(*pair) + 1000 * next(offsets))
+    monkeypatch.setattr(toy, "query", lambda images: seen.append(images.detach()) or ToyDetector.query(toy, images))
+    y = [objects([40, 40, 120, 120])] * 2
+    result = Auto(toy, context=AttackContext(eps=10 / 255, queries=4)).generate(np.repeat(photo, 2, 0), y)
+    assert np.array_equal(result[0], seen[2][0])
+    assert np.abs(result[1] - seen[3][1].numpy()).max() == pytest.approx(2.5 / 255, abs=1e-6)
+
+
+def test_the_loop_never_reads_a_value_back_from_the_device(toy):
+    """Tensors on the meta device have no values, so any round trip to the host raises."""
+    images = torch.empty(2, 3, 40, 56, device="meta")
+    references = [objects([4, 4, 30, 30], [9, 9, 20, 20], iscrowd=[0, 1]).to("meta"), Detections.empty().to("meta")]
+    result = Auto(toy.to("meta")).perturb(Batch(images=images, references=references, generators=[]))
+    assert (result.shape, result.is_meta) == (images.shape, True)
+
+
+def test_without_candidates_it_raises_the_loss_and_without_either_it_is_refused(toy, photo):
+    class LossOnly(ToyDetector):
+        capabilities = frozenset({"predictions", "loss"})
+
+    y = [objects([40, 40, 120, 120])]
+    assert toy.compute_loss(Auto(LossOnly()).generate(photo, y), y) > 1.2 * toy.compute_loss(photo, y)
+    with pytest.raises(UsageError, match="needs 'loss'"):
+        Auto(art_od.as_detector(toy.predict, class_names=toy.class_names))
+
+
+@pytest.mark.slow
+def test_auto_breaks_a_trained_detector_with_one_query_and_with_ten(yolo, coco):
+    protocols = [Protocol(queries=1), Protocol()]
+    once, tog_once, ten, tog = evaluate(yolo, ["auto", "tog-untargeted"], coco, limit=16, protocol=protocols).rows
+    assert (once["reference"], once["attack_version"], once["queries_max"]) == ("annotations", "auto-v1", 1)
+    assert once["ap50_drop"] > 88 > tog_once["ap50_drop"]
+    assert ten["ap50_drop"] >= max(99.5, tog["ap50_drop"])
+
+
+@pytest.mark.slow
+def test_auto_transfer_hurts_a_detector_that_it_only_queries(yolo, small_yolo, coco, monkeypatch):
+    monkeypatch.setattr(auto_transfer, "_STEPS", 40)
+    ours, noise = evaluate(yolo, ["auto-transfer", "noise"], coco, surrogates=small_yolo, limit=6).rows
+    assert (ours["knowledge"], ours["standard"]) == ("black-box", True)
+    assert ours["ap50_drop"] > 70 > 20 > noise["ap50_drop"]
+
+
+def test_the_last_query_takes_each_object_from_the_attempt_that_hid_it(monkeypatch):
+    """This victim misses the left object in the first attempt, the right one in the second, and both in a mix."""
+    boxes, shown = [[5, 5, 25, 25], [90, 30, 110, 50]], []
+
+    def predict(x):
+        shown.append(x[0].copy())
+        hidden = [
+            len(shown) > own and np.array_equal(x[0, :, y1:y2, x1:x2], shown[own][:, y1:y2, x1:x2])
+            for own, (x1, y1, x2, y2) in enumerate(boxes)
+        ]
+        left = [box for box, is_hidden in zip(boxes, hidden, strict=True) if not is_hidden]
+        return [{"boxes": np.float32(left).reshape(-1, 4), "labels": [0] * len(left), "scores": [0.9] * len(left)}]
+
+    monkeypatch.setattr(auto_transfer, "_STEPS", 8)
+    victim, context = art_od.as_detector(predict, class_names=["cat"]), AttackContext(eps=10 / 255, queries=3)
+    x = np.random.default_rng(0).integers(256, size=(1, 3, 60, 120)).astype(np.float32) / 255
+    result = AutoTransfer(victim, surrogates=[ToyDetector()], context=context).generate(x, [objects(*boxes)])
+    assert len(shown) == 3
+    np.testing.assert_allclose(result[0], shown[2], atol=1e-6)
+    assert not len(predict(shown[2][None])[0]["labels"])
