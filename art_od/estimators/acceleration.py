@@ -25,6 +25,7 @@ _PROBE_SIZE = (192, 256)
 def accelerate(detector: Detector, *, bfloat16: bool) -> None:
     """Rewrite `detector.model` in place. The caller has made it a private copy."""
     model = detector.model.eval().requires_grad_(False)
+    model.stays_frozen = True  # Nobody trains the copy, so queries need not check its flags.
     if next(model.parameters(), None) is None or not detector.capabilities & {"loss", "candidates"}:
         return
     _fold_batch_norms(detector)

@@ -63,8 +63,9 @@ class _Kernel:
         rest = [
             step * (size - 1) - own for size, step, own in zip(self.weight.shape[2:], dilation, padding, strict=True)
         ]
-        # Torch's own routine is faster into few channels, and it alone can be differentiated again.
-        if stride != (1, 1) or min(rest) < 0 or shape[1] < 16 or gradient.requires_grad or not self._keeps_copies:
+        # Torch's own routine is faster for a wide kernel into few channels, and it alone can be differentiated again.
+        is_thin = shape[1] < 16 and self.weight.shape[2:] != (1, 1)
+        if stride != (1, 1) or min(rest) < 0 or is_thin or gradient.requires_grad or not self._keeps_copies:
             maps = torch.empty(shape, dtype=gradient.dtype, memory_format=torch.channels_last)
             settings = (None, stride, padding, dilation, False, (0, 0), groups, (True, False, False))
             return torch.ops.aten.convolution_backward(gradient, maps, self.weight, *settings)[0]

@@ -100,7 +100,7 @@ def with_class_scores(found: Detections, candidates: Candidates) -> Detections:
 @contextmanager
 def frozen(model: nn.Module) -> Iterator[None]:
     """Eval mode and no weight gradients for the duration, leaving the owner's flags as they were."""
-    modules = list(model.modules())
+    modules = [] if getattr(model, "stays_frozen", False) else list(model.modules())
     training = [module for module in modules if module.training]
     learning = [p for module in modules for p in module._parameters.values() if p is not None and p.requires_grad]
 

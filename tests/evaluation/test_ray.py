@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import signal
 import sys
 from collections import Counter
@@ -20,7 +21,9 @@ def isolated():
     if find_spec("ray") is None:
         pytest.skip("needs the ray extra")
     prefix = needs_namespace("--net")
-    return lambda script: [*prefix, "sh", "-c", f"PATH=$PATH:/usr/sbin:/sbin; ip link set lo up && {script}"]
+    if not (ip := shutil.which("ip", path=f"{os.environ['PATH']}:/usr/sbin:/sbin")):
+        pytest.skip("needs iproute2")
+    return lambda script: [*prefix, "sh", "-c", f"{ip} link set lo up && {script}"]
 
 
 @pytest.mark.slow
