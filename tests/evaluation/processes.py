@@ -85,6 +85,7 @@ class Lab:
     def __init__(self, folder, data):
         self.folder, self.data, self._started = folder, data, []
         self.environment = {**os.environ, "NOTES": str(folder), "OMP_NUM_THREADS": "1"}
+        self.environment["RAY_worker_niceness"] = "0"  # Or they starve beside other tests.
         self.environment["PYTHONPATH"] = os.pathsep.join([str(folder / "site"), *sys.path])
 
     def command(self, *arguments, out="run"):
