@@ -118,9 +118,9 @@ def costs_table(rows: Sequence[Row]) -> Table:
 def outcomes_table(rows: Sequence[Row]) -> Table:
     columns = {f"{fate.capitalize()} %": _field("outcomes", fate) for fate in ("vanished", "mislabelled", "displaced")}
     columns |= {
-        "Invented an image": _field("outcomes", "invented_per_image"),
+        "Invented per image": _field("outcomes", "invented_per_image"),
         "Missed %": _change("false_negative_rate"),
-        "False an image": _change("false_positives_per_image"),
+        "False per image": _change("false_positives_per_image"),
         "Own goal met %": _field("fooling_ratio"),
     }
     note = "Shares are of the objects found in the clean images. Each attack has its own goal, so do not compare that."
