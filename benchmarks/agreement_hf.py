@@ -8,7 +8,9 @@ Nothing here uses art_od. Open-vocabulary models are prompted with the data's cl
 import argparse
 import contextlib
 import io
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
@@ -18,14 +20,15 @@ from pycocotools.cocoeval import COCOeval
 from transformers.models.auto.modeling_auto import MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING_NAMES
 
 THRESHOLD, MOST = 0.005, 100
+Found = list[tuple[float, str, list[float]]]
 
 
-def closed_set(name):
+def closed_set(name: str) -> Callable[[Image.Image], dict[str, Found]]:
     """A function from a picture to lists of (score, class name, corners), by the rule that made them."""
     processor = transformers.AutoImageProcessor.from_pretrained(name)
     model = transformers.AutoModelForObjectDetection.from_pretrained(name)
 
-    def detect(picture):
+    def detect(picture: Image.Image) -> dict[str, Found]:
         outputs = model(**processor(images=picture, return_tensors="pt"))
         found = processor.post_process_object_detection(outputs, THRESHOLD, [picture.size[::-1]])[0]
         return {"processor": rows(found, [model.config.id2label[label] for label in found["labels"].tolist()])}
@@ -33,11 +36,11 @@ def closed_set(name):
     return detect
 
 
-def open_vocabulary(name, classes):
+def open_vocabulary(name: str, classes: list[str]) -> Callable[[Image.Image], dict[str, Found]]:
     processor = transformers.AutoProcessor.from_pretrained(name)
     pipeline = transformers.pipeline("zero-shot-object-detection", name, device="cpu")
 
-    def detect(picture):
+    def detect(picture: Image.Image) -> dict[str, Found]:
         outputs = pipeline.model(**processor(images=picture, text=[classes], return_tensors="pt"))
         size = torch.tensor([picture.size[::-1]])
         found = processor.post_process_grounded_object_detection(
@@ -58,11 +61,11 @@ def open_vocabulary(name, classes):
     return detect
 
 
-def rows(found, names):
+def rows(found: dict[str, Any], names: list[str]) -> Found:
     return sorted(zip(found["scores"].tolist(), names, found["boxes"].tolist(), strict=True), reverse=True)[:MOST]
 
 
-def ap50(truth, image_ids, results):
+def ap50(truth: COCO, image_ids: list[int], results: list[dict[str, Any]]) -> float:
     if not results:
         return 0.0
     with contextlib.redirect_stdout(io.StringIO()):
@@ -75,7 +78,7 @@ def ap50(truth, image_ids, results):
 
 
 @torch.no_grad()
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("model", help="hub repository or saved folder")
     parser.add_argument("--data", type=Path, required=True, help="folder with annotations/ and val2017/")
@@ -90,7 +93,7 @@ def main():
     prompted = model_type in MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING_NAMES
     detect = open_vocabulary(arguments.model, list(category_ids)) if prompted else closed_set(arguments.model)
 
-    results = {}
+    results: dict[str, list[dict[str, Any]]] = {}
     for image_id in image_ids:
         picture = Image.open(arguments.data / "val2017" / truth.imgs[image_id]["file_name"]).convert("RGB")
         for rule, found in detect(picture).items():

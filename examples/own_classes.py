@@ -29,7 +29,8 @@ for tower in (model.head.classification_head.conv, model.head.regression_head.co
 optimiser = torch.optim.Adam(model.parameters(), 0.002)
 for _ in range(250):
     optimiser.zero_grad()
-    sum(model(*map(list, zip(*[picture() for _ in range(8)], strict=True))).values()).backward()
+    images, targets = zip(*[picture() for _ in range(8)], strict=True)
+    torch.stack(list(model(images, targets).values())).sum().backward()
     optimiser.step()
 
 victim = art_od.as_detector(model, class_names=CLASSES)

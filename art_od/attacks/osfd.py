@@ -84,15 +84,19 @@ class OSFD(SurrogateAttack):
         check_positive(steps=self.steps, whole=True)
 
 
+def _whole(images: Tensor) -> list[float]:
+    return [0, 0, images.shape[-1], images.shape[-2]]
+
+
 def _turned(images: Tensor, boxes: list[list[float]], draws: Draws) -> Tensor:
-    x1, y1, x2, y2 = draws.choice([*boxes, [0, 0, images.shape[-1], images.shape[-2]]])
+    x1, y1, x2, y2 = draws.choice([*boxes, _whole(images)])
     centre = [middle + draws.uniform(-_LARGEST_SHIFT, _LARGEST_SHIFT) for middle in ((x1 + x2) / 2, (y1 + y2) / 2)]
     return rotate(images, draws.uniform(-_LARGEST_ANGLE, _LARGEST_ANGLE), InterpolationMode.NEAREST, center=centre)
 
 
 def _shrunk(images: Tensor, boxes: list[list[float]], draws: Draws) -> Tensor:
     height, width = images.shape[-2:]
-    x1, y1, x2, y2 = draws.choice(boxes or [[0, 0, width, height]])
+    x1, y1, x2, y2 = draws.choice(boxes or [_whole(images)])
     enlarged, border = [], []
     for side, extent in ((width, x2 - x1), (height, y2 - y1)):
         padded = int(side * min(1 + _BOX_SHARE * max(extent, 0) / side, _LARGEST_ZOOM))

@@ -41,7 +41,7 @@ class _Kernel:
         self.weight, self.bias = _channels_last(weight.detach()), None if bias is None else bias.detach()
         defaults = {"stride": (1, 1), "padding": (0, 0), "dilation": (1, 1), "groups": 1}
         self.settings: dict[str, Any] = {key: getattr(layer, key, value) for key, value in defaults.items()} | changes
-        self._geometry = [self.settings[key] for key in ("padding", "stride", "dilation", "groups")]
+        self._geometry: list[Any] = [self.settings[key] for key in ("padding", "stride", "dilation", "groups")]
         self._keeps_copies = weight.dtype != torch.float32 or weight.numel() <= _LARGEST_COPY
         self._packed: Tensor | None = None
         self._reverse: _Kernel | None = None

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +50,7 @@ def detector_factory(spec: str) -> tuple[Spec, Any, dict[str, Any]]:
     return parsed, factory, parsed.options_for(factory)
 
 
-def load_dataset(source: str | os.PathLike[str] | torch.utils.data.Dataset, **options: Any) -> Dataset:
+def load_dataset(source: str | os.PathLike[str] | torch.utils.data.Dataset | Sequence[Any], **options: Any) -> Dataset:
     """The data set at a path, whose format is recognised, or named as in `coco:PATH`.
 
     Options such as `split` follow the path, as in `PATH,split=test`, or are keyword arguments. A torch `Dataset` in

@@ -81,7 +81,7 @@ def _field(*path: str) -> Any:
 
 
 def _change(name: str) -> Any:
-    return lambda row: f"{shown(row['clean'][name])} → {shown(row['adversarial'][name])}"
+    return lambda row: " → ".join(shown(row[side][name]) for side in ("clean", "adversarial")).replace("- → -", "-")
 
 
 def interval(row: Row, name: str = "ap50_drop") -> str | None:

@@ -36,7 +36,9 @@ def check_attack(attack: str | Callable[..., Any], detector: Any = None, *, surr
     helpers = [as_detector(each) for each in surrogates] or [ToyDetector(1), ToyDetector(2)]
     bench = _Bench(attack_factory(attack) if isinstance(attack, str) else attack, victim, helpers)
     x = photographs(107, 161)
-    y = [{"boxes": np.float32([[31, 9, 107, 88]]), "labels": np.array([1]), "scores": np.float32([1])} for _ in x]
+    y = [
+        {"boxes": np.array([[31, 9, 107, 88]], "f4"), "labels": np.array([1]), "scores": np.array([1], "f4")} for _ in x
+    ]
     with untouched(victim.model):
         first = bench.run("an odd-sized image", x[:1], y[:1])
         expect((first != bench.as_bytes(x[:1])).any(), "the attack left the image as it was")

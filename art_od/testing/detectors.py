@@ -70,7 +70,7 @@ def _check_frame(boxes: Tensor) -> None:
 
 def _check_loss(detector: Detector, x: np.ndarray) -> None:
     label = next(index for index, name in enumerate(detector.class_names) if not is_placeholder(name))
-    target = {"boxes": np.float32([[21, 9, 77, 58]]), "labels": np.array([label])}
+    target = {"boxes": np.array([[21, 9, 77, 58]], "f4"), "labels": np.array([label])}
     nothing: dict[str, Any] = {"boxes": [], "labels": []}
     with case("the loss for one box", "Return a dict of scalar tensors for each image"):
         loss, gradient = detector.compute_loss(x[:1], [target]), detector.loss_gradient(x[:1], [target])

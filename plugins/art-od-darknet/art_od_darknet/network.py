@@ -133,7 +133,7 @@ class Network(nn.Module):
 
     def _find_stages(self, layers: list[Section]) -> list[int]:
         """The last output at each of the four coarsest resolutions before the first head or upsampling."""
-        ends = []
+        ends: list[int] = []
         for index, section in enumerate(layers):
             if section.kind in ("upsample", "reorg") or index + 1 in self._head_outputs:
                 return [*ends, index][-4:]
