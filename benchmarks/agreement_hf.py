@@ -102,8 +102,8 @@ def main() -> None:
                 for score, name, (x, y, u, v) in found
                 if name in category_ids
             )
-    for rule, found in results.items():
-        print(f"{arguments.model}, {rule}: AP50 {ap50(truth, image_ids, found):.2f} on {len(image_ids)} images")
+    for rule, records in results.items():
+        print(f"{arguments.model}, {rule}: AP50 {ap50(truth, image_ids, records):.2f} on {len(image_ids)} images")
 
 
 if __name__ == "__main__":
