@@ -55,7 +55,7 @@ class TOG(GradientAttack):
     """
 
     info = MODES["untargeted"]
-    attack_params = [*GradientAttack.attack_params, "mode", "norm", "target", "source"]  # noqa: RUF012
+    attack_params = [*GradientAttack.attack_params, "mode", "norm", "target", "source", "annotations"]  # noqa: RUF012
 
     def __init__(
         self,
