@@ -2,11 +2,13 @@
 
     python benchmarks/precision.py --data COCO --out runs/precision
 
-It resumes, and reuses what `art-od evaluate --save-images` has already made in the same folder.
+It resumes, and reuses what `art-od evaluate --save-images` has already made in the same folder. It uses
+bfloat16 on every CPU, also where that is the slower precision.
 """
 
 import argparse
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -14,6 +16,7 @@ from scipy import stats
 
 import art_od
 from art_od.api.evaluating import DEFAULT_VICTIM, first_images
+from art_od.core import devices
 from art_od.datasets.images import read_picture
 from art_od.evaluation.store import REFERENCE, open_store
 from art_od.evaluation.summary import RowData
@@ -52,7 +55,8 @@ def main() -> None:
         art_od.load_detector(arguments.victim),
         first_images(art_od.load_dataset(arguments.data), arguments.limit),
     )
-    (mixed, mixed_ap50), (full, full_ap50) = (measure(victim, data, p, arguments.out) for p in ("auto", "float32"))
+    with patch.object(devices, "_cpu_gains_from_bfloat16", return_value=True):
+        (mixed, mixed_ap50), (full, full_ap50) = (measure(victim, data, p, arguments.out) for p in ("auto", "float32"))
     low, high = stats.ttest_rel(mixed, full).confidence_interval()
     print(f"loss, auto - float32: {np.mean(mixed - full):+.2f} (95 %: {low:+.2f} to {high:+.2f});", end=" ")
     print(f"auto is higher on {np.sum(mixed > full)} of {len(full)} images")

@@ -16,7 +16,13 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Whether the hardware computes in bfloat16. Emulating it is slower than float32."""
+    """Whether the hardware computes in bfloat16, and faster than in float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and _cpu_gains_from_bfloat16()
+
+
+def _cpu_gains_from_bfloat16() -> bool:
+    # Intel's vector units take twice as long in bfloat16, so there only AMX pays. Virtual machines often hide it.
+    name = torch.cpu.get_capabilities()["cpu_name"] if hasattr(torch.cpu, "get_capabilities") else ""
+    return torch.cpu._is_amx_tile_supported() or (torch.cpu._is_avx512_bf16_supported() and "Intel" not in name)

@@ -35,7 +35,7 @@ def accelerate(detector: Detector, *, bfloat16: bool) -> None:
             if module.in_channels == 3:
                 module.register_forward_pre_hook(_to_channels_last)
     if detector.device.type == "cpu":
-        use_cpu_layers(model)
+        use_cpu_layers(model, bfloat16=bfloat16)
         heap.keep_freed()
     for part in detector.bfloat16_modules() if bfloat16 else ():
         _run_in_bfloat16(part, detector.device.type)

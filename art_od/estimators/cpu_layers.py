@@ -15,8 +15,10 @@ _LARGEST_COPY = 2**17  # Float32 weights. Packing larger ones gains 3 % of the t
 _LARGEST_ATTENTION = 2**21  # Pairs of tokens. Plain attention keeps them all for the backward pass.
 
 
-def use_cpu_layers(model: nn.Module) -> None:
+def use_cpu_layers(model: nn.Module, *, bfloat16: bool = False) -> None:
     if not torch.backends.mkldnn.is_available() or not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        return
+    if bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
         return
     for module in model.modules():
         if type(module) is nn.Linear:

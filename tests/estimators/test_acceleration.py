@@ -5,7 +5,6 @@ from torch import nn
 from torchvision.ops import FrozenBatchNorm2d
 
 from art_od import Candidates, Detector, Pass
-from art_od.core.devices import has_bfloat16
 from art_od.core.identity import seeded
 from art_od.testing.common import untouched
 
@@ -70,9 +69,22 @@ def test_the_float32_copy_computes_the_same(detector, size):
     assert changed == {"stem.0", "plain.0"}
 
 
-def test_bfloat16_is_used_only_where_the_hardware_has_it(detector):
-    tuned = detector.accelerated()
-    assert (tuned.model.plain[0].weight.dtype == torch.bfloat16) == has_bfloat16(detector.device)
+@pytest.mark.parametrize(
+    ("name", "vectors", "amx", "dtype"),
+    [
+        ("AMD EPYC 9B45", True, False, torch.bfloat16),
+        ("AMD EPYC 7B12", False, False, torch.float32),
+        ("Intel Xeon", True, True, torch.bfloat16),
+        ("Intel Xeon", True, False, torch.float32),
+    ],
+)
+def test_bfloat16_is_used_only_where_the_hardware_gains_from_it(detector, monkeypatch, name, vectors, amx, dtype):
+    with monkeypatch.context() as cpu:
+        cpu.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": name}, raising=False)
+        cpu.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: vectors)
+        cpu.setattr(torch.cpu, "_is_amx_tile_supported", lambda: amx)
+        tuned = detector.accelerated()
+    assert tuned.model.plain[0].weight.dtype == dtype
     assert tuned.model.stem[0].weight.dtype == torch.float32
     (_, ours), (_, exact) = (logits_and_gradient(each, (64, 96)) for each in (tuned, detector))
     assert torch.cosine_similarity(ours.flatten(), exact.flatten(), 0) > 0.99
