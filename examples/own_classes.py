@@ -23,7 +23,8 @@ def picture() -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
 torch.manual_seed(0)
 backbone = nn.Sequential(nn.Conv2d(3, 16, 8, 4, 2), nn.ReLU(), nn.Conv2d(16, 16, 4, 2, 1), nn.ReLU())
 backbone.out_channels = 16  # type: ignore[assignment]
-model = RetinaNet(backbone, len(CLASSES), 64, 64, anchor_generator=AnchorGenerator(((24,),), ((1.0,),)))
+anchors = AnchorGenerator(((24,),), ((1.0,),))
+model = RetinaNet(backbone, len(CLASSES), 64, 64, image_mean=[0.5] * 3, image_std=[0.06] * 3, anchor_generator=anchors)
 for tower in (model.head.classification_head.conv, model.head.regression_head.conv):
     del tower[1:]
 optimiser = torch.optim.Adam(model.parameters(), 0.002)
@@ -35,5 +36,5 @@ for _ in range(250):
 
 victim = art_od.as_detector(model, class_names=CLASSES)
 data = art_od.load_dataset([picture() for _ in range(12)], class_names=CLASSES)
-for row in art_od.evaluate(victim, ["noise", "tog-untargeted"], data).rows:
+for row in art_od.evaluate(victim, ["noise", "auto"], data).rows:
     print(f"{row['attack']}: AP50 {row['clean']['ap50']:.1f} -> {row['adversarial']['ap50']:.1f}")

@@ -30,6 +30,6 @@ def test_existing_art_estimator(run_example):
 
 
 def test_own_classes(run_example):
-    clean, under_noise, _, under_tog = run_example("own_classes.py")
+    clean, under_noise, _, under_auto = run_example("own_classes.py")
     assert min(clean, under_noise) > 80
-    assert under_tog < 40
+    assert under_auto < 40
