@@ -1,11 +1,13 @@
 """The survey's own study files, end to end on two images, with seeded weights at a small size."""
 
+import functools
 import json
 from pathlib import Path
 
 import pytest
 import yaml
 
+from art_od.evaluation import models
 from art_od.evaluation.study import built_in_studies
 
 pytest.importorskip("mmdet", reason="needs the mmdet extra")
@@ -18,7 +20,9 @@ def shrunk(spec):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "rows"), [("effectiveness", 16), ("cross-model", 49), ("transferability", 92)])
-def test_a_study_runs_to_the_end(cli, toy_data, name, rows):
+def test_a_study_runs_to_the_end(cli, toy_data, monkeypatch, name, rows):
+    # Seeding a model takes far longer than attacking two images, and cross-model comes back to each one seven times.
+    monkeypatch.setattr(models, "load_detector", functools.lru_cache(7)(models.load_detector))
     study = yaml.safe_load(built_in_studies()[name].read_text())
     study.update(queries=1, detectors={label: shrunk(spec) for label, spec in study["detectors"].items()})
     for attack in study["attacks"].values():
