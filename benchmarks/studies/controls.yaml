@@ -14,10 +14,10 @@ attacks:
   DPAttack: dpattack
   DPAttack, grey lines: dpattack,optimise=false
   EBAD:
-    spec: ebad,steps=3,success_iou=0.3
+    spec: ebad,success_iou=0.3
     surrogates: [Yolo-small, Yolo-small at 256]
   EBAD, no weight search:
-    spec: ebad,steps=3,success_iou=0.3,search=false
+    spec: ebad,success_iou=0.3,search=false
     surrogates: [Yolo-small, Yolo-small at 256]
   CAT:
     spec: cat,steps=5

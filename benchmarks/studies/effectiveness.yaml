@@ -21,8 +21,8 @@ attacks:
     spec: cat,steps=5
     surrogates: [Yolo-xl, Yolo-small]
   EBAD single:
-    spec: ebad,steps=3
+    spec: ebad
     surrogates: victim
   EBAD ensemble:
-    spec: ebad,steps=3
+    spec: ebad
     surrogates: [Yolo-xl, Yolo-small]

@@ -14,6 +14,7 @@ score_on: [Yolo-small, DETR, OWL-ViT]
 
 attacks:
   EBAD ensemble:
-    spec: ebad,steps=3
+    spec: ebad
     surrogates: [Yolo-xl, Yolo-small]
+  TOG: tog-untargeted
   Noise: noise
