@@ -129,4 +129,5 @@ def _executor(setup: Setup, trials: Sequence[Trial], workers: int | None, addres
 def _progress_bars(*, shown: bool) -> Progress:
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     console = Console(stderr=True)
-    return Progress(*columns, console=console, transient=True, disable=not (shown and console.is_terminal))
+    console.quiet = not (shown and console.is_terminal)  # Older Rich prints an empty line even for a disabled bar.
+    return Progress(*columns, console=console, transient=True, disable=console.quiet)
