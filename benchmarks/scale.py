@@ -37,7 +37,7 @@ def measure(arguments: argparse.Namespace, images: int, queries: int, workers: i
     with tempfile.TemporaryDirectory() as out, patch.object(running, "write_derived", marked):
         settings: dict[str, Any] = {"protocol": art_od.Protocol(queries=queries), "workers": workers, "out": out}
         started = time.time()
-        result = art_od.evaluate(arguments.victim, "tog-untargeted", data, device="cpu", save_images=True, **settings)
+        result = art_od.evaluate(arguments.victim, arguments.attack, data, device="cpu", save_images=True, **settings)
         whole = time.time() - started
         saved = sorted(path.stat().st_mtime for path in Path(out).rglob("*.png"))
         reported = Path(out, "report.html").stat().st_mtime
@@ -55,6 +55,7 @@ def main() -> None:
     parser.add_argument("what", choices=["images", "workers"])
     parser.add_argument("--data", required=True)
     parser.add_argument("--victim", required=True)
+    parser.add_argument("--attack", default="tog-untargeted")
     parser.add_argument("--images", type=int, default=500, help="the smaller run's, or both workers runs'")
     arguments, figures = parser.parse_args(), []
     os.environ["OMP_NUM_THREADS"] = "1"

@@ -71,6 +71,16 @@ def test_scores_equal_pycocotools_summary():
     assert list(average_precision(truths, found).scores.values()) == pytest.approx(by_pycocotools(truths, found))
 
 
+def test_tied_scores_and_more_than_a_hundred_detections_count_as_in_pycocotools():
+    random, (truths, found) = np.random.default_rng(1), random_case()
+    for index, each in enumerate(found):
+        boxes = np.repeat(each.boxes.numpy(), 30, 0) + np.repeat(random.normal(0, 40, (30 * len(each), 1)), 4, 1)
+        fields = {"labels": np.repeat(each.labels.numpy(), 30), "scores": random.integers(1, 9, len(boxes)) / 10}
+        found[index] = Detections.from_dict({"boxes": boxes, **fields})
+    assert max(np.bincount(each.labels, minlength=1).max() for each in found) > 200
+    assert list(average_precision(truths, found).scores.values()) == pytest.approx(by_pycocotools(truths, found))
+
+
 def test_a_resample_scores_as_pycocotools_does_on_the_repeated_images():
     (truths, found), resamples = random_case(), draw_resamples(12, seed=1, count=3)
     resampled = average_precision(truths, found, resamples).resampled
