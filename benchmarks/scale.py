@@ -3,7 +3,8 @@
     python benchmarks/scale.py images --data COCO --victim darknet:yolo.cfg     # 500 against 5,000 images, one query
     python benchmarks/scale.py workers --data COCO --victim darknet:yolo.cfg    # one worker against two, ten queries
 
-Every worker has one thread, and every run a process of its own.
+Every worker has one thread, and every run a process of its own. A lone worker encodes and measures images on threads
+beside it, so it is timed twice: on one core, and with a second core to spare. Linux only.
 """
 
 import argparse
@@ -27,7 +28,8 @@ def repeated(dataset: art_od.Dataset, count: int) -> art_od.Dataset:
     return art_od.Dataset(records, name="repeated", class_names=dataset.class_names)
 
 
-def measure(arguments: argparse.Namespace, images: int, queries: int, workers: int) -> dict[str, float]:
+def measure(arguments: argparse.Namespace, images: int, queries: int, workers: int, cores: int) -> dict[str, float]:
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
     data, marks, write_derived = repeated(art_od.load_dataset(arguments.data), images), [], running.write_derived
 
     def marked(store: Any) -> Any:
@@ -56,18 +58,21 @@ def main() -> None:
     parser.add_argument("--data", required=True)
     parser.add_argument("--victim", required=True)
     parser.add_argument("--attack", default="tog-untargeted")
-    parser.add_argument("--images", type=int, default=500, help="the smaller run's, or both workers runs'")
+    parser.add_argument("--images", type=int, default=500, help="the smaller run's, or each workers run's")
     arguments, figures = parser.parse_args(), []
     os.environ["OMP_NUM_THREADS"] = "1"
     count = arguments.images
-    runs = [(count, 1, 1), (10 * count, 1, 1)] if arguments.what == "images" else [(count, 10, 1), (count, 10, 2)]
+    runs = {
+        "images": [(count, 1, 1, 2), (10 * count, 1, 1, 2)],
+        "workers": [(count, 10, 1, 1), (count, 10, 1, 2), (count, 10, 2, 2)],
+    }[arguments.what]
     for run in runs:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             figures.append(pool.submit(measure, arguments, *run).result())
-    print("(images, queries, workers):", *runs)
-    for name, first in figures[0].items():
-        second = figures[1][name]
-        print(f"{name:36} {first:8.3f} {second:8.3f}", f"  ratio {second / first:.2f}" if first else "")
+    print("(images, queries, workers, cores):", *runs)
+    for name, last in figures[-1].items():
+        ratios = (f"{last / each[name]:.2f}" for each in figures[:-1] if each[name])
+        print(f"{name:36}", *(f"{each[name]:8.3f}" for each in figures), "  last over each:", *ratios)
 
 
 if __name__ == "__main__":

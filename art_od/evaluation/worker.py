@@ -1,5 +1,6 @@
 """All the work on models. It touches no file of the run, so it can live in this process or in another."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -93,11 +94,12 @@ class Worker:
 
 def finish(batch: list[Crafted], *, keep_png: bool) -> list[Crafted]:
     """The work on crafted images that needs no model, and so can overlap with the next attack."""
+    # Perturbed pixels hardly repeat, so a search for repeats only makes the PNG slower and larger.
     return [
         replace(
             crafted,
             facts={**crafted.facts, **distortion(crafted.original.numpy(), crafted.image.numpy())},
-            png=encode(crafted.image, "PNG", compress_level=1) if keep_png else None,
+            png=encode(crafted.image, "PNG", compress_type=zlib.Z_RLE) if keep_png else None,
         )
         for crafted in batch
     ]
