@@ -6,7 +6,6 @@ and these are put back as false positives before it draws the precision curve.
 
 import contextlib
 import io
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,13 +13,12 @@ from typing import Any
 import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from pycocotools.mask import iou as coco_iou
 
 from art_od.core.detections import Detections
+from art_od.metrics.outcomes import MATCH_IOU, same_class_overlaps
 
 Columns = dict[str, np.ndarray]
 _MOST_PER_IMAGE = 100
-_LOWEST_IOU = 0.5
 
 
 @dataclass(frozen=True)
@@ -42,12 +40,13 @@ def match_by_class(
 ) -> Iterator[tuple[int, COCOeval, list[Matches]]]:
     """For each label that has objects: its accumulated evaluation, and its matches for each size group."""
     all_objects, all_detections, labels = [], [], set()
-    for image, pair in enumerate(zip(truths, found, strict=True)):
-        objects, detections = (_columns(each, image) for each in pair)
+    for image, (truth, reported) in enumerate(zip(truths, found, strict=True)):
+        objects, detections = _columns(truth, image), _columns(reported, image)
+        far = same_class_overlaps(reported, truth).max(1, initial=0) < MATCH_IOU
         labels.update(objects["label"][~objects["iscrowd"]].tolist())
         objects["iscrowd"] = objects["iscrowd"] & (objects["area"] >= 0)  # A negative area marks one ignored object.
         all_objects.append(objects)
-        all_detections.append({**detections, "near": _near_an_object(detections, objects)})
+        all_detections.append({**detections, "near": ~far})
     objects, detections = _joined(all_objects), _joined(all_detections)
     for label in sorted(labels):
         with contextlib.redirect_stdout(io.StringIO()):
@@ -106,13 +105,6 @@ def _columns(objects: Detections, image: int) -> Columns:
     }
 
 
-def _near_an_object(detections: Columns, objects: Columns) -> np.ndarray:
-    if not len(detections["label"]) or not len(objects["label"]):
-        return np.zeros(len(detections["label"]), bool)
-    overlaps = coco_iou(detections["bbox"], objects["bbox"], objects["iscrowd"].astype(np.uint8))
-    return (~(overlaps < _LOWEST_IOU) & (detections["label"][:, None] == objects["label"])).any(1)
-
-
 def _ranked(detections: Columns, label: int) -> Columns:
     """Each image's best detections of one class, by falling score. Ties stay in image order, as in pycocotools."""
     chosen = np.flatnonzero(detections["label"] == label)
@@ -123,11 +115,7 @@ def _ranked(detections: Columns, label: int) -> Columns:
 
 
 def _joined(tables: list[Columns]) -> Columns:
-    columns = defaultdict(list)
-    for table in tables:
-        for name, column in table.items():
-            columns[name].append(column)
-    return {name: np.concatenate(parts) for name, parts in columns.items()}
+    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
 
 
 def _take(table: Columns, rows: np.ndarray) -> Columns:

@@ -41,10 +41,14 @@ def _same_label(found: Detections, truth: Detections) -> np.ndarray:
     return found.labels.cpu().numpy()[:, None] == truth.labels.cpu().numpy()
 
 
+def same_class_overlaps(found: Detections, truth: Detections) -> np.ndarray:
+    return _overlaps(found, truth) * _same_label(found, truth)
+
+
 def match(found: Detections, truth: Detections) -> tuple[np.ndarray, np.ndarray]:
     """Which objects were found, and which detections are false, pairing greedily by score at IoU 0.5."""
-    overlaps, crowds = _overlaps(found, truth) * _same_label(found, truth), _crowds(truth)
-    hit, false = np.zeros(len(truth), bool), (overlaps < MATCH_IOU).all(1)
+    overlaps, crowds = same_class_overlaps(found, truth), _crowds(truth)
+    hit, false = np.zeros(len(truth), bool), overlaps.max(1, initial=0) < MATCH_IOU
     for index in np.argsort(-found.scores.cpu().numpy(), kind="stable"):
         if false[index]:
             continue
