@@ -8,11 +8,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-
 from art_od.api.reporting import write_derived
 from art_od.core.errors import UsageError, unknown_name
+from art_od.core.progress import progress_bars
 from art_od.datasets.base import Dataset
 from art_od.estimators.detector import PRECISIONS
 from art_od.evaluation.cluster import ray_session
@@ -90,7 +88,7 @@ def run_trials(
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
         executor = stack.enter_context(_executor(setup, trials, workers, ray_address))
-        bars = stack.enter_context(_progress_bars(shown=progress))
+        bars = stack.enter_context(progress_bars(shown=progress))
         planner, waiting = Planner(setup, selection, training, executor), bars.add_task("loading", total=None)
         plans = planner.plan(trials)
         bars.remove_task(waiting)
@@ -124,10 +122,3 @@ def _executor(setup: Setup, trials: Sequence[Trial], workers: int | None, addres
     else:
         with ray_session(address) as ray, closing(RayExecutor(ray, setup, trials, workers)) as remote:
             yield remote
-
-
-def _progress_bars(*, shown: bool) -> Progress:
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    console = Console(stderr=True)
-    console.quiet = not (shown and console.is_terminal)  # Older Rich prints an empty line even for a disabled bar.
-    return Progress(*columns, console=console, transient=True, disable=console.quiet)

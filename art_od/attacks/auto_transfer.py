@@ -15,8 +15,9 @@ from art_od.attacks.soft_backward import SoftBackward
 from art_od.attacks.surrogates import SurrogateAttack
 from art_od.attacks.survival import class_weights
 from art_od.attacks.taxonomy import AttackInfo, Taxonomy
-from art_od.attacks.views import Crop, Draws
+from art_od.attacks.views import Crop
 from art_od.core.detections import Detections
+from art_od.core.draws import Draws
 from art_od.estimators.detector import Detector
 from art_od.estimators.resizing import resize
 

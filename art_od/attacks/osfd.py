@@ -13,7 +13,7 @@ from art_od.attacks.constraints import LInf
 from art_od.attacks.loop import descend
 from art_od.attacks.surrogates import SurrogateAttack
 from art_od.attacks.taxonomy import AttackInfo, Taxonomy
-from art_od.attacks.views import Draws
+from art_od.core.draws import Draws
 from art_od.estimators.resizing import resize
 
 _LARGEST_ANGLE = 7

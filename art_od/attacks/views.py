@@ -3,27 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
-import torch
 from torch import Tensor
 
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Draws:
-    generator: torch.Generator
-
-    def uniform(self, low: float, high: float) -> float:
-        return low + (high - low) * float(torch.rand((), generator=self.generator))
-
-    def choice(self, options: Sequence[T], weights: Tensor | None = None) -> T:
-        weights = torch.ones(len(options)) if weights is None else weights
-        return options[int(weights.multinomial(1, generator=self.generator))]
-
-    def noise(self, images: Tensor, deviation: float) -> Tensor:
-        return torch.empty(images.shape).normal_(std=deviation, generator=self.generator).to(images.device)
+from art_od.core.draws import Draws
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from rich.progress import Progress
 
 from art_od.core.detections import Detections
 from art_od.core.errors import WorkFailed
+from art_od.core.files import write_atomically
 from art_od.core.identity import digest
 from art_od.datasets.base import Sample
 from art_od.evaluation.executors import Executor, Task, read_ahead
@@ -20,7 +21,7 @@ from art_od.evaluation.exhibits import offer_exhibit
 from art_od.evaluation.planning import Plan, Planner, slug
 from art_od.evaluation.referee import decode
 from art_od.evaluation.selection import Picked, Selection
-from art_od.evaluation.store import CLEAN, REFERENCE, RunStore, write_atomically
+from art_od.evaluation.store import CLEAN, REFERENCE, RunStore
 from art_od.evaluation.trials import Named
 from art_od.evaluation.worker import Crafted, finish
 

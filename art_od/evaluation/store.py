@@ -1,7 +1,6 @@
 """The run folder's SQLite store. Everything else in the folder, bar the images, is derived from it."""
 
 import json
-import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -165,20 +164,6 @@ def _check_format(database: sqlite3.Connection, path: Path) -> None:
         raise UsageError(f"{path}: this store has format {version}, and this art-od reads up to {FORMAT}; upgrade it")
     if version == 0:
         database.executescript(_SCHEMA)
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    """Whatever happens meanwhile, `path` is whole: the old content or the new."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(".partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _packed(detections: Detections) -> bytes:

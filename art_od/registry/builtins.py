@@ -47,6 +47,7 @@ def art_od_defences() -> Factories:
 @hookimpl
 def art_od_datasets() -> Factories:
     return {
+        "apricot": "art_od.datasets.apricot:load",
         "coco": "art_od.datasets.coco:load",
         "folder": "art_od.datasets.folder:load",
         "kitti": "art_od.datasets.kitti:load",

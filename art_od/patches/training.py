@@ -1,0 +1,146 @@
+"""Training a universal patch that makes a detector report a chosen class, by expectation over transformation."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import logsigmoid, softplus
+from torchvision.ops import box_iou
+
+from art_od.core.artefacts import Artefact
+from art_od.core.classes import find_class
+from art_od.core.detections import Detections
+from art_od.core.draws import Draws
+from art_od.core.errors import UsageError
+from art_od.core.identity import derive_seed, digest
+from art_od.core.progress import tracked
+from art_od.core.settings import Count, Positive, Side, Weight, Whole, check_fields
+from art_od.datasets.base import Dataset, Record
+from art_od.datasets.sampling import shuffled
+from art_od.estimators.detector import Detector, input_gradient
+from art_od.estimators.query import Query
+from art_od.patches import losses
+from art_od.patches.pasting import Variation, box_around, paste
+from art_od.patches.patch import Patch
+
+_SHARES = (0.05, 0.5)
+_SAVE_EVERY = 25
+_STATE = "patch-training"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PatchSettings:
+    """The defaults are APRICOT's. Perspective, lighting, blur and the three penalties are off at 0."""
+
+    target: str
+    shape: Literal["circle", "square"] = "circle"
+    size: Side = 600
+    steps: Count = 500
+    batch: Count = 4
+    """Images a step."""
+    learning_rate: Positive = 0.05
+    objective: Literal["auto", "loss", "candidates"] = "auto"
+    """The training loss, as in the paper; or the score of the candidates on the patch, which `auto` prefers."""
+    perspective: Annotated[float, Field(ge=0, le=0.4)] = 0
+    lighting: Annotated[float, Field(ge=0, le=1)] = 0
+    """The reach of the contrast about 1, and twice that of the brightness."""
+    blur: Annotated[float, Field(ge=0, le=3)] = 0
+    """The largest standard deviation, in pixels of the image."""
+    total_variation: Weight = 0
+    non_printability: Weight = 0
+    intensity: Weight = 0
+    seed: Whole = 0
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+
+    def capability(self, detector: Detector) -> str:
+        if self.objective != "auto":
+            return self.objective
+        return "candidates" if "candidates" in detector.capabilities else "loss"
+
+
+def content_key(dataset: Dataset, record: Record) -> str:
+    return dataset.inspect(record)[1][:12]
+
+
+def train(detectors: Sequence[Detector], data: Dataset, settings: PatchSettings, state: Path | None = None) -> Patch:
+    """Adam on the pixels, against the detectors in turn. With a `state` file, a second call goes on from the first."""
+    for detector in detectors:
+        detector.require(settings.capability(detector), needed_by="training a patch")
+        find_class(settings.target, detector.class_names)
+    order = list(itertools.islice(shuffled(data, Draws.seeded(settings.seed)), settings.steps * settings.batch))
+    keys = {index: content_key(data, data.records[index]) for index in order}
+    pixels = Patch.random(settings.size, Draws.seeded(settings.seed)).pixels.to(detectors[0].device).requires_grad_()
+    optimiser, done = torch.optim.Adam([pixels], settings.learning_rate), 0
+
+    def identity(steps: int) -> str:
+        seen = [keys[index] for index in order[: steps * settings.batch]]
+        return digest([each.class_names for each in detectors], _names(detectors), vars(settings) | {"steps": 0}, seen)
+
+    if state is not None and state.exists():
+        saved = Artefact.load(state, _STATE)
+        if (done := int(saved.tensors["step"])) > settings.steps or saved.settings["identity"] != identity(done):
+            raise UsageError(f"{state}: this holds other or longer training; delete it, or choose another --out")
+        pixels.data.copy_(saved.tensors["pixels"])
+        moments = {name: saved.tensors[name].to(pixels.device) for name in ("exp_avg", "exp_avg_sq")}
+        optimiser.state[pixels] = {"step": saved.tensors["step"], **moments}
+    for step in tracked(range(done, settings.steps), f"{settings.target} patch", settings.steps, done=done):
+        # Each step has its own generator, so a resumed run draws what an unbroken one does.
+        draws = Draws.seeded(derive_seed(settings.seed, step))
+        images = [data[index].image[None] / 255 for index in order[step * settings.batch :][: settings.batch]]
+        pixels.grad = _gradient(detectors[step % len(detectors)], images, pixels, settings, draws)
+        optimiser.step()
+        pixels.data.clamp_(0, 1)
+        if state is not None and ((step + 1) % _SAVE_EVERY == 0 or step + 1 == settings.steps):
+            tensors = {"pixels": pixels, **optimiser.state[pixels]}
+            Artefact("attack", _STATE, tensors, {"identity": identity(step + 1)}).save(state)
+    return Patch(
+        pixels=(pixels.detach().cpu() * 255).round() / 255,
+        shape=settings.shape,
+        target=settings.target,
+        model=_names(detectors),
+        name=settings.target,
+        training={**asdict(settings), "images": sorted(set(keys.values()))},
+    )
+
+
+def _names(detectors: Sequence[Detector]) -> str:
+    return " + ".join(each.name for each in detectors)
+
+
+@torch.enable_grad()
+def _gradient(
+    detector: Detector, images: list[Tensor], pixels: Tensor, settings: PatchSettings, draws: Draws
+) -> Tensor:
+    variation = Variation(
+        perspective=settings.perspective,
+        contrast=settings.lighting,
+        brightness=settings.lighting / 2,
+        blur=settings.blur,
+    )
+    label, total = find_class(settings.target, detector.class_names), torch.zeros_like(pixels)
+    for name in ("total_variation", "non_printability", "intensity"):
+        if weight := getattr(settings, name):
+            total += input_gradient(weight * getattr(losses, name)(pixels), pixels)
+    for image in images:
+        pose = variation.anywhere(image.shape[-2:], settings.shape, _SHARES, draws)
+        pasted, covered = paste(image.to(pixels.device), pixels, settings.shape, pose)
+        wanted = Detections.from_dict({"boxes": box_around(covered)[None], "labels": [label]}).to(detector.device)
+        query = detector.query(pasted)
+        value = query.loss([wanted]) if settings.capability(detector) == "loss" else _unseen(query, wanted)
+        total += input_gradient(value, pixels).nan_to_num(0, 0, 0) / len(images)
+    return total
+
+
+def _unseen(query: Query, wanted: Detections) -> Tensor:
+    """Low when some candidate on the wanted box is sure of its label. Unlike a loss, it ignores the other objects."""
+    (candidates,) = query.candidates()
+    overlap = box_iou(candidates.boxes, wanted.boxes)[:, 0]
+    evidence = (candidates.logits[:, wanted.labels[0]] + logsigmoid(15 * (overlap - 0.4))).logsumexp(0)
+    return softplus(2 - evidence)
