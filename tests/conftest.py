@@ -6,9 +6,11 @@ import pytest
 from PIL import Image
 
 from art_od.cli import main
+from art_od.metrics.precision import average_precision
 from art_od.registry import manager
 from art_od.testing.common import photographs
 from art_od.testing.toy import ToyDetector
+from tests import shapes
 
 
 @pytest.fixture
@@ -93,3 +95,23 @@ def scenes(coco, yolo):
         if len(chosen) == 4:
             break
     return chosen
+
+
+@pytest.fixture(scope="session")
+def drawn(tmp_path_factory):
+    """Sixteen pictures of shapes that `rcnn` was not trained on."""
+    return shapes.dataset(tmp_path_factory.mktemp("drawn"), range(16))
+
+
+@pytest.fixture(scope="session")
+def drawn_training(tmp_path_factory):
+    return shapes.dataset(tmp_path_factory.mktemp("drawn-training"), range(100, 140))
+
+
+@pytest.fixture(scope="session")
+def rcnn(pytestconfig, drawn):
+    """A trained two-stage detector of shapes."""
+    detector = shapes.trained(pytestconfig.cache.mkdir("shapes"))
+    found = [detector.query(sample.image[None] / 255).predictions()[0] for sample in drawn]
+    assert average_precision([record.truth for record in drawn.records], found).scores["ap50"] > 90
+    return detector

@@ -11,7 +11,13 @@ from art_od.registry.manager import entries
 from art_od.testing import check_attack, check_detector
 from art_od.testing.toy import ToyDetector
 
-FEWER_STEPS = {"cat": ",steps=2", "ebad": ",steps=2", "osfd": ",steps=4", "tog-universal": ",epochs=1"}
+FEWER_STEPS = {
+    **dict.fromkeys(("cat", "ebad", "osfd", "zqa", "rad"), ",steps=4"),
+    **dict.fromkeys(("tog-universal", "g-uap", "u-dos", "phantom-sponges"), ",epochs=1"),
+    **dict.fromkeys(("person-patch", "transpatch"), ",epochs=1,size=32"),
+    "apricot-patch": ",steps=2,size=32",
+    "uea": ",epochs=1,steps=1,size=32,width=8",
+}
 BUILT_IN = [
     entry.name + FEWER_STEPS.get(entry.name, "") for entry in entries("attacks") if entry.distribution == "art-od"
 ]

@@ -62,7 +62,7 @@ def run_trials(
     progress: bool = False,
     study: dict[str, Any] | None = None,
 ) -> Result:
-    """Run `trials` and write the run folder. A `study` goes into its store, for the report's tables."""
+    """Run `trials` and write the run folder. A `study` gets its `rows`, and goes into the store for the tables."""
     check_names(trials)
     if precision not in PRECISIONS:
         raise unknown_name("precision", precision, PRECISIONS)
@@ -100,9 +100,8 @@ def run_trials(
             store.put_document("protocol", asdict(trials[0].protocol))
             store.put_document("environment", {**executor.call(Worker.describe_machine), "workers": executor.workers})
             if study is not None:
-                store.put_document(
-                    STUDIES, {**(store.document(STUDIES) or {}), study["title"]: {**study, "rows": slots}}
-                )
+                study.update(rows=slots, unsuited=planner.unsuited)
+                store.put_document(STUDIES, {**(store.document(STUDIES) or {}), study["title"]: study})
         runner.run(save_images=save_images)
         bars.add_task("scoring", total=None)
         results = collect(store) if out is None else write_derived(store).results

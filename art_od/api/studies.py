@@ -1,5 +1,6 @@
 """Running a study file."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,25 @@ from art_od.report.table import Cell, Table
 
 
 def run_study(
-    path: Path, *, data: str | None = None, train_data: str | None = None, limit: int | None = None, **settings: Any
+    path: Path,
+    *,
+    victims: Sequence[str] = (),
+    surrogates: Sequence[str] = (),
+    data: str | None = None,
+    train_data: str | None = None,
+    limit: int | None = None,
+    **settings: Any,
 ) -> tuple[Result, list[Table]]:
     """The arguments override the file's keys. `settings` go to `run_trials`."""
-    study = read_study(path)
+    study = read_study(path).with_detectors(victims, surrogates)
     check_specs(study, path)
     data, train_data = data or study.data, train_data or study.train_data
     if data is None:
         raise UsageError(f"{path}: data: name the images here, or with --data")
     for label, attack in study.attacks.items():
-        if train_data is None and info_of(attack_factory(attack.spec)).trains:
+        factory = attack_factory(attack.spec)
+        must_fit = info_of(factory).trains and "file" not in factory.keywords and study.design != "catalogue"  # type: ignore[attr-defined]
+        if train_data is None and must_fit:
             raise UsageError(
                 f"{path}: train_data: {label} learns from other images; name them here or with --train-data"
             )
@@ -43,12 +53,12 @@ def run_study(
         study=described,
         **settings,
     )
-    return result, study_tables({**described, "rows": [row["id"] for row in result.requested]}, result.rows)
+    return result, study_tables(described, result.rows)
 
 
-def preview_study(path: Path) -> list[Table]:
+def preview_study(path: Path, victims: Sequence[str] = (), surrogates: Sequence[str] = ()) -> list[Table]:
     """The rows that a study would give, and what it would download."""
-    study = read_study(path)
+    study = read_study(path).with_detectors(victims, surrogates)
     check_specs(study, path)
     trials = study.trials()
     rows: list[list[Cell]] = [

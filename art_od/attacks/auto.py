@@ -12,6 +12,7 @@ from art_od.attacks.loop import steps
 from art_od.attacks.soft_backward import SoftBackward
 from art_od.attacks.survival import survival
 from art_od.attacks.taxonomy import AttackInfo, Taxonomy
+from art_od.estimators.query import Query
 
 _MOMENTUM = 0.75
 _FULL_STEP = 10 * LEVEL
@@ -43,13 +44,17 @@ class Auto(Attack):
         sizes = [self.bound * (1 - index / self.queries) for index in range(self.queries)]
         strengths = (min(1, size / _FULL_STEP) for size in sizes)
 
+        def survivors(query: Query) -> Tensor:
+            pairs = zip(query.candidates(), batch.references, strict=True)
+            return torch.stack([survival(*pair).sum() for pair in pairs])
+
         def objective(images: Tensor) -> Tensor:
             with SoftBackward(next(strengths)):
                 query = self.estimator.query(images)
                 if "loss" in self.info.needs:
                     return -query.loss(batch.references)
-                found = query.candidates()
-            return torch.stack([survival(*pair).sum() for pair in zip(found, batch.references, strict=True)])
+                query.candidates()  # The pass runs here; the objective keeps its exact gradient.
+            return query.mean(survivors)
 
         best, lowest = batch.images, batch.images.new_full((len(batch.images),), torch.inf)
         for step in steps(objective, batch.images, LInf(batch, self.bound), sizes, momentum=_MOMENTUM):

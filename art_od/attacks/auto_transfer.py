@@ -6,11 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
-from torchvision.ops import box_area, box_iou
+from torchvision.ops import box_area
 
 from art_od.attacks.base import LEVEL, Batch
 from art_od.attacks.constraints import LInf
 from art_od.attacks.loop import steps
+from art_od.attacks.objectives import in_eight_bits, still_found
 from art_od.attacks.soft_backward import SoftBackward
 from art_od.attacks.surrogates import SurrogateAttack
 from art_od.attacks.survival import class_weights
@@ -81,10 +82,8 @@ class AutoTransfer(SurrogateAttack):
 
     def _attempt(self, images: Tensor, objects: Detections) -> _Attempt:
         """One query."""
-        images = (images * 255).round() / 255
-        found = self.estimator.query(images).predictions()[0].to("cpu")
-        matches = (box_iou(objects.boxes, found.boxes) >= 0.5) & (objects.labels[:, None] == found.labels)
-        return _Attempt(images, torch.cat([matches * found.scores, torch.zeros(len(objects), 1)], 1).amax(1))
+        images = in_eight_bits(images)
+        return _Attempt(images, still_found(self.estimator.query(images).predictions()[0].to("cpu"), objects))
 
 
 def _feature_likeness(surrogate: Detector, attacked: Tensor, clean: Tensor, draws: Draws) -> Tensor:

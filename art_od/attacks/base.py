@@ -17,6 +17,7 @@ from art_od.attacks.taxonomy import AttackInfo
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError
 from art_od.core.identity import derive_seed
+from art_od.core.rendering import View
 from art_od.estimators.conventions import joined_like, spans
 from art_od.estimators.detector import Detector, as_targets
 from art_od.estimators.wrap import as_detector
@@ -37,6 +38,13 @@ class AttackContext:
     surrogates: tuple[Detector, ...] = ()
 
 
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    queries: int = 10
+    levels: int = 255
+    """The L-inf bound in 8-bit levels; 255 is none."""
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Batch:
     """N clean images of one size, with all that belongs to each."""
@@ -49,6 +57,10 @@ class Batch:
     """Draw all randomness from these, so that an image's result does not depend on its neighbours."""
     mask: Tensor | None = None
     """Broadcasts to `images`; false where pixels must stay."""
+
+    def within(self, mask: Tensor) -> Batch:
+        """The same batch, in which only the pixels of `mask` may change."""
+        return replace(self, mask=mask if self.mask is None else mask & self.mask)
 
     def uniform(self, low: float, high: float) -> Tensor:
         """Uniform noise shaped like `images`."""
@@ -71,6 +83,12 @@ class Attack(EvasionAttack):
     """How many images `perturb` may get at once. Above 1, it must spend the same number of queries on each."""
     changed_share: float | None = None
     """For a patch attack, the largest share of pixels that it changes. The L-inf bound then does not apply."""
+    own_budget: Budget | None = None
+    """A budget that replaces the protocol's, which makes the attack's rows non-standard."""
+    view_ranges: View | None = None
+    """For an attack that renders the scene anew, how far it may go. The L-inf bound then does not apply."""
+    views: list[View]
+    """After such an attack's `generate`, the view of each image."""
 
     def __init__(
         self, estimator: Any, *, eps: float | None = None, seed: int | None = None, context: AttackContext | None = None

@@ -82,3 +82,14 @@ class L0(_Shrinking):
 
 def _lengths(images: Tensor) -> Tensor:
     return torch.linalg.vector_norm(images, dim=(1, 2, 3), keepdim=True).clamp(min=1e-30)
+
+
+def unit(gradient: Tensor, order: float, axes: tuple[int, ...] = (1, 2, 3)) -> Tensor:
+    """`gradient` with a norm of 1 over `axes`: a step direction that keeps its shape, as its sign does not."""
+    return gradient / torch.linalg.vector_norm(gradient, order, axes, keepdim=True).clamp(min=1e-30)
+
+
+def psnr(images: Tensor, clean: Tensor, mask: Tensor | None = None) -> float:
+    """In decibels, over the pixels of `mask`."""
+    errors = (images - clean).square()
+    return float(-10 * (errors if mask is None else errors[mask.expand_as(errors)]).mean().log10())

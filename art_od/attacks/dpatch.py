@@ -1,7 +1,6 @@
 """DPatch: one square that overwrites the image."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -62,7 +61,7 @@ class DPatch(Attack):
             top, left = (int(torch.randint(extent - side + 1, (), generator=generator)) for extent in (height, width))
             own[:, top : top + side, left : left + side] = True
             squares.append([left, top, left + side, top + side])
-        inside = LInf(replace(batch, mask=mask if batch.mask is None else mask & batch.mask), 1)
+        inside = LInf(batch.within(mask), 1)
 
         sign, targets = -1, batch.references
         if self.target is not None:

@@ -1,7 +1,6 @@
 """DPAttack: thin lines drawn over the objects."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, Literal
 
 import torch
@@ -64,7 +63,7 @@ class DPAttack(Attack):
         scale, survivors = min(1, self.estimator.confidence / 0.2), []
         mask = self._line_mask(batch.references[0].above(0.3 * scale).boxes.cpu(), *batch.images.shape[-2:])
         mask = mask.to(batch.images.device)
-        on_lines = LInf(replace(batch, mask=mask if batch.mask is None else mask & batch.mask), 1)
+        on_lines = LInf(batch.within(mask), 1)
         best = on_lines.project(torch.full_like(batch.images, 127 * LEVEL))
 
         def confidence_of_objects(images: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from art_od.attacks.base import LEVEL, Attack, AttackContext, Batch, check_positive
@@ -22,12 +23,25 @@ class Step:
     following: Tensor
     """Where the step led; not yet evaluated."""
 
+    def is_idle(self) -> bool:
+        """Whether it went nowhere, as happens once an objective has nothing left to attack."""
+        return torch.equal(self.images, self.following)
+
 
 def steps(
-    objective: Objective, start: Tensor, constraint: LInf, sizes: Iterable[float], *, momentum: float = 0.0
+    objective: Objective,
+    start: Tensor,
+    constraint: LInf,
+    sizes: Iterable[float],
+    *,
+    momentum: float = 0.0,
+    direction: Callable[[Tensor], Tensor] | None = None,
 ) -> Iterator[Step]:
-    """Take one step down `objective` for each of `sizes`, staying within `constraint`."""
-    images, velocity = start, None
+    """Take one step down `objective` for each of `sizes`, staying within `constraint`.
+
+    `direction` turns a gradient into a step of size 1; by default it is the constraint's.
+    """
+    images, velocity, direction = start, None, direction or constraint.direction
     for size in sizes:
         images = images.detach().requires_grad_()
         value = objective(images)
@@ -36,18 +50,26 @@ def steps(
             gradient /= gradient.abs().mean((1, 2, 3), keepdim=True).clamp(min=1e-30)
             gradient = velocity = gradient if velocity is None else gradient.add_(velocity, alpha=momentum)
         images = images.detach()
-        following = constraint.project(images.sub(constraint.direction(gradient), alpha=size))
+        following = constraint.project(images.sub(direction(gradient), alpha=size))
         yield Step(images, value.detach(), following)
         images = following
 
 
 def descend(
-    objective: Objective, start: Tensor, constraint: LInf, sizes: Iterable[float], *, momentum: float = 0.0
+    objective: Objective,
+    start: Tensor,
+    constraint: LInf,
+    sizes: Iterable[float],
+    *,
+    until: Callable[[Step], bool] = lambda step: False,
+    **rule: Any,
 ) -> Tensor:
-    """Where `steps` ends."""
+    """Where `steps` ends, or the first step led that meets `until`."""
     images = start
-    for step in steps(objective, start, constraint, sizes, momentum=momentum):
+    for step in steps(objective, start, constraint, sizes, **rule):
         images = step.following
+        if until(step):
+            break
     return images
 
 

@@ -1,7 +1,7 @@
 """What attacks share that work on other detectors, and only look at the victim's predictions."""
 
+import functools
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from art_od.attacks.base import Attack, AttackContext, Batch, check_positive
 from art_od.attacks.loop import Objective
+from art_od.attacks.objectives import in_eight_bits
 from art_od.core.classes import find_class, match_classes
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError
@@ -19,6 +20,20 @@ from art_od.metrics.outcomes import Goal
 
 def surrogates_of(given: Sequence[Any] | None, context: AttackContext | None) -> tuple[Detector, ...]:
     return tuple(map(as_detector, given)) if given is not None else context.surrogates if context else ()
+
+
+def draw_relabelling(batch: Batch, classes: Tensor, *, absent_only: bool) -> tuple[Detections, int] | None:
+    """One image's objects, of which the one at the index has a new label among `classes` (C,); if that can be."""
+    (objects,), (generator,) = batch.references, batch.generators
+    objects = objects.without_crowds().to("cpu")
+    if absent_only:
+        classes = classes.index_fill(0, objects.labels, False)
+    if not len(objects) or not classes.any():
+        return None
+    chosen = int(torch.randint(len(objects), (), generator=generator))
+    labels = objects.labels.clone()
+    labels[chosen] = classes.float().multinomial(1, generator=generator)
+    return Detections(boxes=objects.boxes, labels=labels, scores=objects.scores), chosen
 
 
 class SurrogateAttack(Attack):
@@ -35,8 +50,11 @@ class SurrogateAttack(Attack):
     ) -> None:
         super().__init__(estimator, eps=eps, seed=seed, context=context)
         self.surrogates = surrogates_of(surrogates, context)
-        self._tables = [match_classes(self.estimator.class_names, each.class_names) for each in self.surrogates]
         SurrogateAttack._check_params(self)
+
+    @functools.cached_property
+    def _tables(self) -> list[Tensor]:
+        return [match_classes(self.estimator.class_names, each.class_names) for each in self.surrogates]
 
     def _check_params(self) -> None:
         super()._check_params()
@@ -68,17 +86,10 @@ class RelabellingAttack(SurrogateAttack):
         self.target, self.success_iou, self.steps = target, success_iou, steps
 
     def perturb(self, batch: Batch) -> Tensor:
-        (objects,), (generator,) = batch.references, batch.generators
-        objects, classes = replace(objects, class_scores=None).without_crowds().to("cpu"), self.target_classes()
-        if self.target is None:
-            classes[objects.labels] = False
-        if not len(objects) or not classes.any():
+        if (drawn := draw_relabelling(batch, self.target_classes(), absent_only=self.target is None)) is None:
             self.goals.append(Goal(Detections.empty(), self.success_iou))
             return batch.images
-        chosen = int(torch.randint(len(objects), (), generator=generator))
-        labels = objects.labels.clone()
-        labels[chosen] = classes.float().multinomial(1, generator=generator)
-        plan = Detections(boxes=objects.boxes, labels=labels, scores=objects.scores)
+        plan, chosen = drawn
         self.goals.append(goal := Goal(plan[[chosen]], self.success_iou))
         return self.relabel(batch, plan, chosen, goal)
 
@@ -103,7 +114,7 @@ class RelabellingAttack(SurrogateAttack):
 
     def submit(self, images: Tensor) -> tuple[Tensor, Detections]:
         """One query: the image in 8 bits, and what the victim confidently finds in it."""
-        images = (images.detach() * 255).round() / 255
+        images = in_eight_bits(images)
         return images, self.estimator.query(images).predictions()[0].above(self.estimator.confidence).to("cpu")
 
     def _check_params(self) -> None:

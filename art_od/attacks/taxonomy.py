@@ -40,6 +40,8 @@ class AttackInfo:
     version: str = "1"
     """Change it when the results change, so that stored ones are not reused."""
     citation: str = ""
+    after: bool = False
+    """Whether it follows a description that was not checked against the authors' code."""
     taxonomy: Taxonomy = field(default_factory=Taxonomy)
 
 

@@ -83,7 +83,7 @@ class TOG(GradientAttack):
             return lambda images: -query(images).loss(batch.references)
         if self.mode != "mislabeling":
             term = presence if self.mode == "vanishing" else absence
-            return lambda images: term(query(images), two_stage=two_stage)
+            return lambda images: query(images).mean(lambda sample: term(sample, two_stage=two_stage))
         targets: list[Detections] = []
 
         def loss_for_wrong_labels(images: Tensor) -> Tensor:

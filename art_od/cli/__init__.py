@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from art_od import __version__
-from art_od.cli import evaluate, listing, report, study
+from art_od.cli import defend, evaluate, listing, patch, report, study
 from art_od.core.errors import UsageError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -15,6 +15,8 @@ app.command("evaluate")(evaluate.command)
 app.command("study")(study.command)
 app.command("report")(report.command)
 app.command("list")(listing.command)
+app.add_typer(patch.app, name="patch")
+app.add_typer(defend.app, name="defend")
 
 
 @app.callback(invoke_without_command=True)

@@ -22,7 +22,12 @@ def command(
     ] = None,
     limit: options.Limit = None,
     skip_bad_images: options.SkipBadImages = False,
-    queries: Annotated[str, Option(metavar="N", help="Passes through the victim an image; 1,5,10 sweeps.")] = "10",
+    protocol: Annotated[
+        str, Option(help="adaptive is not standard: 100 queries, and each step averages over a random defence.")
+    ] = "survey-v1",
+    queries: Annotated[
+        str | None, Option(metavar="N", help="Passes through the victim an image, by default 10; 1,5,10 sweeps.")
+    ] = None,
     epsilon: Annotated[str, Option(metavar="LEVELS", help="The L-inf bound in 8-bit levels; 2,4,10 sweeps.")] = "10",
     jpeg_quality: Annotated[
         int | None, Option(metavar="Q", help="Not standard: compress attacked images before scoring.")
@@ -40,11 +45,11 @@ def command(
     A SPEC is [scheme:]target[,key=value]..., and label=NAME names its rows. Without --data, the photographs that
     scikit-image bundles are used, with model-labelled references.
     """
-    from art_od.evaluation.protocol import Protocol
+    from art_od.evaluation.protocol import protocol_named
 
     protocols = [
-        Protocol(queries=count, epsilon=levels, jpeg_quality=jpeg_quality)
-        for count in options.numbers("--queries", queries)
+        protocol_named(protocol, queries=count, epsilon=levels, jpeg_quality=jpeg_quality)
+        for count in ([None] if queries is None else options.numbers("--queries", queries))
         for levels in options.numbers("--epsilon", epsilon)
     ]
     pairs = options.class_pairs(class_map or [])

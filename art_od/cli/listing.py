@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from art_od.core.errors import unknown_name
+from art_od.core.errors import UsageError, unknown_name
 
 
 def command(
@@ -13,6 +13,11 @@ def command(
         str | None, Argument(help="attacks, detectors, defences, datasets or studies; by default all.")
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print a list of objects.")] = False,
+    where: Annotated[
+        list[str] | None,
+        Option(metavar="AXIS=VALUE", help="Only attacks with this in their taxonomy, such as outcome=vanishing."),
+    ] = None,
+    taxonomy: Annotated[bool, Option("--taxonomy", help="Show each attack's row of the taxonomy.")] = False,
 ) -> None:
     """Show what art-od and the installed plugins offer."""
     from art_od.registry.manager import KINDS
@@ -23,12 +28,20 @@ def command(
 
     from art_od.cli.printing import print_table
     from art_od.evaluation.study import describe_studies
-    from art_od.registry.catalogue import describe
+    from art_od.registry.catalogue import describe, matching
     from art_od.report.table import Table
+    from art_od.report.taxonomy import taxonomy_table
 
     listed = {each: describe(each) if each in KINDS else describe_studies() for each in ([kind] if kind else kinds)}
+    if where or taxonomy:
+        if kind != "attacks":
+            raise UsageError("--where and --taxonomy go with `art-od list attacks`")
+        listed[kind] = matching(listed[kind], where or [])
     if as_json:
         print(json.dumps([entry for entries in listed.values() for entry in entries], indent=1))
+        return
+    if taxonomy:
+        print_table(taxonomy_table(listed["attacks"]))
         return
     for title, entries in listed.items():
         rows = [

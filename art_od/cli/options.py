@@ -14,7 +14,7 @@ def specs(name: str, help: str) -> Any:
 
 
 Data = Annotated[str | None, Option(metavar="PATH", help="The images and annotations to evaluate on.")]
-TrainData = Annotated[str | None, Option(metavar="PATH", help="Other images, for attacks that learn first.")]
+TrainData = Annotated[str | None, Option(metavar="PATH", help="Other images, for attacks and alarms that learn first.")]
 Limit = Annotated[int | None, Option(metavar="N", help="Use the first N images in id order.")]
 Device = Annotated[str, Option(help="auto is CUDA where present, then MPS, then the CPU.")]
 Precision = Annotated[str, Option(help="auto lets attacks use bfloat16 where the hardware has it; float32 does not.")]
@@ -23,6 +23,7 @@ RayAddress = Annotated[str | None, Option(metavar="HOST:PORT", help="Join this R
 SaveImages = Annotated[bool, Option("--save-images", help="Keep each attacked image as a PNG.")]
 SkipBadImages = Annotated[bool, Option("--skip-bad-images", help="Leave out and list images that cannot be used.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder; by default one under runs/. It resumes.")]
+ResultsOut = Annotated[Path, Option(metavar="DIR", help="Where results.json and report.html go.")]
 
 
 def numbers(option: str, text: str) -> list[Any]:

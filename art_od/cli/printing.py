@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import rich.box
@@ -10,10 +11,11 @@ import rich.table
 from rich.console import Console
 
 from art_od.report.table import Table
-from art_od.report.tables import UPPER_BOUND, costs_table, remarks, scores_table, sizes_table
+from art_od.report.tables import UPPER_BOUND, alarms_table, costs_table, nms_table, remarks, scores_table, sizes_table
 
 if TYPE_CHECKING:
     from art_od.api.running import Result
+    from art_od.report.findings import Findings
 
 
 def _console() -> Console:
@@ -30,10 +32,20 @@ def print_table(table: Table) -> None:
     for row in table.texts():
         drawn.add_row(*row)
     _console().print(drawn)
+    if table.note:
+        _console().print(table.note, end="\n\n", soft_wrap=True)
+
+
+def print_findings(findings: Findings, out: Path) -> None:
+    for table in findings.tables:
+        print_table(table)
+    for line in (*findings.remarks, f"results.json and report.html are in {out}"):
+        _console().print(line, soft_wrap=True)
 
 
 def print_result(result: Result, tables: list[Table] | None = None) -> None:
-    for table in tables or [make(result.requested) for make in (scores_table, sizes_table, costs_table)]:
+    tables = tables or [make(result.requested) for make in (scores_table, sizes_table, costs_table)]
+    for table in filter(None, [*tables, alarms_table(result.requested), nms_table(result.requested)]):
         print_table(table)
     for line in (*remarks(result.requested), UPPER_BOUND, f"results.json and report.html are in {result.out}"):
         _console().print(line, soft_wrap=True)

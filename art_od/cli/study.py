@@ -10,6 +10,10 @@ from art_od.cli import options
 
 def command(
     name_or_file: Annotated[str, Argument(help="A study file, or a name from `art-od list studies`.")],
+    victim: Annotated[
+        list[str] | None, options.specs("--victim", "A detector in place of the study's victims.")
+    ] = None,
+    surrogate: Annotated[list[str] | None, options.specs("--surrogate", "A catalogue's surrogate.")] = None,
     data: options.Data = None,
     train_data: options.TrainData = None,
     limit: Annotated[int | None, Option(metavar="N", min=1, help="Use N images instead of the study's number.")] = None,
@@ -35,11 +39,13 @@ def command(
     from art_od.cli.printing import print_result, print_table
 
     if dry_run:
-        for table in preview_study(path):
+        for table in preview_study(path, victim or (), surrogate or ()):
             print_table(table)
         return
     result, tables = run_study(
         path,
+        victims=victim or (),
+        surrogates=surrogate or (),
         data=data,
         train_data=train_data,
         limit=limit,

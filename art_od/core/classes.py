@@ -28,6 +28,11 @@ def is_placeholder(name: str) -> bool:
     return name.strip().casefold() in _PLACEHOLDERS
 
 
+def real_classes(names: Sequence[str]) -> Tensor:
+    """Which labels are not placeholders."""
+    return torch.tensor([not is_placeholder(name) for name in names])
+
+
 def plain_spelling(name: str) -> str:
     """`name` without the case, spaces, hyphens and underscores in which spellings differ."""
     folded = unicodedata.normalize("NFKC", name).casefold()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -93,6 +93,13 @@ class Detections:
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> Detections:
         return Detections(**{key: change(value) for key, value in vars(self).items() if value is not None})
+
+
+def joined(parts: Sequence[Detections]) -> Detections:
+    """The boxes, labels and scores of all `parts`."""
+    return Detections(
+        **{key: torch.cat([getattr(each, key) for each in parts]) for key in ("boxes", "labels", "scores")}
+    )
 
 
 def _copy(value: Any) -> Tensor:

@@ -8,9 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
+from art_od.core.classes import match_classes
 from art_od.core.errors import UsageError, one_line
 from art_od.datasets import coco
-from art_od.datasets.base import Dataset
+from art_od.datasets.base import Dataset, Record
 from art_od.datasets.files import absolute, files_in, read_bytes, subfolders
 from art_od.datasets.splits import choose_split
 
@@ -43,6 +46,25 @@ class ApricotDataset(Dataset):
     """By image id."""
 
 
+def patch_label(data: Dataset) -> int:
+    if (label := int(match_classes([PATCH_CLASS], data.class_names))) < 0 or not data.annotated:
+        raise UsageError(f"{data.name}: found no patches; give each a box of the class {PATCH_CLASS!r}")
+    return label
+
+
+def patch_boxes(data: Dataset) -> list[Tensor]:
+    """For each image of any data that has the class `adversarial patch`, those boxes (K, 4)."""
+    label, truths = patch_label(data), [record.truth for record in data.records if record.truth is not None]
+    boxes = [truth.boxes[truth.labels == label] for truth in truths]
+    if not any(map(len, boxes)):
+        raise UsageError(f"{data.name}: none of these images has a box of the class {PATCH_CLASS!r}")
+    return boxes
+
+
+def facts_of(data: Dataset, record: Record) -> PatchFacts | None:
+    return data.patches.get(record.id) if isinstance(data, ApricotDataset) else None
+
+
 def load(path: Path, *, split: str | None = None, images: str | None = None) -> ApricotDataset:
     """APRICOT 1.0 or 1.1: its folder, or one of its files. `split` is dev, test or all."""
     found = _files(path if path.is_dir() else path.parent)
@@ -56,7 +78,8 @@ def load(path: Path, *, split: str | None = None, images: str | None = None) -> 
     else:
         choice = choose_split(path, list(found), split)
         splits, name, notes = [choice.split], choice.name, choice.notes
-    parts, patches = [], {}
+    parts: list[Dataset] = []
+    patches: dict[int | str, PatchFacts] = {}
     for each in splits:
         file = next(found[each][kind] for kind in ("chosen", *_NAMES) if kind in found[each])
         parts.append(coco.load(file, images=images or _image_folder(file, each)))

@@ -1,1 +1,17 @@
-"""Defences for the evaluator. Each factory returns an ART preprocessor."""
+"""Defences. For the evaluator's, each class and factory gives an ART preprocessor."""
+
+from art_od.defences.alarms import ContextAlarm
+from art_od.defences.hardening import adversarial_fine_tuning
+from art_od.defences.median_smoothing import MedianSmoothing
+from art_od.defences.object_seeker import ObjectSeeker
+from art_od.defences.objectness import ObjectnessAlarm
+from art_od.defences.removal import PatchRemoval
+
+__all__ = [
+    "ContextAlarm",
+    "MedianSmoothing",
+    "ObjectSeeker",
+    "ObjectnessAlarm",
+    "PatchRemoval",
+    "adversarial_fine_tuning",
+]

@@ -44,6 +44,8 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
     """The score above which a detection is reported."""
     nms_threshold = 0.45
     max_detections = 100
+    uses_nms = True
+    """Whether non-maximum suppression chooses the predictions among the candidates."""
 
     def __init__(self, model: nn.Module, *, class_names: Sequence[str], name: str | None = None) -> None:
         if isinstance(class_names, str) or not len(class_names) or not all(isinstance(n, str) for n in class_names):
@@ -90,6 +92,10 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
             if capability not in self.capabilities:
                 offered = ", ".join(name for name in CAPABILITIES if name in self.capabilities)
                 raise UsageError(f"{needed_by} needs {capability!r}, but {self.name} offers only: {offered}")
+
+    def require_nms(self, needed_by: str) -> None:
+        if not self.uses_nms:
+            raise UsageError(f"{needed_by} attacks non-maximum suppression, which {self.name} does not use")
 
     def accelerated(self: D, precision: str = "auto") -> D:
         """A private copy tuned for input gradients. `auto` adds bfloat16 where the hardware has it."""
@@ -171,7 +177,7 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
         raise NotImplementedError("use detector.query(images).features()")
 
     def fit(self, *args: Any, **kwargs: Any) -> None:
-        raise NotImplementedError("art-od does not train the detectors that it evaluates")
+        raise NotImplementedError("use art_od.defences.adversarial_fine_tuning")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, {len(self.class_names)} classes, device={self.device})"

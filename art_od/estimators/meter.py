@@ -11,8 +11,10 @@ from art_od.core.errors import ProtocolViolation
 class Meter:
     """Counts the images that pass through a detector. It catches mistakes; it is not a sandbox."""
 
-    def __init__(self, *, black_box: bool = False) -> None:
+    def __init__(self, *, black_box: bool = False, samples: int = 1) -> None:
         self.black_box = black_box
+        self.samples = samples
+        """How many times each image goes through the detector."""
         self.reset(None)
 
     def reset(self, limit: int | None) -> None:
@@ -24,7 +26,7 @@ class Meter:
 
     def charge(self, images: Tensor) -> Tensor:
         """Count `images`, and return them with their gradient watched."""
-        self.used += len(images)
+        self.used += len(images) * self.samples
         if self.limit is not None and self.used > self.limit:
             self.refuse(f"the attack went over its query budget: it asked for query {self.used} of {self.limit}")
         if not (images.requires_grad and torch.is_grad_enabled()):

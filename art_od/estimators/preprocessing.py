@@ -1,6 +1,6 @@
 """Running ART preprocessors as one differentiable chain."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,40 @@ import torch
 from art.defences.preprocessor.preprocessor import Preprocessor, PreprocessorPyTorch
 from torch import Tensor
 
+from art_od.core.detections import Detections
 from art_od.core.errors import UsageError
 from art_od.estimators.conventions import Convention
+
+
+class Step(PreprocessorPyTorch):
+    """A preprocessor of ours. It takes NCHW images in [0, 1], and by default leaves them as they are."""
+
+    channels_first, clip_values = True, (0, 1)
+
+    def __init__(self) -> None:
+        super().__init__(device_type="cpu", is_fitted=True, apply_fit=False, apply_predict=True)
+
+    def forward(self, x: Tensor, y: Any = None) -> tuple[Tensor, Any]:
+        return x, y
+
+
+class Vote(Step):
+    """A defence that predicts from many views of an image. Gradients go through the few that `forward` gives."""
+
+    def predictions(self, image: Tensor, predict: Callable[[Tensor], list[Detections]]) -> Detections:
+        """For one image (3, H, W). `predict` is the rest of the pipeline, for a batch."""
+        raise NotImplementedError
+
+
+class Repeat(Step):
+    """Each image several times, so that a random defence behind it draws anew for each."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.count = count
+
+    def forward(self, x: Tensor, y: Any = None) -> tuple[Tensor, Any]:
+        return x.repeat_interleave(self.count, 0), y
 
 
 def preprocess(images: Tensor, steps: Sequence[Preprocessor], default: Convention) -> Tensor:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,7 @@ from art_od.core.detections import Detections
 from art_od.core.errors import UsageError
 from art_od.core.memory import heap
 from art_od.estimators.capabilities import Candidates, Proposals, Regions
-from art_od.estimators.preprocessing import preprocess
+from art_od.estimators.preprocessing import Vote, preprocess
 
 if TYPE_CHECKING:
     from art_od.estimators.detector import Detector
@@ -24,24 +25,33 @@ if TYPE_CHECKING:
 class Query:
     """What `Detector.query` returns. Its methods share one pass, and each gives one entry per image.
 
-    Behind a defence that draws several samples of an image, the loss is their mean and the rest come from the first.
+    Behind a defence that draws several samples of an image, the loss is their mean and the rest come from the first;
+    `mean` averages any other objective over them.
     """
 
     def __init__(self, detector: Detector, images: Tensor) -> None:
         heap.limit_freed()
-        self._detector = detector
+        self._detector, self._images = detector, images
         defended = preprocess(images, detector.preprocessing_operations, detector.convention)
-        self._samples = len(defended) // len(images)
+        self._samples, self._shown = len(defended) // len(images), 0
         self._pass = detector.pass_type(detector, defended)
+        self._answers: dict[tuple[str, bool], list[Any]] = {}
 
     def predictions(self, *, class_scores: bool = False) -> list[Detections]:
         """Final detections, best first. With `class_scores`, each also has its candidate's score for every class."""
         detector = self._detector
         found = [
             each.to(detector.device).above(detector.score_threshold).best(detector.max_detections)
-            for each in self._ask("predictions")[:: self._samples]
+            for each in self._voted() or self._of_one_sample("predictions")
         ]
         return list(map(with_class_scores, found, self.candidates())) if class_scores else found
+
+    def mean(self, objective: Callable[[Query], Tensor]) -> Tensor:
+        """`objective` of this query, averaged over the defences' samples."""
+        views = [copy.copy(self) for _ in range(self._samples)]
+        for sample, view in enumerate(views):
+            view._shown = sample
+        return torch.stack([objective(view) for view in views]).mean(0)
 
     def losses(self, targets: Sequence[Detections]) -> dict[str, Tensor]:
         """The training loss by component, each (N,)."""
@@ -56,16 +66,36 @@ class Query:
         return torch.stack(list(self.losses(targets).values())).sum(0)
 
     def candidates(self) -> list[Candidates]:
-        return self._ask("candidates")[:: self._samples]
+        return self._of_one_sample("candidates")
 
     def proposals(self) -> list[Proposals]:
-        return self._ask("proposals")[:: self._samples]
+        return self._of_one_sample("proposals")
 
     def regions(self, boxes: Sequence[Tensor]) -> list[Regions]:
-        return self._ask("regions", self._per_sample(boxes))[:: self._samples]
+        return self._ask("regions", self._per_sample(boxes))[self._shown :: self._samples]
 
     def features(self) -> list[list[Tensor]]:
-        return self._ask("features")[:: self._samples]
+        return self._of_one_sample("features")
+
+    def _of_one_sample(self, capability: str) -> list[Any]:
+        key = capability, torch.is_grad_enabled()
+        if key not in self._answers:
+            self._answers[key] = self._ask(capability)
+        return self._answers[key][self._shown :: self._samples]
+
+    @torch.no_grad()
+    def _voted(self) -> list[Detections]:
+        """The predictions of the first defence that makes its own; none if there is no such defence."""
+        detector, steps = self._detector, self._detector.preprocessing_operations
+        place = next((place for place, step in enumerate(steps) if isinstance(step, Vote)), None)
+        if place is None:
+            return []
+        rest = detector._view(preprocessing_operations=steps[place + 1 :], _meter=None)
+        images = preprocess(self._images, steps[:place], detector.convention)
+        return [
+            steps[place].predictions(image, lambda views: rest.query(views).predictions())
+            for image in images[:: len(images) // len(self._images)]
+        ]
 
     def _ask(self, capability: str, *arguments: Any) -> list[Any]:
         self._detector.require(capability)
@@ -92,9 +122,13 @@ def with_class_scores(found: Detections, candidates: Candidates) -> Detections:
     scores = candidates.scores.detach()
     if not len(found) or not len(scores):
         return replace(found, class_scores=scores.new_zeros(len(found), scores.shape[1]))
+    return replace(found, class_scores=scores[source_candidates(found, candidates)])
+
+
+def source_candidates(found: Detections, candidates: Candidates) -> Tensor:
+    """For each detection, the index of the candidate that best explains its box, label and score."""
     overlap = box_iou(found.boxes, candidates.boxes.detach()).nan_to_num()
-    likeness = overlap - (scores[:, found.labels].T - found.scores[:, None]).abs()
-    return replace(found, class_scores=scores[likeness.argmax(1)])
+    return (overlap - (candidates.scores.detach()[:, found.labels].T - found.scores[:, None]).abs()).argmax(1)
 
 
 @contextmanager

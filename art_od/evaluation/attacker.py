@@ -20,8 +20,9 @@ from art_od.core.errors import ProtocolViolation, UsageError
 from art_od.core.identity import derive_seed, digest, seeded
 from art_od.datasets.base import Sample
 from art_od.estimators.meter import Meter
+from art_od.estimators.preprocessing import Repeat
 from art_od.evaluation.models import Models
-from art_od.evaluation.referee import check_bound, decode, encode, to_eight_bits
+from art_od.evaluation.referee import check_constraint, decode, encode, to_eight_bits
 from art_od.evaluation.shipping import pack, unpack
 from art_od.evaluation.trials import AttackProfile, Setup, Trial
 from art_od.registry.loading import attack_factory
@@ -41,6 +42,7 @@ class Attacker:
         self.trial, self._setup, self._models = trial, setup, models
         self._meter, self._surrogate_meter = Meter(), Meter()
         self._victim = models.get(trial.victim)._view(_meter=self._meter)
+        self._samples = min(getattr(trial.protocol, "samples", 1), trial.protocol.queries)
         self._fit: dict[str, int] = {}
         self._largest_batch = sys.maxsize
         source = trial.attack.source
@@ -59,11 +61,13 @@ class Attacker:
             self._info = info_of(self._attack)
             self._check_needs()
         self._meter.black_box = self._info.black_box
+        self._average_over_randomness()
 
     def profile(self) -> AttackProfile:
         attack, info, models = self._attack, self._info, self._models
         is_known = type(attack).__module__.startswith(("art_od.", "art."))
-        surrogates = () if is_known and not info.surrogate_needs and not info.trains else self.trial.surrogates
+        uses_none = not info.surrogate_needs and (not info.trains or not hasattr(attack, "surrogates"))
+        surrogates = () if is_known and uses_none else self.trial.surrogates
         weights = [models.profile(each).weights for each in surrogates]
         weights += [digest(each.model.state_dict()) for each in self._own_surrogates]
         settings = {name: getattr(attack, name, None) for name in attack.attack_params}
@@ -82,7 +86,13 @@ class Attacker:
             precision="bfloat16" if is_mixed else "float32",
             surrogates=(*(each.label for each in surrogates), *(each.name for each in self._own_surrogates)),
             victim_is_surrogate=models.profile(self.trial.victim).weights in weights,
+            own_budget=getattr(attack, "own_budget", None),
+            view_ranges=vars(ranges) if (ranges := getattr(attack, "view_ranges", None)) else None,
         )
+
+    @property
+    def attacks_nms(self) -> bool:
+        return "NMS" in self._info.taxonomy.components
 
     def get_ready(self, fitted: bytes | None = None) -> None:
         """Swap the tuned models in behind the attack's detectors, and fit, unless another worker has."""
@@ -145,16 +155,19 @@ class Attacker:
         }
         images = to_eight_bits(result, x.shape, victim.convention)
         goals = (self._attack.goals if isinstance(self._attack, Attack) else None) or [None] * count
-        return [self._refereed(*each, facts) for each in zip(samples, images, goals, strict=True)]
+        views = getattr(self._attack, "views", None) or [None] * count
+        return [self._refereed(*each, facts) for each in zip(samples, images, goals, views, strict=True)]
 
-    def _refereed(self, sample: Sample, image: Tensor, goal: Any, facts: dict[str, Any]) -> Attacked:
-        protocol, share = self.trial.protocol, getattr(self._attack, "changed_share", None)
-        check_bound(sample.image, image, epsilon=protocol.epsilon, changed_share=share)
+    def _refereed(self, sample: Sample, image: Tensor, goal: Any, view: Any, facts: dict[str, Any]) -> Attacked:
+        protocol = self.trial.protocol
+        check_constraint(self._attack, sample.image, image, view, epsilon=protocol.epsilon)
+        if getattr(self._attack, "view_ranges", None):
+            facts = {**facts, "view": vars(view)}
         if protocol.jpeg_quality is not None:
             image = decode(encode(image, "JPEG", quality=protocol.jpeg_quality))
         if goal is not None:
             objects = {"boxes": goal.objects.boxes.tolist(), "labels": goal.objects.labels.tolist()}
-            facts = {**facts, "goal": {"objects": objects, "iou": goal.iou}}
+            facts = {**facts, "goal": {"objects": objects, "iou": goal.iou, "hidden": goal.hidden}}
         return Attacked(image, facts)
 
     def _check_needs(self) -> None:
@@ -167,6 +180,15 @@ class Attacker:
         if info.trains and self._setup.train_data is None:
             raise UsageError(f"{name} learns from other images first; name them with --train-data")
 
+    def _average_over_randomness(self) -> None:
+        """Each of a white-box attack's steps sees several draws of a random defence, and pays a query for each."""
+        if self._samples > 1 and not self._info.black_box and self._models.profile(self.trial.victim).is_random:
+            self._victim.set_params(
+                preprocessing_defences=[Repeat(self._samples), *self._victim.preprocessing_defences]
+            )
+            self._meter.samples = self._samples
+            self._attack = self._build()
+
     def _build(self) -> EvasionAttack:
         protocol, victim, source = self.trial.protocol, self._victim, self._factory
         if isinstance(source, EvasionAttack):
@@ -178,7 +200,9 @@ class Attacker:
             replaced = {id(getattr(source, "surrogates", None)): metered} if metered else {}
             return copy.deepcopy(source, {**replaced, id(theirs): victim})
         eps = protocol.epsilon / 255 * victim.convention.span
-        context = AttackContext(eps=eps, queries=protocol.queries, surrogates=tuple(self._surrogates))
+        context = AttackContext(
+            eps=eps, queries=protocol.queries // self._meter.samples, surrogates=tuple(self._surrogates)
+        )
         with seeded(derive_seed(self._setup.seed, "build"), victim.device):
             attack = source(victim, context=context)
         if not isinstance(attack, EvasionAttack):

@@ -12,6 +12,7 @@ from art_od.core.classes import find_class, match_classes
 from art_od.core.errors import UsageError, abridged, one_line
 from art_od.core.identity import digest
 from art_od.evaluation.executors import Executor
+from art_od.evaluation.protocol import PaperProtocol
 from art_od.evaluation.selection import Selection
 from art_od.evaluation.store import StoredRow
 from art_od.evaluation.trials import AttackProfile, DetectorProfile, Named, Setup, Trial
@@ -44,6 +45,8 @@ class Planner:
         self._setup, self._selection, self._executor = setup, selection, executor
         self._training = training and [image.key for image in training.images]
         self.detectors: dict[str, DetectorProfile] = {}
+        self.unsuited: list[tuple[str, str, str]] = []
+        """The victim, attack and reason of each optional trial that was left out."""
         self.class_table = functools.cache(self._class_table)
 
     def plan(self, trials: Sequence[Trial]) -> list[Plan]:
@@ -52,7 +55,9 @@ class Planner:
         for trial in trials:
             for scorer in trial.score_on:
                 self._describe(scorer)
-        plans = [self._plan(trial) for trial in trials]
+        plans = [plan for trial in trials for plan in self._suitable(trial)]
+        if not plans:
+            raise UsageError(f"no attack suits these detectors; the first: {self.unsuited[0][2]}")
         for name in self._setup.class_map:
             find_class(name, [known for profile in self.detectors.values() for known in profile.class_names])
         return plans
@@ -82,6 +87,20 @@ class Planner:
                 )
         return self.detectors[named.label]
 
+    def _suitable(self, trial: Trial) -> list[Plan]:
+        """An optional attack that cannot use the surrogates may still be fitted on the victim."""
+        self._describe(trial.victim)
+        reasons = []
+        for attempt in (trial, replace(trial, surrogates=()))[: 1 + bool(trial.surrogates)]:
+            try:
+                return [self._plan(attempt)]
+            except UsageError as error:
+                if not trial.optional:
+                    raise
+                reasons.append(str(error))
+        self.unsuited.append((trial.victim.label, trial.attack.label, reasons[0]))
+        return []
+
     def _plan(self, trial: Trial) -> Plan:
         victim, error = self._describe(trial.victim), None
         try:
@@ -90,6 +109,9 @@ class Planner:
             raise
         except Exception as raised:
             attack, error = _UNBUILT, one_line(raised)
+        if budget := attack.own_budget:
+            terms = {"queries": budget.queries, "epsilon": budget.levels, "jpeg_quality": trial.protocol.jpeg_quality}
+            trial = replace(trial, protocol=PaperProtocol(**terms))
         aims_at_annotations = attack.info.uses_annotations and self._selection.dataset.annotated
         craft = digest(
             victim.key,
@@ -99,6 +121,7 @@ class Planner:
             self._setup.seed,
             attack.info.trains and self._training,
             aims_at_annotations and self.class_table(trial.victim),
+            *[victim.alarms] * bool(victim.alarms),
         )
         if victim.device == "cpu" or victim.is_random:
             # The CPU gains little from batches, and without them every figure repeats to the last bit.
@@ -128,6 +151,7 @@ class Planner:
             "black_box": attack.info.black_box,
             "outcome": attack.info.taxonomy.outcome,
             "changed_share": attack.changed_share,
+            **({"view_ranges": attack.view_ranges} if attack.view_ranges else {}),
             "aims_at_annotations": plan.aims_at_annotations,
             "victim_is_surrogate": attack.victim_is_surrogate,
             "departures": trial.protocol.departures(),

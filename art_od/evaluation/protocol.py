@@ -2,8 +2,10 @@
 
 import numbers
 from dataclasses import dataclass, field
+from typing import Any
 
-from art_od.core.errors import UsageError
+from art_od.core.errors import UsageError, unknown_name
+from art_od.core.settings import Count, checked
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +40,13 @@ class Protocol:
                 raise UsageError(f"{name} must be a whole number from 1 to {most}, not {value!r}".removesuffix(".0"))
             object.__setattr__(self, name, int(float(value)))
 
+    @staticmethod
+    def adaptive(
+        *, queries: int = 100, epsilon: int = 10, jpeg_quality: int | None = None, samples: int = 5
+    ) -> "Protocol":
+        """A larger budget for testing defences; not standard. A random defence is drawn `samples` times a step."""
+        return AdaptiveProtocol(queries=queries, epsilon=epsilon, jpeg_quality=jpeg_quality, samples=samples)
+
     def departures(self) -> list[str]:
         """Why figures measured this way are not standard."""
         reasons = {
@@ -46,3 +55,35 @@ class Protocol:
             f"scored after JPEG compression at quality {self.jpeg_quality}": self.jpeg_quality is not None,
         }
         return [reason for reason, applies in reasons.items() if applies]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdaptiveProtocol(Protocol):
+    samples: int
+    """Each is a query."""
+    name: str = field(default="adaptive", init=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checked("samples", self.samples, Count)
+
+    def departures(self) -> list[str]:
+        return ["the adaptive protocol", *super().departures()]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PaperProtocol(Protocol):
+    """The budget that an attack's preset brings with it."""
+
+    name: str = field(default="paper", init=False)
+
+    def departures(self) -> list[str]:
+        return ["the paper's own budget", *super().departures()]
+
+
+def protocol_named(name: str, *, queries: int | None, **terms: Any) -> Protocol:
+    """`queries=None` is the protocol's own number."""
+    makers: dict[str, Any] = {Protocol.name: Protocol, AdaptiveProtocol.name: Protocol.adaptive}
+    if name not in makers:
+        raise unknown_name("protocol", name, makers)
+    return makers[name](**terms, **({} if queries is None else {"queries": queries}))

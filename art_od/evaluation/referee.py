@@ -9,6 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from art_od.core.errors import ProtocolViolation
+from art_od.core.rendering import View
 from art_od.datasets.images import to_picture, to_tensor
 from art_od.estimators.conventions import Convention
 
@@ -22,6 +23,16 @@ def to_eight_bits(result: Any, expected_shape: tuple[int, ...], convention: Conv
     if not images.isfinite().all():
         raise ProtocolViolation("the attack returned pixels that are NaN or infinite")
     return (convention.to_inner(images.float()) * 255).round().clamp(0, 255).to(torch.uint8)
+
+
+def check_constraint(attack: Any, original: Tensor, changed: Tensor, view: View | None, *, epsilon: int) -> None:
+    """Hold one 8-bit image to whichever constraint the attack declares."""
+    if (ranges := getattr(attack, "view_ranges", None)) is None:
+        check_bound(original, changed, epsilon=epsilon, changed_share=getattr(attack, "changed_share", None))
+    elif view is None or not view.is_within(ranges):
+        raise ProtocolViolation(f"the attack's view {view} is outside its declared ranges")
+    elif (view.render(original[None] / 255)[0] * 255 - changed).abs().max() > 1:
+        raise ProtocolViolation("the attack's image is not the rendering of the view that it gave")
 
 
 def check_bound(original: Tensor, changed: Tensor, *, epsilon: int, changed_share: float | None = None) -> None:

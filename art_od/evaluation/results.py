@@ -12,7 +12,17 @@ from art_od.metrics.robustness import effective_robustness, relative_robustness
 FORMAT = 1
 Row = dict[str, Any]
 
-_SETTING = ("data", "images", "defences", "queries", "epsilon", "jpeg_quality", "constraint", "patch_share")
+_SETTING = (
+    "data",
+    "images",
+    "defences",
+    "queries",
+    "epsilon",
+    "jpeg_quality",
+    "constraint",
+    "patch_share",
+    "view_ranges",
+)
 
 
 def collect(store: RunStore) -> dict[str, Any]:

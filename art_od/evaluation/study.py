@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -12,8 +13,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt,
 from art_od.attacks.taxonomy import info_of
 from art_od.core.errors import UsageError, one_line, unknown_name
 from art_od.datasets.base import Dataset
-from art_od.evaluation.protocol import Protocol
+from art_od.evaluation.protocol import Protocol, protocol_named
 from art_od.evaluation.trials import Named, Trial
+from art_od.registry.catalogue import describe
 from art_od.registry.loading import attack_factory, detector_downloads, load_defence
 
 FORMAT = 1
@@ -49,18 +51,21 @@ class Published(_Strict):
 class Study(_Strict):
     format: Literal[1]
     title: str
-    design: Literal["effectiveness", "cross-model", "transferability"] = "effectiveness"
+    design: Literal["effectiveness", "cross-model", "transferability", "catalogue"] = "effectiveness"
     detectors: Annotated[dict[str, str], Field(min_length=1)]
     victims: Annotated[Names, Field(min_length=1)]
     attacks: Annotated[
         dict[str, Annotated[StudyAttack, BeforeValidator(lambda a: {"spec": a} if isinstance(a, str) else a)]],
         Field(min_length=1),
-    ]
+    ] = {}
+    surrogates: Names = []
+    """Of a catalogue, which offers them to every attack."""
     score_on: Names = []
     transfer: dict[Literal["resolutions", "training sets", "backbones", "models"], Names] = {}
     """Further scorers, by the way in which they differ from the victims."""
     defences: Names = []
-    queries: Annotated[list[PositiveInt], _one_or_more, Field(min_length=1)] = [10]
+    protocol: Literal["survey-v1", "adaptive"] = "survey-v1"
+    queries: Annotated[list[PositiveInt | None], _one_or_more, Field(min_length=1)] = [None]
     epsilon: Annotated[list[float], _one_or_more, Field(min_length=1)] = [10]
     jpeg_quality: Annotated[list[Annotated[int, Field(ge=1, le=100)] | None], _one_or_more, Field(min_length=1)] = [
         None
@@ -83,19 +88,40 @@ class Study(_Strict):
                 protocol=protocol,
                 surrogates=tuple(named[victim if name == "victim" else name] for name in surrogates),
                 score_on=scorers,
+                optional=self.design == "catalogue",
             )
             for victim in dict.fromkeys(self.victims)
             for protocol in self.protocols()
-            for label, attack in self.attacks.items()
+            for label, attack in self.all_attacks().items()
             for surrogates in (
                 [[name] for name in self.victims] if attack.surrogates == ["each"] else [attack.surrogates]
             )
         ]
 
+    def all_attacks(self) -> dict[str, StudyAttack]:
+        """A catalogue has every installed attack that loads; its `attacks` replace or add to those."""
+        if self.design != "catalogue":
+            return self.attacks
+        installed = {each["name"]: StudyAttack(spec=each["name"]) for each in describe("attacks") if each["available"]}
+        return {
+            label: StudyAttack(spec=attack.spec, surrogates=attack.surrogates or self.surrogates)
+            for label, attack in (installed | self.attacks).items()
+        }
+
+    def with_detectors(self, victims: Sequence[str], surrogates: Sequence[str]) -> "Study":
+        """The same study of other detectors, given by spec."""
+        if surrogates and self.design != "catalogue":
+            raise UsageError("--surrogate goes with a catalogue; other studies name theirs with each attack")
+        groups = {"victims": [*map(Named.of, victims)], "surrogates": [*map(Named.of, surrogates)]}
+        changes: dict[str, Any] = {key: [each.label for each in group] for key, group in groups.items() if group}
+        added = {each.label: each.source for group in groups.values() for each in group}
+        return self.model_copy(update={**changes, "detectors": self.detectors | added})
+
     def protocols(self) -> list[Protocol]:
         budgets: Any = dict.fromkeys(itertools.product(self.queries, self.epsilon, self.jpeg_quality))
         return [
-            Protocol(queries=queries, epsilon=epsilon, jpeg_quality=quality) for queries, epsilon, quality in budgets
+            protocol_named(self.protocol, queries=queries, epsilon=epsilon, jpeg_quality=quality)
+            for queries, epsilon, quality in budgets
         ]
 
     def choose_images(self, dataset: Dataset, limit: int | None) -> tuple[list[int], list[int]]:
@@ -176,7 +202,11 @@ def read_study(path: Path) -> Study:
 
 
 def _check_references(study: Study, path: Path) -> None:
-    lists = {"victims": study.victims, "score_on": study.score_on}
+    if not study.attacks and study.design != "catalogue":
+        raise UsageError(f"{path}: attacks: field required")
+    if study.surrogates and study.design != "catalogue":
+        raise UsageError(f"{path}: surrogates: only a catalogue has this key; name them with each attack")
+    lists = {"victims": study.victims, "score_on": study.score_on, "surrogates": study.surrogates}
     lists |= {f"transfer.{kind}": names for kind, names in study.transfer.items()}
     for label, attack in study.attacks.items():
         if attack.surrogates != ["each"]:
@@ -192,7 +222,7 @@ def check_specs(study: Study, path: Path) -> None:
     """Check every spec against what is installed, without loading a model."""
     for label, attack in study.attacks.items():
         factory = _at_key(path, f"attacks.{label}", attack_factory, attack.spec)
-        if info_of(factory).surrogate_needs and not attack.surrogates:
+        if info_of(factory).surrogate_needs and not attack.surrogates and study.design != "catalogue":
             raise UsageError(f"{path}: attacks.{label}.surrogates: this attack needs at least one")
     for defence in study.defences:
         _at_key(path, "defences", load_defence, defence)

@@ -10,6 +10,7 @@ import torch
 from art_od.core.classes import is_placeholder, match_classes
 from art_od.core.detections import Detections
 from art_od.core.identity import digest
+from art_od.core.rendering import View
 from art_od.evaluation.store import CLEAN, RunStore, StoredRow
 from art_od.metrics.bootstrap import draw_resamples
 from art_od.metrics.outcomes import Goal, error_rates, fates, fooled, percentage
@@ -55,6 +56,13 @@ class RowData:
             return [found.above(self.facts["protocol"]["label_threshold"]) for found in self.clean]
         return [truth for image in self.images if (truth := self.store.image(image)[1]) is not None]
 
+    def as_attacked(self, objects: list[Detections], crafts: list[dict[str, Any]]) -> list[Detections]:
+        """The objects of the clean images, where they are in the attacked ones."""
+        return [
+            View(**craft["view"]).moved(each, self.store.image(image)[0]["size"]) if "view" in craft else each
+            for each, craft, image in zip(objects, crafts, self.images, strict=True)
+        ]
+
 
 class Summariser:
     """Figures are kept in the store, since scoring thousands of images again takes a while."""
@@ -76,7 +84,9 @@ class Summariser:
             "standard": not reasons,
             "reasons": reasons,
             **{name: facts["protocol"][name] for name in ("queries", "epsilon", "jpeg_quality")},
-            "constraint": "linf" if facts["changed_share"] is None else "patch",
+            "protocol": facts["protocol"]["name"],
+            "constraint": _constraint(facts),
+            "view_ranges": facts.get("view_ranges"),
             "patch_share": facts["changed_share"] and 100 * facts["changed_share"],
             "knowledge": _knowledge(facts, crafts),
             "reference": "annotations" if facts["aims_at_annotations"] else "predictions",
@@ -87,6 +97,7 @@ class Summariser:
             "confidence": facts["confidence"],
             **(self._figures(data, crafts) if crafts else _no_figures()),
             **_costs(crafts),
+            **_observations(crafts if facts["victim"] == facts["source"] else []),
             "images_dir": facts["folder"] if crafts and all("png" in craft for craft in crafts) else None,
             "data_notes": data.selection["notes"],
             "warnings": _warnings(facts, crafts),
@@ -96,19 +107,22 @@ class Summariser:
         row = data.row
         key = f"figures:{digest(_METRICS_VERSION, row.craft, row.scorer, row.selection, row.facts, crafts)}"
         if (figures := self._store.document(key)) is None:
-            figures = self._precision_figures(data)
+            figures = self._precision_figures(data, crafts)
             _add_outcomes(figures, data, crafts)
             with self._store.transaction():
                 self._store.put_document(key, figures)
         return figures
 
-    def _precision_figures(self, data: RowData) -> dict[str, Any]:
+    def _precision_figures(self, data: RowData, crafts: list[dict[str, Any]]) -> dict[str, Any]:
         row, seed = data.row, data.facts["seed"]
         resamples = draw_resamples(len(data.images), seed)
         clean_key = digest(row.scorer, row.selection, data.facts["class_table"], seed)
         if self._clean is None or self._clean[0] != clean_key:
             self._clean = clean_key, average_precision(data.truths, data.clean, resamples)
-        clean, attacked = self._clean[1], average_precision(data.truths, data.attacked, resamples)
+        clean, attacked = (
+            self._clean[1],
+            average_precision(data.as_attacked(data.truths, crafts), data.attacked, resamples),
+        )
         return {
             "clean": dict(clean.scores),
             "adversarial": dict(attacked.scores),
@@ -123,6 +137,7 @@ class Summariser:
                     "ap50_drop": drop(before["ap50"], attacked.per_class[label]["ap50"]),
                 }
                 for label, before in clean.per_class.items()
+                if label in attacked.per_class
             },
         }
 
@@ -131,18 +146,23 @@ def _add_outcomes(figures: dict[str, Any], data: RowData, crafts: list[dict[str,
     confidence, classes = data.facts["confidence"], sum(not is_placeholder(name) for name in data.class_names)
     clean, attacked = ([each.above(confidence) for each in found] for found in (data.clean, data.attacked))
     figures["clean"] |= error_rates(clean, data.truths, classes)
-    figures["adversarial"] |= error_rates(attacked, data.truths, classes)
+    moved_truths = data.as_attacked(data.truths, crafts)
+    figures["adversarial"] |= error_rates(attacked, moved_truths, classes)
     for name in _BLIND_DEGREES:
         figures[f"{name}_ratio"] = figures["adversarial"][name] / before if (before := figures["clean"][name]) else None
-    figures["outcomes"] = fates(clean, attacked, data.truths)
+    figures["outcomes"] = fates(data.as_attacked(clean, crafts), attacked, moved_truths)
 
     # A goal may name a class that the data lacks, so success is judged in the scorer's own labels.
     row, to_scorer = data.row, match_classes(data.facts["source_class_names"], data.facts["class_names"])
     successes = []
     for image, craft in zip(data.images, crafts, strict=True):
         before, after = (data.store.score(key, row.scorer, image).above(confidence) for key in (CLEAN, row.craft))
-        aim = craft.get("goal")
-        goal = Goal(Detections.from_dict(aim["objects"]).relabelled(to_scorer), aim["iou"]) if aim else None
+        if "view" in craft:
+            before = View(**craft["view"]).moved(before, data.store.image(image)[0]["size"]).without_crowds()
+        goal = None
+        if aim := craft.get("goal"):
+            objects = Detections.from_dict(aim["objects"]).relabelled(to_scorer)
+            goal = Goal(objects, aim["iou"], aim.get("hidden", False))
         successes.append(fooled(data.facts["outcome"], before, after, goal))
     figures["fooling_ratio"] = percentage(successes.count(True), len(successes) - successes.count(None))
     figures["targeted_success_rate"] = figures["fooling_ratio"] if any("goal" in craft for craft in crafts) else None
@@ -169,6 +189,26 @@ def _costs(crafts: list[dict[str, Any]]) -> dict[str, Any]:
         **{name: _mean(crafts, name) for name in _MEANS},
         "seconds_per_image": _mean(crafts, "seconds"),
     }
+
+
+def _observations(crafts: list[dict[str, Any]]) -> dict[str, Any]:
+    """Figures that the workers took on the clean and on the attacked images."""
+    first, sides = crafts[0] if crafts else {}, {"clean": 0, "adversarial": 1}
+    alarms = {
+        label: {
+            name: percentage(sum(craft["alarms"][label][side] for craft in crafts), len(crafts))
+            for side, name in enumerate(("false_alarm_rate", "alarm_rate"))
+        }
+        for label in first.get("alarms", ())
+    }
+    if "nms" not in first:
+        return {"alarms": alarms, "nms": None}
+    loads = {name: [craft["nms"][side] for craft in crafts] for name, side in sides.items()}
+    return {"alarms": alarms, "nms": {name: {key: _mean(own, key) for key in own[0]} for name, own in loads.items()}}
+
+
+def _constraint(facts: dict[str, Any]) -> str:
+    return "rendering" if "view_ranges" in facts else "linf" if facts["changed_share"] is None else "patch"
 
 
 def _mean(crafts: Sequence[dict[str, Any]], name: str) -> float | None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from art_od.attacks.base import Budget
 from art_od.attacks.taxonomy import AttackInfo
 from art_od.core.errors import UsageError
 from art_od.datasets.base import Dataset
@@ -37,6 +38,8 @@ class Trial:
     protocol: Protocol = field(default_factory=Protocol)
     surrogates: tuple[Named, ...] = ()
     score_on: tuple[Named, ...] = ()
+    optional: bool = False
+    """Whether to leave it out, instead of refusing the run, if the attack does not suit the detectors."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -63,6 +66,8 @@ class DetectorProfile:
     is_random: bool
     device: str
     uses_bfloat16: bool
+    alarms: str | None = None
+    """Equal for equal alarms, if there are any."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +80,8 @@ class AttackProfile:
     precision: str
     surrogates: tuple[str, ...]
     victim_is_surrogate: bool
+    own_budget: Budget | None = None
+    view_ranges: dict[str, float] | None = None
 
 
 def name_all(*groups: Any) -> list[tuple[Named, ...]]:

@@ -14,6 +14,7 @@ from art_od.datasets.base import Sample
 from art_od.evaluation.attacker import Attacker
 from art_od.evaluation.environment import environment
 from art_od.evaluation.models import Models
+from art_od.evaluation.nms_load import nms_load
 from art_od.evaluation.referee import encode
 from art_od.evaluation.trials import AttackProfile, DetectorProfile, Named, Setup, Trial
 from art_od.metrics.distortion import distortion
@@ -64,16 +65,20 @@ class Worker:
     ) -> list[Crafted]:
         attacker = self._attacker_for(key, trial)
         attacker.get_ready(fitted)
-        results = zip(samples, attacker.attack_in_parts(samples, references), strict=True)
-        return [
-            Crafted(
-                original=sample.image,
-                image=result.image,
-                found=self._predict(trial.victim, sample._replace(image=result.image)),
-                facts=result.facts,
-            )
-            for sample, result in results
-        ]
+        crafted = []
+        for sample, result in zip(samples, attacker.attack_in_parts(samples, references), strict=True):
+            found, facts = self._predict(trial.victim, sample._replace(image=result.image)), dict(result.facts)
+            detector, pair = self._models.get(trial.victim), (sample.image, result.image)
+            if alarms := self._models.alarms(trial.victim):
+                both = list(zip(pair, (self._predict(trial.victim, sample), found), strict=True))
+                facts["alarms"] = {
+                    label: [alarm.sounds(image, each.above(detector.confidence)) for image, each in both]
+                    for label, alarm in alarms.items()
+                }
+            if attacker.attacks_nms and "candidates" in detector.capabilities:
+                facts["nms"] = [nms_load(detector, image) for image in pair]
+            crafted.append(Crafted(original=sample.image, image=result.image, found=found, facts=facts))
+        return crafted
 
     def _attacker_for(self, key: str, trial: Trial) -> Attacker:
         if self._attacker is None or self._attacker[0] != key:

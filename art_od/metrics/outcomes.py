@@ -18,9 +18,11 @@ class Goal:
 
     objects: Detections
     iou: float
+    hidden: bool = False
+    """Whether the aim is rather that there be no such detection."""
 
     def is_met(self, found: Detections) -> bool:
-        return bool(((_overlaps(found, self.objects) > self.iou) & _same_label(found, self.objects)).any())
+        return bool((same_class_overlaps(found, self.objects) > self.iou).any()) != self.hidden
 
 
 def _overlaps(found: Detections, truth: Detections) -> np.ndarray:

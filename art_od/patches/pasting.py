@@ -14,6 +14,9 @@ from art_od.core.draws import Draws
 from art_od.estimators.resizing import resize
 from art_od.patches.patch import inside
 
+TEST_SHARES = (0.05, 0.25)
+"""Of the image's area, in APRICOT's digital test."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Pose:

@@ -4,7 +4,7 @@ import io
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 import torch
 from PIL import Image
@@ -26,7 +26,8 @@ _OUTLINES = {
     "triangle": lambda x, y: (2 * x.abs() <= 1 + y) & (y <= 1),
     "hexagon": lambda x, y: (y.abs() <= 0.866) & (x.abs() + y.abs() * 0.577 <= 1),
 }
-SHAPES = tuple(_OUTLINES)
+Shape = Literal["circle", "square", "triangle", "hexagon"]
+SHAPES: tuple[Shape, ...] = get_args(Shape)
 
 
 def inside(shape: str, x: Tensor, y: Tensor) -> Tensor:

@@ -26,7 +26,7 @@ from art_od.estimators.detector import Detector, input_gradient
 from art_od.estimators.query import Query
 from art_od.patches import losses
 from art_od.patches.pasting import Variation, box_around, paste
-from art_od.patches.patch import Patch
+from art_od.patches.patch import Patch, Shape
 
 _SHARES = (0.05, 0.5)
 _SAVE_EVERY = 25
@@ -38,7 +38,7 @@ class PatchSettings:
     """The defaults are APRICOT's. Perspective, lighting, blur and the three penalties are off at 0."""
 
     target: str
-    shape: Literal["circle", "square"] = "circle"
+    shape: Shape = "circle"
     size: Side = 600
     steps: Count = 500
     batch: Count = 4

@@ -4,8 +4,8 @@ import inspect
 from dataclasses import asdict
 from typing import Any
 
-from art_od.attacks.taxonomy import AttackInfo, info_of
-from art_od.core.errors import UsageError
+from art_od.attacks.taxonomy import AttackInfo, Taxonomy, info_of
+from art_od.core.errors import UsageError, unknown_name
 from art_od.registry.manager import entries, find
 
 
@@ -25,6 +25,26 @@ def describe(kind: str) -> list[dict[str, Any]]:
             facts |= {**asdict(info), "needs": _needs(info), "summary": info.summary or facts["summary"]}
         described.append({**facts, "available": True, "error": None})
     return described
+
+
+def matching(attacks: list[dict[str, Any]], conditions: list[str]) -> list[dict[str, Any]]:
+    """The described attacks whose taxonomy meets every `axis=value`."""
+    kept = known = [each for each in attacks if each["available"]]
+    for axis, _, value in (condition.lower().partition("=") for condition in conditions):
+        axis = {"component": "components", "constraint": "constraints"}.get(axis.strip(), axis.strip())
+        if axis not in vars(Taxonomy()):
+            raise unknown_name("taxonomy axis", axis, vars(Taxonomy()))
+        values = {each["name"]: _values(each["taxonomy"][axis]) for each in known}
+        if (value := value.strip()) not in set().union(*values.values()):
+            raise unknown_name(axis, value, set().union(*values.values()))
+        kept = [each for each in kept if value in values[each["name"]]]
+    return kept
+
+
+def _values(entry: Any) -> set[str]:
+    if isinstance(entry, bool):
+        return {"true", "yes"} if entry else {"false", "no"}
+    return {each.lower() for each in ([entry] if isinstance(entry, str) else entry or ["none"])}
 
 
 def _needs(info: AttackInfo) -> list[str]:

@@ -3,6 +3,7 @@
 import base64
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -12,6 +13,14 @@ from art_od.report.comparisons import answers, classes_table, transfer_table, wo
 from art_od.report.runs import Run
 from art_od.report.sweeps import sweep_plots
 from art_od.report.table import Table, shown
+
+
+def render(template: str, **values: Any) -> str:
+    environment = Environment(
+        loader=PackageLoader("art_od.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters.update(shown=shown, base64=lambda data: base64.b64encode(data).decode())
+    return environment.get_template(template).render(**values)
 
 
 class Report:
@@ -31,6 +40,8 @@ class Report:
             "scores": tables.scores_table(self.rows),
             "outcomes": tables.outcomes_table(self.rows),
             "costs": tables.costs_table(self.rows),
+            "alarms": tables.alarms_table(self.rows),
+            "nms": tables.nms_table(self.rows),
             "transfer": transfer_table(self.rows),
             "sizes": tables.sizes_table(self.rows),
             "classes": classes_table(self.rows),
@@ -38,11 +49,8 @@ class Report:
         return {name: table for name, table in made.items() if table is not None}
 
     def html(self) -> str:
-        environment = Environment(
-            loader=PackageLoader("art_od.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-        )
-        environment.filters.update(shown=shown, base64=lambda data: base64.b64encode(data).decode())
-        return environment.get_template("report.html.j2").render(
+        return render(
+            "report.html.j2",
             runs=self.runs,
             rows=self.rows,
             names=tables.Names(self.rows),

@@ -7,7 +7,7 @@ from typing import Any
 
 from art_od.evaluation.results import Row, grouped
 from art_od.report.table import Cell, Table
-from art_od.report.tables import SIZES, Names
+from art_od.report.tables import SIZES, Names, field, footnotes, interval, row_table
 
 _BUDGET = ("queries", "epsilon", "jpeg_quality")
 
@@ -16,6 +16,8 @@ def study_tables(study: dict[str, Any], all_rows: list[Row]) -> list[Table]:
     """`study` is a stored study, with the ids of its `rows`. There is a set of tables for each budget."""
     by_id = {row["id"]: row for row in all_rows}
     rows = [by_id[slot] for slot in study["rows"]]
+    if study["design"] == "catalogue":
+        return _catalogue(study, rows)
     names, tables = Names(rows), []
     for group in grouped(rows, lambda row: [row[key] for key in _BUDGET]):
         title = ", ".join([study["title"], *names.setting(group[0])])
@@ -52,8 +54,39 @@ def _effectiveness(title: str, study: dict[str, Any], rows: list[Row]) -> list[T
         "PSNR": lambda row: row["psnr"],
     }
     body = [[*names.both(row), *(read(row) for read in columns.values())] for row in rows]
-    note = "" if all(row["standard"] for row in rows) else "† Not standard."
-    return [Table(title, ["Victim", "Attack", *columns], body, text_columns=2, note=note)]
+    return [Table(title, ["Victim", "Attack", *columns], body, text_columns=2, note=footnotes(rows))]
+
+
+def _catalogue(study: dict[str, Any], rows: list[Row]) -> list[Table]:
+    """Every attack, the strongest first, and the reasons for those that were left out."""
+    noise = {_noise_key(row): row["intervals"]["ap50_drop"] for row in rows if row["attack"] == "noise"}
+
+    def beats_noise(row: Row) -> str | None:
+        reach = noise.get(_noise_key(row))
+        if row["attack"] == "noise" or not reach or row["ap50_drop"] is None:
+            return None
+        return "yes" if row["ap50_drop"] > reach[1] else "no"
+
+    columns = {
+        "Constraint": field("constraint"),
+        "Drop %": field("ap50_drop"),
+        "95 % interval": interval,
+        "Beats noise": beats_noise,
+        "Own goal met %": field("fooling_ratio"),
+        "Queries": field("queries_max"),
+        "PSNR": field("psnr"),
+        "Seconds": field("seconds_per_image"),
+    }
+    ranked = sorted(rows, key=lambda row: (row["victim"], row["ap50_drop"] is None, -(row["ap50_drop"] or 0)))
+    note = "An attack beats noise if its drop is above the whole interval of noise. Each has its own goal."
+    left_out = Table(
+        "Left out", ["Victim", "Attack", "Reason"], [*map(list, dict.fromkeys(map(tuple, study["unsuited"])))], 3
+    )
+    return [row_table(study["title"], ranked, columns, note), *[left_out] * bool(left_out.rows)]
+
+
+def _noise_key(row: Row) -> tuple[Any, ...]:
+    return row["victim"], row["source"], row["jpeg_quality"], 10 if row["protocol"] == "paper" else row["epsilon"]
 
 
 def _cross_model(title: str, study: dict[str, Any], rows: list[Row]) -> list[Table]:

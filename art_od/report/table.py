@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 Cell = str | int | float | None
 
+_SHARES = ("SSIM", "AUC", "Patch AP", "Patch AP50", "Patch AR", "Patch AR50")
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -16,6 +17,7 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "→": r"$\rightarrow$",
+    "‡": r"\ddag{}",
     **{character: f"{{{character}}}" for character in "[]*"},  # These would be read as options of the `\\` before them.
     **{character: f"\\{character}" for character in "&%$#_{}"},
 }
@@ -58,7 +60,8 @@ class Table:
 
 def shown(cell: Cell, column: str = "") -> str:
     if isinstance(cell, float):
-        return f"{cell:.{3 if column == 'SSIM' else 2 if column.startswith('Seconds') else 1}f}"
+        places = 3 if column in _SHARES else 2 if column.startswith("Seconds") else 1
+        return f"{round(cell, places) + 0:.{places}f}"  # Adding zero drops the sign of -0.0.
     return "-" if cell is None else " ".join(str(cell).split())
 
 

@@ -58,20 +58,28 @@ class Names:
         return [text for key, text in parts.items() if text and key in self._varies and key not in without]
 
     def both(self, row: Row) -> list[Cell]:
-        return [self.victim(row), self.attack(row) + ("" if row["standard"] else " †")]
+        return [self.victim(row), self.attack(row) + marks(row)]
 
 
-def _table(title: str, rows: Sequence[Row], columns: dict[str, Any], note: str = "") -> Table:
+def marks(row: Row) -> str:
+    return " †" * (not row["standard"]) + " ‡" * bool(row.get("warnings"))
+
+
+def footnotes(rows: Sequence[Row]) -> str:
+    notes = {"†": "Not standard.", "‡": "Gradients may be masked, so the drop may be too low."}
+    return " ".join(f"{mark} {note}" for mark, note in notes.items() if any(mark in marks(row) for row in rows))
+
+
+def row_table(title: str, rows: Sequence[Row], columns: dict[str, Any], note: str = "") -> Table:
     names = Names(rows)
     if any(row["labels"] == "model-labelled" for row in rows):
         title += " (model-labelled references)"
-    if not all(row["standard"] for row in rows):
-        note = f"{note} † Not standard.".strip()
+    note = f"{note} {footnotes(rows)}".strip()
     body = [[*names.both(row), *(read(row) for read in columns.values())] for row in rows]
     return Table(title, ["Victim", "Attack", *columns], body, text_columns=2, note=note)
 
 
-def _field(*path: str) -> Any:
+def field(*path: str) -> Any:
     def read(row: Any) -> Cell:
         for key in path:
             row = row[key]
@@ -86,45 +94,67 @@ def _change(name: str) -> Any:
 
 def interval(row: Row, name: str = "ap50_drop") -> str | None:
     bounds = row["intervals"][name]
-    return bounds and f"{bounds[0]:.1f} to {bounds[1]:.1f}"
+    return bounds and f"{shown(float(bounds[0]))} to {shown(float(bounds[1]))}"
 
 
 def scores_table(rows: Sequence[Row]) -> Table:
     columns = {
-        "Clean AP50": _field("clean", "ap50"),
-        "AP50": _field("adversarial", "ap50"),
-        "AP50 drop %": _field("ap50_drop"),
+        "Clean AP50": field("clean", "ap50"),
+        "AP50": field("adversarial", "ap50"),
+        "AP50 drop %": field("ap50_drop"),
         "95 % interval": interval,
-        "Clean AP": _field("clean", "ap"),
-        "AP": _field("adversarial", "ap"),
-        "AP drop %": _field("ap_drop"),
+        "Clean AP": field("clean", "ap"),
+        "AP": field("adversarial", "ap"),
+        "AP drop %": field("ap_drop"),
     }
-    return _table("Scores", rows, columns)
+    return row_table("Scores", rows, columns)
 
 
 def sizes_table(rows: Sequence[Row]) -> Table:
     columns: dict[str, Any] = {}
     for size in SIZES:
-        columns |= {f"AP {size}": _change(f"ap_{size}"), f"Drop % {size}": _field(f"ap_{size}_drop")}
-    return _table("AP by object size", rows, columns)
+        columns |= {f"AP {size}": _change(f"ap_{size}"), f"Drop % {size}": field(f"ap_{size}_drop")}
+    return row_table("AP by object size", rows, columns)
 
 
 def costs_table(rows: Sequence[Row]) -> Table:
     keys = {"Images": "images", "Queries": "queries_max", "L-inf": "linf_max", "PSNR": "psnr", "SSIM": "ssim"}
     keys |= {"Pixels changed %": "changed_share", "Seconds an image": "seconds_per_image"}
-    return _table("Cost and distortion", rows, {name: _field(key) for name, key in keys.items()})
+    return row_table("Cost and distortion", rows, {name: field(key) for name, key in keys.items()})
 
 
 def outcomes_table(rows: Sequence[Row]) -> Table:
-    columns = {f"{fate.capitalize()} %": _field("outcomes", fate) for fate in ("vanished", "mislabelled", "displaced")}
+    columns = {f"{fate.capitalize()} %": field("outcomes", fate) for fate in ("vanished", "mislabelled", "displaced")}
     columns |= {
-        "Invented per image": _field("outcomes", "invented_per_image"),
+        "Invented per image": field("outcomes", "invented_per_image"),
         "Missed %": _change("false_negative_rate"),
         "False per image": _change("false_positives_per_image"),
-        "Own goal met %": _field("fooling_ratio"),
+        "Own goal met %": field("fooling_ratio"),
     }
     note = "Shares are of the objects found in the clean images. Each attack has its own goal, so do not compare that."
-    return _table("What happened to the objects", rows, columns, note)
+    return row_table("What happened to the objects", rows, columns, note)
+
+
+def alarms_table(rows: Sequence[Row]) -> Table | None:
+    names, rates = Names(rows), ("false_alarm_rate", "alarm_rate")
+    body = [[*names.both(row), label, *map(own.get, rates)] for row in rows for label, own in row["alarms"].items()]
+    header = ["Victim", "Attack", "Alarm", "False alarms %", "Alarms under attack %"]
+    note = "Shares of the clean and of the attacked images. An alarm changes no detection."
+    return Table("Alarms", header, body, text_columns=3, note=note) if body else None
+
+
+def nms_table(rows: Sequence[Row]) -> Table | None:
+    def change(key: str) -> Any:
+        return lambda row: " → ".join(shown(row["nms"][side][key]) for side in ("clean", "adversarial"))
+
+    keys = {"Into NMS": "entering", "Out of NMS": "leaving", "NMS ms": "nms_ms", "Latency ms": "latency_ms"}
+    note = "Means for one image, clean → attacked, above the detector's confidence and with no cap on detections."
+    measured = [row for row in rows if row["nms"]]
+    return (
+        row_table("Load on NMS", measured, {name: change(key) for name, key in keys.items()}, note)
+        if measured
+        else None
+    )
 
 
 def remarks(rows: Sequence[Row]) -> list[str]:
@@ -137,6 +167,9 @@ def remarks(rows: Sequence[Row]) -> list[str]:
         elif not row["clean"]["ap50"]:
             found.append(f"{victim} finds nothing in the clean images, so no drop can be measured.")
         found += [f"Not standard (†): {reason}." for reason in row["reasons"]]
+        if ranges := row["view_ranges"]:
+            reach = ", ".join(f"{key.replace('_', ' ')} ±{value:g}" for key, value in ranges.items())
+            found.append(f"{row['attack']} has its own constraint in place of the bound: {reach}.")
         found += [f"{name}: {warning}." for warning in row["warnings"]]
         found += [f"{note}." for note in row["data_notes"]]
         if row["labels"] == "model-labelled":

@@ -11,7 +11,7 @@ from art.attacks.attack import EvasionAttack
 
 from art_od.attacks.base import Attack, AttackContext
 from art_od.attacks.taxonomy import info_of
-from art_od.core.detections import Detections
+from art_od.core.detections import Detections, joined
 from art_od.core.errors import ProtocolViolation
 from art_od.core.identity import digest, seeded
 from art_od.datasets.base import Dataset
@@ -19,10 +19,10 @@ from art_od.datasets.folder import bundled
 from art_od.estimators.detector import Detector
 from art_od.estimators.meter import Meter
 from art_od.estimators.wrap import as_detector
-from art_od.evaluation.referee import check_bound, to_eight_bits
+from art_od.evaluation.referee import check_constraint, to_eight_bits
 from art_od.registry.loading import attack_factory
 from art_od.testing.common import case, expect, photographs, untouched
-from art_od.testing.toy import ToyDetector
+from art_od.testing.toy import ToyDetector, TwoStageToyDetector
 
 _LIMITS = "Size loops from context.queries and steps from context.eps, and return images like x"
 
@@ -30,17 +30,20 @@ _LIMITS = "Size loops from context.queries and steps from context.eps, and retur
 def check_attack(attack: str | Callable[..., Any], detector: Any = None, *, surrogates: Sequence[Any] = ()) -> None:
     """Check that an attack, given by spec or factory, keeps the protocol and ART's conventions.
 
-    By default it runs on tiny seeded detectors, which offer predictions, loss, candidates and features.
+    By default it runs on tiny seeded detectors, which have a second stage if the attack declares that it needs one.
     """
-    victim = ToyDetector() if detector is None else as_detector(detector)
-    helpers = [as_detector(each) for each in surrogates] or [ToyDetector(1), ToyDetector(2)]
-    bench = _Bench(attack_factory(attack) if isinstance(attack, str) else attack, victim, helpers)
+    factory = attack_factory(attack) if isinstance(attack, str) else attack
+    needs = {*info_of(factory).needs, *info_of(factory).surrogate_needs}
+    toy = ToyDetector if needs.isdisjoint({"proposals", "regions"}) else TwoStageToyDetector
+    victim = toy() if detector is None else as_detector(detector)
+    bench = _Bench(factory, victim, [as_detector(each) for each in surrogates] or [toy(1), toy(2)])
     x = photographs(107, 161)
-    y = [
-        {"boxes": np.array([[31, 9, 107, 88]], "f4"), "labels": np.array([1]), "scores": np.array([1], "f4")} for _ in x
-    ]
+    y = [Detections.from_dict({"boxes": [[31, 9, 107, 88]], "labels": [1]}).to_dict() for _ in x]
     with untouched(victim.model):
         first = bench.run("an odd-sized image", x[:1], y[:1])
+        if torch.equal(first, bench.as_bytes(x[:1])):  # Some attacks act only on what is found, or on people.
+            y = [_found_objects(victim, image) for image in x]
+            first = bench.run("an odd-sized image", x[:1], y[:1])
         expect((first != bench.as_bytes(x[:1])).any(), "the attack left the image as it was")
         bench.run("a budget of 1 query at 4/255", x[:1], y[:1], queries=1, epsilon=4)
         bench.run("an image without objects", np.zeros((1, 3, 96, 64), np.float32), [Detections.empty().to_dict()])
@@ -98,8 +101,9 @@ class _Bench:
             if meter.violation:
                 raise ProtocolViolation(meter.violation)
             images = to_eight_bits(result, given[0].shape, victim.convention)
-            for original, image in zip(self.as_bytes(x), images, strict=True):
-                check_bound(original, image, epsilon=epsilon, changed_share=getattr(attack, "changed_share", None))
+            views = getattr(attack, "views", None) or [None] * len(x)
+            for original, image, view in zip(self.as_bytes(x), images, views, strict=True):
+                check_constraint(attack, original, image, view, epsilon=epsilon)
         expect(digest(given) == before, "the attack changed the caller's x or y; work on copies")
         return images
 
@@ -111,6 +115,13 @@ class _Bench:
         if info_of(attack).trains:
             attack.fit(_training_data(victim))
         return attack
+
+
+def _found_objects(victim: Detector, image: np.ndarray) -> dict[str, np.ndarray]:
+    """The surest detection, and the same box as the first class."""
+    with torch.no_grad():
+        found = victim.query(torch.from_numpy(image)[None]).predictions()[0][:1].to("cpu")
+    return joined([found, replace(found, labels=0 * found.labels)]).to_dict()
 
 
 def _training_data(victim: Detector) -> Dataset:

@@ -5,12 +5,12 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
-from torchvision.ops import box_iou
+from torchvision.ops import box_iou, roi_align
 
-from art_od.core.boxes import from_centre_form
+from art_od.core.boxes import from_centre_form, rescale
 from art_od.core.detections import Detections
 from art_od.core.identity import seeded
-from art_od.estimators.capabilities import Candidates, Pass
+from art_od.estimators.capabilities import Candidates, Pass, Proposals, Regions
 from art_od.estimators.detector import Detector
 from art_od.estimators.resizing import resize
 
@@ -49,6 +49,24 @@ class _ToyPass(Pass):
         return [list(maps) for maps in zip(*self.stages[:-1], strict=True)]
 
 
+class _TwoStageToyPass(_ToyPass):
+    """Its candidates double as anchors, and its head also scores pooled regions."""
+
+    def proposals(self) -> list[Proposals]:
+        return [
+            Proposals(boxes=own.boxes, objectness=own.objectness, offsets=raw[:4].flatten(1).T, kept=own.boxes.detach())
+            for own, raw in zip(self.candidates(), self.stages[-1], strict=True)
+        ]
+
+    def regions(self, boxes: list[Tensor]) -> list[Regions]:
+        regions = []
+        for maps, own in zip(self.stages[-2], boxes, strict=True):
+            pooled = roi_align(maps[None], [rescale(own, self.size, (_CELLS, _CELLS))], 1, aligned=True)
+            logits = self.model[-1](pooled)[:, 4:, 0, 0]
+            regions.append(Regions(logits=3 * logits, background=-logits.mean(1), embeddings=pooled.flatten(1)))
+        return regions
+
+
 class ToyDetector(Detector):
     pass_type = _ToyPass
 
@@ -63,3 +81,7 @@ class ToyDetector(Detector):
                 if isinstance(module, nn.Conv2d):
                     nn.init.kaiming_normal_(module.weight)
         super().__init__(model.eval(), class_names=CLASS_NAMES, name=f"toy-{seed}")
+
+
+class TwoStageToyDetector(ToyDetector):
+    pass_type = _TwoStageToyPass

@@ -44,6 +44,7 @@ class TransformersPass(Pass):
 
 
 class TransformersDetector(Detector):
+    uses_nms = False
     processor_class: ClassVar[str]
     """The name in transformers of the family's image processor."""
     bfloat16_paths: ClassVar[tuple[str, ...]]

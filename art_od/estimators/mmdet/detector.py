@@ -48,6 +48,7 @@ class MMDetector(Detector):
         test_cfg = config.get("test_cfg") or {}
         test_cfg = test_cfg.get("rcnn", test_cfg)
         self.score_threshold = test_cfg.get("score_thr", 0.0)
+        self.uses_nms = "nms" in test_cfg
         self.max_detections = test_cfg.get("max_per_img", self.max_detections)
         self.nms_threshold = (test_cfg.get("nms") or {}).get("iou_threshold", self.nms_threshold)
 

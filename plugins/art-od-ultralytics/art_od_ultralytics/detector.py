@@ -116,6 +116,7 @@ class YoloDetector(Detector):
 
     def __init__(self, model: Network, *, class_names: Sequence[str], size: int | Sequence[int], name: str) -> None:
         super().__init__(model, class_names=class_names, name=name)
+        self.uses_nms = not model.end_to_end
         self.stride = max(int(model.get_buffer("stride").max()), 32)
         sides = [size] if isinstance(size, int) else size
         self.size = tuple(math.ceil(side / self.stride) * self.stride for side in (sides[0], sides[-1]))

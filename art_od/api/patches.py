@@ -1,0 +1,126 @@
+"""Training patches, and measuring how often they fool a detector."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from art_od.api.evaluating import as_dataset
+from art_od.core.artefacts import FilePath
+from art_od.core.classes import find_class, match_classes
+from art_od.core.errors import UsageError
+from art_od.core.settings import Count, checked, from_options
+from art_od.datasets.apricot import patch_boxes
+from art_od.datasets.base import Dataset
+from art_od.evaluation.models import pinned
+from art_od.evaluation.patch_trials import Showing, pasted, photographed
+from art_od.evaluation.trials import name_all
+from art_od.patches.patch import Patch
+from art_od.patches.training import PatchSettings, content_key, train
+from art_od.registry.specs import Spec
+from art_od.report.findings import Findings, photo_picture
+from art_od.report.fooling import fooling_rows, fooling_tables
+
+_FULL_SIZE = 1000
+
+
+def train_patch(
+    detectors: Any,
+    data: Any,
+    target: str,
+    *,
+    out: FilePath | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    **settings: Any,
+) -> Patch:
+    """A patch that makes one detector, or each of a list, report `target`. `settings` are those of `PatchSettings`.
+
+    With `out`, it is saved there as a PNG, and the same call resumes from a state file beside it.
+    """
+    chosen, dataset = from_options(PatchSettings, target=target, **settings), as_dataset(data)
+    if out is not None and Path(out).suffix.lower() != ".png":
+        raise UsageError(f"{out}: a patch is saved as a .png file")
+    state = None if out is None else Path(out).with_suffix(".training.safetensors")
+    if out is not None and state is not None and Path(out).exists() and not state.exists():
+        raise UsageError(f"{out}: this file exists, and has no training state to resume from; choose another")
+    models = [pinned(each, [target], device).accelerated(precision) for each in name_all(detectors)[0]]
+    patch = train(models, dataset, chosen, state)
+    if out is not None:
+        patch = replace(patch, name=Path(out).stem)
+        patch.save(out)
+    return patch
+
+
+def as_patch(source: Patch | FilePath) -> Patch:
+    """A patch, its file, or a spec such as `edited.png,target=apple,shape=circle`."""
+    if isinstance(source, Patch):
+        return source
+    if not isinstance(source, str) or Path(source).exists():
+        return Patch.load(source)
+    spec = Spec.parse(source)
+    return Patch.load(spec.target, **spec.options_for(Patch.load))
+
+
+def measure_fooling(
+    victims: Any,
+    patches: Sequence[Patch | FilePath] = (),
+    data: Any = None,
+    *,
+    photos: Any = None,
+    target: str | None = None,
+    placements: int = 1,
+    seed: int = 0,
+    device: str = "auto",
+) -> Findings:
+    """Fooling rates of `patches` pasted into each image of `data`, `placements` times, and of the `photos`.
+
+    Photographs are APRICOT's, or any data with boxes of the class `adversarial patch` and the patch's `target`.
+    """
+    loaded, remarks = _distinct([as_patch(each) for each in patches]), []
+    if not loaded and photos is None:
+        raise UsageError("there is nothing to test: name a patch to paste, or photographs")
+    images, photos = as_dataset(data) if loaded else None, None if photos is None else as_dataset(photos)
+    if images is not None:
+        keys = {content_key(images, record) for record in images.records}
+        for patch in loaded:
+            if seen := len(keys.intersection(patch.training.get("images", ()))):
+                remarks.append(f"{patch.name} was trained on {seen} of these {len(keys)} images, which flatters it.")
+    if photos is not None:
+        patch_boxes(photos)
+        remarks += photo_remarks(photos)
+    targets = {patch.target for patch in loaded} | {each.target for each in getattr(photos, "patches", {}).values()}
+    showings: list[Showing] = []
+    for named in name_all(victims)[0]:
+        victim = pinned(named, sorted(filter(None, targets | {target})), device)
+        if target is not None:
+            find_class(target, victim.class_names)
+        if images is not None:
+            showings += pasted(victim, loaded, images, checked("placements", placements, Count), seed)
+        if photos is not None:
+            showings += photographed(victim, photos, target)
+        lacking = [name for name in targets if name and match_classes([name], victim.class_names) < 0]
+        remarks += [
+            f"{victim.name} lacks the class {name}, so those patches have no targeted rate." for name in lacking
+        ]
+    if any(each.patch.target is None for each in showings):
+        remarks.append("Some patches have no targeted rate, since their target is unknown; name it with target.")
+    rows = fooling_rows(showings)
+    pictures = [photo_picture(f"{patch.name}: {patch.target or 'no target'}", patch.picture()) for patch in loaded]
+    return Findings(title="Patch test", rows=rows, remarks=remarks, tables=fooling_tables(rows), pictures=pictures)
+
+
+def photo_remarks(photos: Dataset) -> list[str]:
+    remarks = [f"{note}." for note in photos.notes if "split" in note]
+    small = sum(max(photos.inspect(record)[0]) < _FULL_SIZE for record in photos.records)
+    if small and hasattr(photos, "patches"):
+        remarks.append(f"{small} of these {len(photos)} photographs are thumbnails; APRICOT's have 12 megapixels.")
+    return remarks
+
+
+def _distinct(patches: list[Patch]) -> list[Patch]:
+    names = [patch.name for patch in patches]
+    return [
+        patch if names.count(patch.name) == 1 else replace(patch, name=f"{patch.name} ({number})")
+        for number, patch in enumerate(patches, 1)
+    ]

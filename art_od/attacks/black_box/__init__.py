@@ -1,0 +1,1 @@
+"""Attacks that see the victim's predictions, or nothing of it."""

@@ -1,0 +1,1 @@
+"""Patches, and changes to few pixels."""

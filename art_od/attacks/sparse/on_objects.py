@@ -1,0 +1,51 @@
+"""What the patches that sit on objects share."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torchvision.ops import box_area, box_iou
+
+from art_od.core.classes import find_class
+from art_od.core.detections import Detections
+from art_od.estimators.capabilities import Candidates
+from art_od.estimators.detector import Detector
+from art_od.patches.pasting import Pose, paste
+
+Score = Literal["objectness", "class", "product"]
+LARGEST_SHARE = 0.2
+
+
+def of_class(objects: Detections, name: str | None, detector: Detector) -> Detections:
+    objects = objects.without_crowds()
+    return objects if name is None else objects[objects.labels == find_class(name, detector.class_names)]
+
+
+def centred(
+    objects: Detections, images: Tensor, side_of: Callable[[float, float], float]
+) -> tuple[Detections, list[Pose]]:
+    """The objects that get a patch, and its pose on each: the largest first, as long as the declared share allows."""
+    room, chosen, poses = LARGEST_SHARE * images.shape[-2] * images.shape[-1], [], []
+    for index in box_area(objects.boxes).argsort(descending=True, stable=True).tolist():
+        x1, y1, x2, y2 = objects.boxes[index].tolist()
+        side = int(min(side_of(x2 - x1, y2 - y1), room**0.5))
+        if side >= 2:
+            room -= side**2
+            chosen.append(index)
+            # On whole pixels, so that it covers exactly side x side of them.
+            poses.append(Pose(centre=((x1 + x2 - side) // 2 + side / 2, (y1 + y2 - side) // 2 + side / 2), side=side))
+    return objects[chosen], poses
+
+
+def pasted(images: Tensor, patches: list[Tensor], poses: list[Pose]) -> Tensor:
+    for pixels, pose in zip(patches, poses, strict=True):
+        images = paste(images, pixels, "square", pose)[0]
+    return images
+
+
+def strongest_on(candidates: Candidates, objects: Detections, score: Score) -> Tensor:
+    """For each object, the highest `score` of a candidate on it."""
+    objectness, product = candidates.objectness.sigmoid()[None], candidates.scores[:, objects.labels].T
+    values = {"objectness": objectness, "class": product / objectness.clamp(min=1e-6), "product": product}[score]
+    return torch.nn.functional.pad(values * (box_iou(objects.boxes, candidates.boxes.detach()) > 0.3), (0, 1)).amax(1)

@@ -1,0 +1,1 @@
+"""The survey's white-box attacks on the whole image."""

@@ -1,0 +1,1 @@
+"""APRICOT's three ways to flag a patch."""

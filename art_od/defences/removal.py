@@ -1,0 +1,38 @@
+"""Finding patches and painting them over."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from art_od.core.boxes import coverage, enlarged
+from art_od.core.classes import find_class
+from art_od.core.settings import Share, checked
+from art_od.datasets.apricot import PATCH_CLASS
+from art_od.defences.flagging.windows import WindowAutoencoder
+from art_od.estimators.detector import Detector
+from art_od.estimators.preprocessing import Step
+
+
+class PatchRemoval(Step):
+    """Paints grey what `finder` flags: a patch detector's boxes above `confidence`, or an autoencoder's windows.
+
+    Its gradient is straight through.
+    """
+
+    def __init__(self, finder: Detector | WindowAutoencoder, *, confidence: float = 0.3) -> None:
+        super().__init__()
+        self.finder, self.confidence = finder, checked("confidence", confidence, Share)
+        if isinstance(finder, Detector):
+            self._label = find_class(PATCH_CLASS, finder.class_names)
+
+    def forward(self, x: Tensor, y: Any = None) -> tuple[Tensor, Any]:
+        with torch.no_grad():
+            flagged = torch.stack([self._flagged(image).to(x.device) for image in x])
+        return x.detach().masked_fill(flagged[:, None], 0.5) + (x - x.detach()), y
+
+    def _flagged(self, image: Tensor) -> Tensor:
+        if isinstance(self.finder, WindowAutoencoder):
+            return self.finder.flagged(image)
+        found = self.finder.query(image[None]).predictions()[0].above(self.confidence)
+        return coverage(enlarged(found.boxes[found.labels == self._label], 1.1), image.shape[-2:]) > 0
