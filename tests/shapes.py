@@ -24,22 +24,26 @@ _TINTS = np.array([[0, 0, 0], [1, 0.2, 0.2], [0.2, 1, 0.2], [0.2, 0.2, 1]])
 
 
 def scene(seed):
-    """One or two faint shapes on a grainy ground, and their boxes."""
+    """One or two faint shapes under grain, and their boxes."""
     rng = np.random.default_rng(seed)
-    ground = rng.uniform(80, 150) + rng.normal(0, 2, (SIDE, SIDE, 3))
-    picture, boxes, labels = Image.fromarray(ground.astype(np.uint8)), [], []
+    ground, boxes, labels = int(rng.integers(80, 150)), [], []
+    picture = Image.new("RGB", (SIDE, SIDE), (ground,) * 3)
     pen = ImageDraw.Draw(picture)
     for cell in rng.permutation(4)[: rng.integers(1, 3)]:
         side, label = int(rng.integers(22, 36)), int(rng.integers(1, 4))
         x, y = (48 * np.array(divmod(cell, 2)) + rng.integers(2, 47 - side, 2)).tolist()
-        colour = tuple((ground.mean() + rng.uniform(14, 45) * _TINTS[label]).astype(int).tolist())
+        colour = tuple((ground + rng.uniform(14, 45) * _TINTS[label]).astype(int).tolist())
         if label == 3:
             pen.polygon([x, y + side, x + side, y + side, x + side / 2, y], colour)
         else:
             (pen.ellipse if label == 1 else pen.rectangle)([x, y, x + side, y + side], colour)
         boxes.append([x, y, x + side, y + side])
         labels.append(label)
-    return picture, {"boxes": torch.tensor(boxes).float(), "labels": torch.tensor(labels)}
+    grainy = np.asarray(picture) + rng.normal(0, rng.uniform(1, 7), (SIDE, SIDE, 3))
+    return Image.fromarray(grainy.astype(np.uint8)), {
+        "boxes": torch.tensor(boxes).float(),
+        "labels": torch.tensor(labels),
+    }
 
 
 def dataset(folder, seeds):

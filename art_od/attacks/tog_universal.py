@@ -18,10 +18,7 @@ from art_od.estimators.detector import Detector
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class UniversalTOG(UniversalAttack):
-    """Steps down TOG's vanishing or fabrication objective, from a random start.
-
-    `eps_step` defaults to 1e-4 of the range, or more if the steps would not add up to ten times the bound.
-    """
+    """Steps down TOG's vanishing or fabrication objective, from a random start."""
 
     mode: Literal["vanishing", "fabrication"] = "vanishing"
     epochs: Count = 50
@@ -44,9 +41,6 @@ class UniversalTOG(UniversalAttack):
 
     def start(self, draws: Draws) -> Tensor:
         return (2 * torch.rand(1, 3, self.size, self.size, generator=draws.generator) - 1) * self.bound
-
-    def default_step(self, count: int) -> float:
-        return max(1e-4, 10 * self.bound / count)
 
     def _check_params(self) -> None:
         super()._check_params()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from art_od.attacks.base import LEVEL, Batch
+from art_od.attacks.base import Batch
 from art_od.attacks.constraints import LInf
 from art_od.attacks.fitting import FittedAttack
 from art_od.core.detections import Detections
@@ -22,11 +22,12 @@ from art_od.estimators.detector import Detector, input_gradient
 class UniversalAttack(FittedAttack):
     """`fit` takes one sign step for each training image; applying the result takes no query.
 
-    The perturbation is `size` pixels square and is stretched to each image.
+    The perturbation is `size` pixels square and is stretched to each image. `eps_step` defaults to 1e-4 of the range,
+    or more if the steps would not add up to ten times the bound. Larger steps only wander.
     """
 
     size: Count = 320
-    epochs: Count = 5
+    epochs: Count = 10
     eps_step: Positive | None = None
 
     batch_size = 8
@@ -38,12 +39,8 @@ class UniversalAttack(FittedAttack):
     def start(self, draws: Draws) -> Tensor:
         return torch.zeros(1, 3, self.size, self.size)
 
-    def default_step(self, count: int) -> float:
-        """For training that takes `count` steps in all."""
-        return LEVEL
-
     def learn(self, dataset: Dataset, draws: Draws) -> Mapping[str, Tensor]:
-        step = self.inner_size(self.eps_step, self.default_step(self.epochs * len(dataset)))
+        step = self.inner_size(self.eps_step, max(1e-4, 10 * self.bound / (self.epochs * len(dataset))))
         change = self.start(draws).to(self.models[0].device)
         for _ in tracked(range(self.epochs), f"fitting {self.kind}", self.epochs):
             for index in draws.order(len(dataset)):

@@ -18,6 +18,7 @@ def command(
         Option(metavar="AXIS=VALUE", help="Only attacks with this in their taxonomy, such as outcome=vanishing."),
     ] = None,
     taxonomy: Annotated[bool, Option("--taxonomy", help="Show each attack's row of the taxonomy.")] = False,
+    markdown: Annotated[bool, Option("--markdown", help="Print that table as Markdown.")] = False,
 ) -> None:
     """Show what art-od and the installed plugins offer."""
     from art_od.registry.manager import KINDS
@@ -33,12 +34,15 @@ def command(
     from art_od.report.taxonomy import taxonomy_table
 
     listed = {each: describe(each) if each in KINDS else describe_studies() for each in ([kind] if kind else kinds)}
-    if where or taxonomy:
+    if where or taxonomy or markdown:
         if kind != "attacks":
-            raise UsageError("--where and --taxonomy go with `art-od list attacks`")
+            raise UsageError("--where, --taxonomy and --markdown go with `art-od list attacks`")
         listed[kind] = matching(listed[kind], where or [])
     if as_json:
         print(json.dumps([entry for entries in listed.values() for entry in entries], indent=1))
+        return
+    if markdown:
+        print(taxonomy_table(listed["attacks"]).to_markdown(), end="")
         return
     if taxonomy:
         print_table(taxonomy_table(listed["attacks"]))

@@ -6,7 +6,7 @@ import inspect
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -55,6 +55,9 @@ class Attacker:
         held = getattr(source, "surrogates", ()) if isinstance(source, Attack) else ()
         self._own_surrogates: list[Any] = list(held)
         self._detectors = [self._victim, *self._surrogates]
+        if self._is_ours and self._info.trains:
+            # Its options and surrogates decide whether it must be fitted, and on which detector.
+            self._info = replace(self._info, needs=(), trains=False)
         self._check_needs()
         self._attack = self._build()
         if hasattr(self._attack, "info"):

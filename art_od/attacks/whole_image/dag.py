@@ -18,6 +18,7 @@ from art_od.estimators.query import Query
 from art_od.metrics.outcomes import MATCH_IOU, Goal
 
 _MOST_PROPOSALS = 3000
+_SURE = 0.8
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -54,9 +55,12 @@ class DAG(QueryingAttack):
             if not fixed:
                 fixed.extend(_targets(query, objects, batch.images, two_stage))
             places, owners = fixed
-            logits, right = _logits(query, places, two_stage), objects.labels[owners]
-            margin = logits.gather(1, right[:, None]) - logits.gather(1, wrong[owners, None])
-            return margin[logits.argmax(1) == right].sum()
+            logits, right, wanted = _logits(query, places, two_stage), objects.labels[owners], wrong[owners]
+            margin = logits.gather(1, right[:, None]) - logits.gather(1, wanted[:, None])
+            # Those that have only just flipped stay active, or the steps for the others would flip them back.
+            sure, best = logits.softmax(1).max(1)
+            is_done = (sure >= _SURE) & ((best == wanted) | (best == len(self.estimator.class_names)))
+            return margin[~is_done].sum() * (best == right).any()
 
         return descend(
             self.asking(margins),

@@ -1,0 +1,140 @@
+"""The attacks on proposals and regions, against a trained Faster R-CNN."""
+
+import numpy as np
+import pytest
+import torch
+from torchvision.ops import box_iou
+
+import art_od
+from art_od.attacks import CAP, DAG, GUAP, RAP, UEA, AttackContext, BackgroundPatch, Noise
+from art_od.attacks.constraints import psnr
+from art_od.attacks.learnt.uea import _look
+from art_od.attacks.objectives import still_found
+from art_od.core.boxes import coverage, enlarged
+from art_od.core.draws import Draws
+from art_od.estimators.meter import Meter
+from art_od.testing import check_attack
+
+pytestmark = pytest.mark.slow
+SMALL_UEA = {"size": 48, "width": 8, "steps": 4, "epochs": 3, "learning_rate": 2e-3, "seed": 0}
+
+
+@pytest.fixture(scope="module")
+def pairs(drawn):
+    return [(sample.image[None] / 255, [sample.truth]) for sample in drawn.select(range(8))]
+
+
+def mean_score(detector, images, pairs):
+    scores = [still_found(detector.query(x).predictions()[0], y[0]) for x, (_, y) in zip(images, pairs, strict=True)]
+    return torch.cat(scores).mean().item()
+
+
+def attacked(attack, pairs):
+    return [attack.generate(x, y) for x, y in pairs]
+
+
+@pytest.mark.parametrize("spec", ["dag", "r-ap", "cap", "g-uap,epochs=1", "uea,size=32,width=4,epochs=1,steps=1"])
+def test_they_pass_the_checks_on_a_real_second_stage(rcnn, spec):
+    check_attack(spec, rcnn, surrogates=[rcnn])
+
+
+def test_dag_steps_are_scaled_gradients_and_end_early(rcnn, pairs):
+    x, y = pairs[0]
+    change = (DAG(rcnn, max_iter=1, seed=0).generate(x, y) - x).abs() * 255
+    assert change.max() == pytest.approx(2, abs=1e-3)
+    assert ((change > 0.01) & (change < 1.9)).sum() > 10 * (change > 1.9).sum()
+
+    meter = Meter()
+    attack = DAG(rcnn._view(_meter=meter), preset="paper", seed=0)
+    images = attacked(attack, pairs)
+    assert meter.used < 150 * len(pairs)
+    assert mean_score(rcnn, images, pairs) < 0.6 * mean_score(rcnn, [x for x, _ in pairs], pairs)
+    assert not set(attack.goals[0].objects.labels.tolist()) & {0, *pairs[-1][1][0].labels.tolist()}
+
+
+def test_r_ap_leaves_the_second_stage_alone_and_lowers_proposal_recall(rcnn, pairs):
+    calls = []
+    with rcnn.model.roi_heads.box_head.register_forward_hook(lambda *_: calls.append(1)):
+        images = attacked(RAP(rcnn), pairs)
+    assert not calls
+
+    def recall(images):
+        best = [rcnn.query(x).proposals()[0].kept[:4] for x in images]
+        return torch.cat([box_iou(y[0].boxes, own).amax(1) > 0.5 for own, (_, y) in zip(best, pairs, strict=True)])
+
+    assert recall(images).float().mean() < recall([x for x, _ in pairs]).float().mean() - 0.3
+
+
+def test_r_ap_at_its_own_budget_stops_at_the_psnr_floor(rcnn, pairs):
+    for (x, _), image in zip(pairs, attacked(RAP(rcnn, preset="paper"), pairs), strict=True):
+        one_step = 20 / 255 * 3**0.5
+        assert x.numel() ** 0.5 * 0.01 + one_step >= (image - x).norm() > 0
+        assert psnr(image, x) > 39
+
+
+def test_caps_context_term_works_on_the_surroundings(rcnn, pairs):
+    def measured(weight):
+        backgrounds, rings = [], []
+        for (x, (truth,)), image in zip(
+            pairs, attacked(CAP(rcnn, context_weight=weight, preset="paper"), pairs), strict=True
+        ):
+            around = enlarged(truth.boxes, 1.5)
+            (regions,) = rcnn.query(image).regions([around])
+            backgrounds.append(regions.background - regions.logits.logsumexp(1))
+            ring, energy = (
+                coverage(around, (96, 96)) > coverage(truth.boxes, (96, 96)),
+                (image - x).square().sum((0, 1)),
+            )
+            rings.append(float(energy[ring].sum() / energy.sum()))
+        return torch.cat(backgrounds).mean(), np.mean(rings)
+
+    (background, ring), (plain_background, plain_ring) = measured(1), measured(0)
+    assert background > plain_background and ring > plain_ring
+
+
+def test_background_patches_attack_the_proposal_network(rcnn, pairs):
+    def objectness(x, truth):
+        (anchors,) = rcnn.query(x).proposals()
+        return anchors.objectness[box_iou(anchors.boxes, truth.boxes).amax(1) > 0.5].max().item()
+
+    images = attacked(BackgroundPatch(rcnn), pairs)
+    changes = [objectness(image, y[0]) - objectness(x, y[0]) for image, (x, y) in zip(images, pairs, strict=True)]
+    assert np.mean(changes) < 0
+
+
+def test_g_uap_is_one_change_that_lowers_the_foreground_more_than_noise(rcnn, pairs, drawn_training):
+    calls = []
+    with rcnn.model.roi_heads.box_head.register_forward_hook(lambda *_: calls.append(1)):
+        attack = GUAP(rcnn, size=96, seed=0).fit(drawn_training)
+    images = attacked(attack, pairs)
+    torch.testing.assert_close(images[0] - pairs[0][0], images[1] - pairs[1][0])
+
+    def foreground(images):
+        return np.mean([rcnn.query(x).proposals()[0].objectness.sigmoid().mean().item() for x in images])
+
+    assert not calls and foreground(images) < 0.9 * foreground(attacked(Noise(rcnn, seed=0), pairs))
+    attack.set_params(refine=True)
+    assert foreground(attacked(attack, pairs)) < foreground(images)
+
+
+def test_uea_needs_one_look_and_its_training_helps(rcnn, pairs, drawn_training, tmp_path):
+    attack = UEA(rcnn, eps=24 / 255, **SMALL_UEA).fit(drawn_training)
+    attack.save(tmp_path / "generator.safetensors")
+    meter = Meter()
+    loaded = UEA(rcnn._view(_meter=meter), file=tmp_path / "generator.safetensors", eps=24 / 255, **SMALL_UEA)
+    images = attacked(loaded, pairs)
+    assert meter.used == len(pairs) and not meter._usable_gradients
+    assert all(map(torch.equal, images, attacked(attack, pairs)))
+    unseen = _look(rcnn, pairs[0][0])[1].expand(1, 3, -1, -1) == 0
+    assert unseen.any() and torch.equal(images[0][unseen], pairs[0][0][unseen])
+
+    attack._learnt = attack.network(attack.generator, "cpu", Draws.seeded(0)).state_dict()
+    assert mean_score(rcnn, images, pairs) < mean_score(rcnn, attacked(attack, pairs), pairs) - 0.15
+    with pytest.raises(art_od.UsageError, match="other options"):
+        UEA(rcnn, file=tmp_path / "generator.safetensors").generate(*pairs[0])
+
+
+@pytest.mark.parametrize("kind", [RAP, CAP, GUAP, UEA])
+def test_a_one_stage_detector_is_refused(toy, kind):
+    with pytest.raises(art_od.UsageError, match="needs 'proposals'"):
+        kind(toy, context=AttackContext(eps=10 / 255, queries=10))
