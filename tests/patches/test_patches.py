@@ -99,8 +99,8 @@ def test_the_pdf_has_the_true_size(cli, tmp_path, options, inches, margin):
 
 def test_the_pdf_keeps_every_pixel(patch, tmp_path):
     write_pdf(replace(patch, shape="square"), tmp_path / "a.pdf")
-    (image,) = (each for each in pypdfium2.PdfDocument(tmp_path / "a.pdf")[0].get_objects() if each.type == 3)
-    assert np.array_equal(image.get_bitmap().to_pil().convert("RGB"), np.asarray(patch.picture())[..., :3])
+    page = np.asarray(pypdfium2.PdfDocument(tmp_path / "a.pdf")[0].render(scale=5 * 96 / 720).to_pil().convert("RGB"))
+    assert np.array_equal(page[50:528:5, 50:528:5], np.asarray(patch.picture())[..., :3])
 
 
 def test_interrupted_training_resumes_to_the_same_patch(toy, toy_data, tmp_path, monkeypatch):
