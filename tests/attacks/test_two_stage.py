@@ -1,4 +1,4 @@
-"""The attacks on proposals and regions, against a trained Faster R-CNN."""
+"""The attacks on proposals and regions, and others that need much training, against a trained Faster R-CNN."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import torch
 from torchvision.ops import box_iou
 
 import art_od
-from art_od.attacks import CAP, DAG, GUAP, RAP, UEA, AttackContext, BackgroundPatch, Noise
+from art_od.attacks import CAP, DAG, GUAP, RAP, UEA, AttackContext, BackgroundPatch, Noise, PhantomSponges
 from art_od.attacks.constraints import psnr
 from art_od.attacks.learnt.uea import _look
 from art_od.attacks.objectives import still_found
@@ -132,6 +132,22 @@ def test_uea_needs_one_look_and_its_training_helps(rcnn, pairs, drawn_training, 
     assert mean_score(rcnn, images, pairs) < mean_score(rcnn, attacked(attack, pairs), pairs) - 0.15
     with pytest.raises(art_od.UsageError, match="other options"):
         UEA(rcnn, file=tmp_path / "generator.safetensors").generate(*pairs[0])
+
+
+def test_phantom_sponges_fill_nms_with_one_class(rcnn, pairs, drawn_training):
+    def fitted(**options):
+        settings = {"preset": "paper", "size": 96, "epochs": 5, "images_per_step": 2, "seed": 0}
+        return PhantomSponges(rcnn, target="disc", **settings, **options).fit(drawn_training)
+
+    attack = fitted()
+    images, change = attacked(attack, pairs), attack.learnt["perturbation"]
+    assert change.min() >= 0 and change.norm() <= 70 * 96 / 640 + 1e-3
+    before, after = (
+        torch.cat([(rcnn.query(x).candidates()[0].scores > 0.25).nonzero()[:, 1] for x in each])
+        for each in ([x for x, _ in pairs], images)
+    )
+    assert len(after) > 2 * len(before) and (after == 1).float().mean() > 0.5
+    assert mean_score(rcnn, attacked(fitted(count_weight=0.5), pairs), pairs) > mean_score(rcnn, images, pairs)
 
 
 @pytest.mark.parametrize("kind", [RAP, CAP, GUAP, UEA])

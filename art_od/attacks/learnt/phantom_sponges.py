@@ -15,24 +15,25 @@ from art_od.attacks.universal import UniversalAttack, added
 from art_od.core.classes import find_class
 from art_od.core.draws import Draws
 from art_od.core.progress import tracked
-from art_od.core.settings import Count, Share, Weight
+from art_od.core.settings import Count, Positive, Share, Weight
 from art_od.datasets.base import Dataset
 from art_od.estimators.detector import Detector, input_gradient
 
 _THRESHOLD = 0.25
 _PATIENCE = 7
-_RADIUS_AT_640 = 70
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class PhantomSponges(UniversalAttack):
     """Brightens the image so that many small candidates of the class `target` pass the threshold and enter NMS.
 
+    `radius` limits its L2 length at 640x640, with pixels from 0 to 1.
     A `count_weight` below 1 gives the rest to keeping the real detections. `eps_step` defaults to 5e-4 of the range,
     or more if the steps would not add up to five times the bound.
     """
 
     target: str = "car"
+    radius: Positive = 70
     count_weight: Share = 1
     area_weight: Weight = 10
     epochs: Count = 70
@@ -55,7 +56,7 @@ class PhantomSponges(UniversalAttack):
     )
 
     def learn(self, dataset: Dataset, draws: Draws) -> Mapping[str, Tensor]:
-        change, radius = self.start(draws).to(self.models[0].device), _RADIUS_AT_640 * self.size / 640
+        change, radius = self.start(draws).to(self.models[0].device), self.radius * self.size / 640
         starts = range(0, len(dataset), self.images_per_step)
         step = self.inner_size(self.eps_step, max(5e-4, 5 * min(self.bound, 0.1) / (self.epochs * len(starts))))
         history = []

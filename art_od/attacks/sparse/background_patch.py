@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import softplus
 
 from art_od.attacks.base import Batch, Budget
 from art_od.attacks.constraints import LInf, psnr, unit
@@ -14,8 +14,11 @@ from art_od.attacks.published import QueryingAttack
 from art_od.attacks.sparse.background_layout import Layout
 from art_od.attacks.taxonomy import AttackInfo, Taxonomy
 from art_od.core.classes import find_class
+from art_od.core.detections import Detections
 from art_od.estimators.capabilities import NEVER
 from art_od.estimators.query import Query
+
+_FALSE_WEIGHT = 0.5
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -50,21 +53,15 @@ class BackgroundPatch(QueryingAttack):
         layout = Layout(objects.boxes.cpu(), (batch.images.shape[-2], batch.images.shape[-1]))
         label = None if self.target is None else find_class(self.target, self.estimator.class_names)
 
-        def objective(query: Query) -> Tensor:
-            heads = query.proposals()[0] if two_stage else query.candidates()[0]
-            overlap, owners = best_overlap(heads.boxes, objects.boxes)
-            if two_stage:
-                right, wrong, invented = heads.objectness, -heads.objectness, heads.objectness
-            else:
-                logits, labels = query.candidates()[0].logits, objects.labels[owners, None]
-                right, wrong = logits.gather(1, labels)[:, 0], logits.scatter(1, labels, NEVER).amax(1)
-                invented = logits.amax(1) if label is None else logits[:, label]
-            true = (overlap > 0.5) & (right.sigmoid() > 0.1)
-            patches = objects.boxes.new_tensor(layout.boxes).view(-1, 4)
-            false = (overlap == 0) & (best_overlap(heads.boxes, patches)[0] > 0.1)
-            misplaced = _offsets(heads.boxes[true], objects.boxes[owners[true]]).square().sum()
-            value = -logsigmoid(wrong[true]).sum() + (-misplaced).exp() - logsigmoid(invented[false]).sum()
-            return value * true.any()
+        def objective(images: Tensor) -> Tensor:
+            query, patches = self.estimator.query(images), objects.boxes.new_tensor(layout.boxes).view(-1, 4)
+            terms = query.mean(lambda sample: _terms(sample, objects, patches, label, two_stage))
+            # The false detections lie on the patches, so their gradient there would drown that of the distant objects.
+            seen = layout.mask.to(images.device) if layout.boxes else 1
+            pulls = [torch.autograd.grad(term, images, retain_graph=True)[0].nan_to_num() for term in terms]
+            true, false = (pull / (pull * seen).abs().sum().clamp(min=1e-12) for pull in pulls)
+            balanced = (true + _FALSE_WEIGHT * false) * (terms[0] > 0)
+            return (images * balanced).sum()[None]
 
         def direction(gradient: Tensor) -> Tensor:
             layout.update(gradient[0].abs().sum(0).cpu())
@@ -77,12 +74,30 @@ class BackgroundPatch(QueryingAttack):
             return psnr(step.following, batch.images, layout.mask.to(step.images.device)) < (35 if two_stage else 30)
 
         inside, sizes = LInf(batch, self.bound), self.step_sizes(30)
-        return descend(self.asking(objective), batch.images, inside, sizes, direction=direction, until=is_over)
+        return descend(objective, batch.images, inside, sizes, direction=direction, until=is_over)
 
     def _check_params(self) -> None:
         super()._check_params()
         if self.target is not None:
             find_class(self.target, self.estimator.class_names)
+
+
+def _terms(query: Query, objects: Detections, patches: Tensor, label: int | None, two_stage: bool) -> Tensor:
+    """(2,): how well the true detections do, zero once there are none; and how badly the false ones on the patches."""
+    heads = query.proposals()[0] if two_stage else query.candidates()[0]
+    overlap, owners = best_overlap(heads.boxes, objects.boxes)
+    if two_stage:
+        right, wrong, invented = heads.objectness, torch.zeros_like(heads.objectness), heads.objectness
+    else:
+        logits, labels = query.candidates()[0].logits, objects.labels[owners, None]
+        right, wrong = logits.gather(1, labels)[:, 0], logits.scatter(1, labels, NEVER).amax(1)
+        invented = logits.amax(1) if label is None else logits[:, label]
+    true = (overlap > 0.5) & (right.sigmoid() > 0.1)
+    false = (overlap == 0) & (best_overlap(heads.boxes, patches)[0] > 0.1)
+    misplaced = _offsets(heads.boxes[true], objects.boxes[owners[true]]).square().sum()
+    # A sigmoid head's classes do not compete, so the right one is lowered as well as overtaken.
+    found = (softplus(right) + softplus(right - wrong))[true].sum() + (-misplaced).exp() * true.any()
+    return torch.stack([found, softplus(-invented[false]).sum()])
 
 
 def _offsets(boxes: Tensor, true: Tensor) -> Tensor:

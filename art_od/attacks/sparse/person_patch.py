@@ -133,4 +133,7 @@ class PersonPatch(FittedAttack):
 
 
 def _median_filtered(pixels: Tensor) -> Tensor:
-    return pad(pixels, (3, 3, 3, 3), "reflect").unfold(1, 7, 1).unfold(2, 7, 1).flatten(3).median(3).values
+    """The window is 7 pixels at the paper's size of 300."""
+    reach = pixels.shape[-1] // 100
+    windows = pad(pixels, (reach,) * 4, "reflect").unfold(1, 2 * reach + 1, 1).unfold(2, 2 * reach + 1, 1)
+    return windows.flatten(3).median(3).values
