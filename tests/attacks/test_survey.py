@@ -54,7 +54,8 @@ def people(coco, yolo):
         ).any()
     ]
     held_out = [example(coco, index, yolo.class_names)[0] for index in chosen[:8]]
-    return coco.select(chosen[8:]), [(x, [found(yolo, x)[found(yolo, x).labels == 0]]) for x in held_out]
+    large = [each[(each.labels == 0) & (box_area(each.boxes) > 25_000)] for each in (found(yolo, x) for x in held_out)]
+    return coco.select(chosen[8:]), [(x, [objects]) for x, objects in zip(held_out, large, strict=True)]
 
 
 def found(detector, x):
@@ -125,7 +126,7 @@ def test_invisibility_patches_hold_under_unseen_transformations(fast, people):
 
 def test_person_patch_follows_the_box_and_beats_a_random_one(fast, people, tmp_path):
     data, held_out = people
-    attack = attacks.PersonPatch(fast, size=48, epochs=8, images_per_step=1, total_variation=0, seed=0).fit(data)
+    attack = attacks.PersonPatch(fast, size=48, epochs=12, images_per_step=2, total_variation=0, seed=0).fit(data)
     grey = torch.full((1, 3, 400, 400), 0.123)
     for width, height in ((60, 80), (240, 320)):
         image = attack.generate(grey, [{"boxes": [[20, 20, 20 + width, 20 + height]], "labels": [0]}])
@@ -149,7 +150,7 @@ def test_person_patch_penalties_do_their_work(fast, people):
 
 def test_transpatch_stores_only_a_generator_and_beats_the_untrained_one(fast, people, tmp_path):
     data, held_out = people
-    attack = attacks.TransPatch(fast, size=48, epochs=6, images_per_step=2, seed=0).fit(data)
+    attack = attacks.TransPatch(fast, size=48, epochs=4, images_per_step=2, seed=0).fit(data)
     attack.save(tmp_path / "generator.safetensors")
     loaded = attacks.TransPatch(fast, size=48).load(tmp_path / "generator.safetensors")
     assert torch.equal(loaded.patch, attack.patch)

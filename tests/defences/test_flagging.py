@@ -86,7 +86,7 @@ def test_a_fine_tuned_detector_finds_patches(rcnn, drawn, drawn_training, tmp_pa
     held_out = apricot.write_flying_patches(drawn, tmp_path / "test", source="gaussian")
     before = rcnn.fingerprint
     tuned = apricot.train_patch_detector(
-        rcnn, training, objective=objective, replaces="wedge", steps=150, batch=2, learning_rate=2e-3
+        rcnn, training, objective=objective, replaces="wedge", steps=350, batch=2, learning_rate=2e-3
     )
     (row,) = apricot.measure_flagging(tuned, held_out).rows
     assert row["ap50"] > 0.6 and row["ar50"] >= row["ap50"] - 0.01 > row["ap"] and rcnn.fingerprint == before

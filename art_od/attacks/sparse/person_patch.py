@@ -117,7 +117,9 @@ class PersonPatch(FittedAttack):
         for model, image, objects, poses in examples:
             noisy = seen + (2 * torch.rand(seen.shape, generator=draws.generator).to(seen) - 1) * _NOISE
             query = model.query(pasted(image, [noisy] * len(poses), [_VARIATION.of(pose, draws) for pose in poses]))
-            value = strongest_on(query.candidates()[0], objects, self.score).mean() / len(examples)
+            # As a cross-entropy, since a score near 1 has no gradient, and those are the people to hide.
+            scores = strongest_on(query.candidates()[0], objects, self.score)
+            value = -(1 + 1e-6 - scores.clamp(max=1)).log().mean() / len(examples)
             gradient, total = gradient + input_gradient(value, seen).nan_to_num(), total + value.item()
         penalty = (self.total_variation * losses.total_variation(pixels, isotropic=False)).clamp(min=0.1)
         penalty = penalty + self.non_printability * losses.non_printability(pixels)

@@ -1,0 +1,23 @@
+# Every attack on Yolo-Fastest-xl, with the longest-running ones shortened to fit two cores.
+format: 1
+title: Catalogue
+design: catalogue
+images: 24
+train_data: rest
+
+detectors:
+  Yolo-xl: darknet:models/yolo-fastest-1.1-xl.cfg
+  Yolo: darknet:models/yolo-fastest-1.1.cfg
+victims: Yolo-xl
+surrogates: Yolo
+
+attacks:
+  apricot-patch: apricot-patch,size=128,batch=1
+  cat: cat,steps=5
+  osfd: osfd,steps=25,eps_step=0.00785
+  person-patch: person-patch,size=64,epochs=10,images_per_step=2
+  phantom-sponges: phantom-sponges,epochs=5,images_per_step=2
+  tog-universal: tog-universal,epochs=5
+  transpatch: transpatch,size=64,epochs=10,images_per_step=2
+  u-dos: u-dos,epochs=5
+  zqa: zqa,steps=20
