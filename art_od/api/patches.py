@@ -77,7 +77,7 @@ def measure_fooling(
 
     Photographs are APRICOT's, or any data with boxes of the class `adversarial patch` and the patch's `target`.
     """
-    loaded, remarks = _distinct([as_patch(each) for each in patches]), []
+    loaded, remarks = _distinct([replace(each, target=each.target or target) for each in map(as_patch, patches)]), []
     if not loaded and photos is None:
         raise UsageError("there is nothing to test: name a patch to paste, or photographs")
     images, photos = as_dataset(data) if loaded else None, None if photos is None else as_dataset(photos)

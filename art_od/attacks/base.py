@@ -83,8 +83,6 @@ class Attack(EvasionAttack):
     """How many images `perturb` may get at once. Above 1, it must spend the same number of queries on each."""
     changed_share: float | None = None
     """For a patch attack, the largest share of pixels that it changes. The L-inf bound then does not apply."""
-    own_budget: Budget | None = None
-    """A budget that replaces the protocol's, which makes the attack's rows non-standard."""
     view_ranges: View | None = None
     """For an attack that renders the scene anew, how far it may go. The L-inf bound then does not apply."""
     views: list[View]

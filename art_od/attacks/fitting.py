@@ -50,6 +50,7 @@ class LearningAttack(PublishedAttack):
             learnt = self.learn(
                 dataset, Draws.seeded(int(np.random.randint(2**31)) if self.seed is None else self.seed)
             )
+        self._loaded = None
         self._learnt = {name: value.detach().cpu() for name, value in learnt.items()}
         return self
 
@@ -61,6 +62,10 @@ class LearningAttack(PublishedAttack):
         """Take what was learnt from a file that `save` wrote, in place of `fit`."""
         self._adopt(Artefact.load(path, self.kind).tensors)
         return self
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._loaded is not None
 
     @property
     def learnt(self) -> Mapping[str, Tensor]:

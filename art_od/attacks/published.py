@@ -46,6 +46,12 @@ class PublishedAttack(Attack):
     def queries(self) -> int:
         return self.paper.queries if self.is_paper else super().queries
 
+    @property
+    def own_budget(self) -> Budget | None:
+        """The budget that replaces the protocol's, and makes the attack's rows non-standard."""
+        levels = min(255, math.ceil(round(self.bound * 255, 3)))
+        return Budget(queries=self.queries, levels=levels) if self.is_paper else None
+
     def asking(self, term: Callable[[Query], Tensor]) -> Objective:
         """The objective that spends one query of one image on `term`."""
         return lambda images: self.estimator.query(images).mean(term).reshape(1)
@@ -53,8 +59,6 @@ class PublishedAttack(Attack):
     def _check_params(self) -> None:
         check_fields(self, but=_NOT_SETTINGS)
         super()._check_params()
-        levels = min(255, math.ceil(round(self.bound * 255, 3)))
-        self.own_budget = Budget(queries=self.queries, levels=levels) if self.is_paper else None
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

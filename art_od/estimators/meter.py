@@ -11,9 +11,9 @@ from art_od.core.errors import ProtocolViolation
 class Meter:
     """Counts the images that pass through a detector. It catches mistakes; it is not a sandbox."""
 
-    def __init__(self, *, black_box: bool = False, samples: int = 1) -> None:
+    def __init__(self, *, black_box: bool = False) -> None:
         self.black_box = black_box
-        self.samples = samples
+        self.samples = 1
         """How many times each image goes through the detector."""
         self.reset(None)
 

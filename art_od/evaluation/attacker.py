@@ -14,6 +14,8 @@ from art.attacks.attack import EvasionAttack
 from torch import Tensor
 
 from art_od.attacks.base import Attack, AttackContext
+from art_od.attacks.fitting import LearningAttack
+from art_od.attacks.published import PublishedAttack
 from art_od.attacks.taxonomy import info_of
 from art_od.core.detections import Detections
 from art_od.core.errors import ProtocolViolation, UsageError
@@ -22,7 +24,7 @@ from art_od.datasets.base import Sample
 from art_od.estimators.meter import Meter
 from art_od.estimators.preprocessing import Repeat
 from art_od.evaluation.models import Models
-from art_od.evaluation.referee import check_constraint, decode, encode, to_eight_bits
+from art_od.evaluation.referee import check_constraint, decode, encode, ranges_of, to_eight_bits, views_of
 from art_od.evaluation.shipping import pack, unpack
 from art_od.evaluation.trials import AttackProfile, Setup, Trial
 from art_od.registry.loading import attack_factory
@@ -89,8 +91,9 @@ class Attacker:
             precision="bfloat16" if is_mixed else "float32",
             surrogates=(*(each.label for each in surrogates), *(each.name for each in self._own_surrogates)),
             victim_is_surrogate=models.profile(self.trial.victim).weights in weights,
-            own_budget=getattr(attack, "own_budget", None),
-            view_ranges=vars(ranges) if (ranges := getattr(attack, "view_ranges", None)) else None,
+            own_budget=attack.own_budget if isinstance(attack, PublishedAttack) else None,
+            view_ranges=vars(ranges) if (ranges := ranges_of(attack)) else None,
+            is_loaded=isinstance(attack, LearningAttack) and attack.is_loaded,
         )
 
     @property
@@ -158,13 +161,13 @@ class Attacker:
         }
         images = to_eight_bits(result, x.shape, victim.convention)
         goals = (self._attack.goals if isinstance(self._attack, Attack) else None) or [None] * count
-        views = getattr(self._attack, "views", None) or [None] * count
+        views = views_of(self._attack, count)
         return [self._refereed(*each, facts) for each in zip(samples, images, goals, views, strict=True)]
 
     def _refereed(self, sample: Sample, image: Tensor, goal: Any, view: Any, facts: dict[str, Any]) -> Attacked:
         protocol = self.trial.protocol
         check_constraint(self._attack, sample.image, image, view, epsilon=protocol.epsilon)
-        if getattr(self._attack, "view_ranges", None):
+        if view is not None:
             facts = {**facts, "view": vars(view)}
         if protocol.jpeg_quality is not None:
             image = decode(encode(image, "JPEG", quality=protocol.jpeg_quality))

@@ -17,6 +17,7 @@ from art_od.evaluation.selection import Selection
 from art_od.evaluation.store import StoredRow
 from art_od.evaluation.trials import AttackProfile, DetectorProfile, Named, Setup, Trial
 
+_LOADED = "fitted elsewhere, on a detector and images that cannot be checked"
 _UNBUILT = AttackProfile(
     key="",
     info=AttackInfo(),
@@ -154,7 +155,7 @@ class Planner:
             **({"view_ranges": attack.view_ranges} if attack.view_ranges else {}),
             "aims_at_annotations": plan.aims_at_annotations,
             "victim_is_surrogate": attack.victim_is_surrogate,
-            "departures": trial.protocol.departures(),
+            "departures": trial.protocol.departures() + [_LOADED] * attack.is_loaded,
             "class_names": profile.class_names,
             "class_table": self.class_table(scorer),
             "source_class_names": self.detectors[trial.victim.label].class_names,

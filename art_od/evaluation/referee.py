@@ -25,9 +25,19 @@ def to_eight_bits(result: Any, expected_shape: tuple[int, ...], convention: Conv
     return (convention.to_inner(images.float()) * 255).round().clamp(0, 255).to(torch.uint8)
 
 
+def ranges_of(attack: Any) -> View | None:
+    ranges = getattr(attack, "view_ranges", None)
+    return ranges if isinstance(ranges, View) else None
+
+
+def views_of(attack: Any, count: int) -> list[Any]:
+    """One for each of the images that were just attacked; `None` unless the attack renders them anew."""
+    return attack.views if ranges_of(attack) else [None] * count
+
+
 def check_constraint(attack: Any, original: Tensor, changed: Tensor, view: View | None, *, epsilon: int) -> None:
     """Hold one 8-bit image to whichever constraint the attack declares."""
-    if (ranges := getattr(attack, "view_ranges", None)) is None:
+    if (ranges := ranges_of(attack)) is None:
         check_bound(original, changed, epsilon=epsilon, changed_share=getattr(attack, "changed_share", None))
     elif view is None or not view.is_within(ranges):
         raise ProtocolViolation(f"the attack's view {view} is outside its declared ranges")

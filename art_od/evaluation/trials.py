@@ -82,6 +82,8 @@ class AttackProfile:
     victim_is_surrogate: bool
     own_budget: Budget | None = None
     view_ranges: dict[str, float] | None = None
+    is_loaded: bool = False
+    """Whether what it has learnt came from a file."""
 
 
 def name_all(*groups: Any) -> list[tuple[Named, ...]]:

@@ -30,6 +30,7 @@ from art_od.patches.patch import Patch, Shape
 
 _SHARES = (0.05, 0.5)
 _SAVE_EVERY = 25
+_MOST_NOTED = 50_000  # Pillow reads text chunks of up to 1 MB.
 _STATE = "patch-training"
 
 
@@ -106,7 +107,7 @@ def train(detectors: Sequence[Detector], data: Dataset, settings: PatchSettings,
         target=settings.target,
         model=_names(detectors),
         name=settings.target,
-        training={**asdict(settings), "images": sorted(set(keys.values()))},
+        training={**asdict(settings), "images": list(keys.values())[:_MOST_NOTED]},
     )
 
 

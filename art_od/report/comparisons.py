@@ -5,7 +5,7 @@ from typing import Any
 
 from art_od.evaluation.results import Row, grouped
 from art_od.report.table import Cell, Table
-from art_od.report.tables import Names, interval
+from art_od.report.tables import Names, footnotes, interval, marks
 
 
 def answers(cases: Sequence[dict[str, Any]], rows: Sequence[Row]) -> list[dict[str, Any]]:
@@ -13,10 +13,7 @@ def answers(cases: Sequence[dict[str, Any]], rows: Sequence[Row]) -> list[dict[s
     names, found = Names(rows), []
     for case in cases:
         row = next(row for row in rows if (row["id"], row.get("run")) == (case["row"], case.get("run")))
-        limit = (
-            f"L-inf {row['epsilon']}/255" if row["constraint"] == "linf" else f"{row['patch_share']:g} % of the pixels"
-        )
-        budget = [f"{row['queries']} {'query' if row['queries'] == 1 else 'queries'}", limit]
+        budget = [f"{row['queries']} {'query' if row['queries'] == 1 else 'queries'}", _limit(row)]
         setting = [*budget, *names.setting(row, without=("queries", "epsilon"))]
         found.append(
             {
@@ -31,18 +28,22 @@ def answers(cases: Sequence[dict[str, Any]], rows: Sequence[Row]) -> list[dict[s
     return sorted(found, key=lambda case: (not case["standard"], case["constraint"] != "linf", -case["queries"]))
 
 
+def _limit(row: Row) -> str:
+    if row["constraint"] == "patch":
+        return f"{row['patch_share']:g} % of the pixels"
+    return f"L-inf {row['epsilon']}/255" if row["constraint"] == "linf" else "another view"
+
+
 def worst_case_table(found: Sequence[dict[str, Any]]) -> Table:
     header = ["Victim", "Budget", "Worst attack", "Attacks", "Clean AP50", "Worst AP50", "Mean AP50", "Drop %"]
     keys = ("attacks", "clean_ap50", "worst_ap50", "mean_ap50", "ap50_drop")
     body = [
-        [case["victim"], case["setting"], case["attack"] + ("" if case["standard"] else " †"), *(case[k] for k in keys)]
+        [case["victim"], case["setting"], case["attack"] + marks(case["row"]), *(case[k] for k in keys)]
         for case in found
     ]
     title = "Worst cases" + " (model-labelled references)" * any(case["labels"] != "annotations" for case in found)
-    note = "A worst case is taken within one budget and constraint." + " † Not standard." * any(
-        not c["standard"] for c in found
-    )
-    return Table(title, header, body, text_columns=3, note=note)
+    note = f"A worst case is taken within one budget and constraint. {footnotes([case['row'] for case in found])}"
+    return Table(title, header, body, text_columns=3, note=note.strip())
 
 
 def transfer_table(rows: Sequence[Row]) -> Table | None:

@@ -19,7 +19,7 @@ from art_od.datasets.folder import bundled
 from art_od.estimators.detector import Detector
 from art_od.estimators.meter import Meter
 from art_od.estimators.wrap import as_detector
-from art_od.evaluation.referee import check_constraint, to_eight_bits
+from art_od.evaluation.referee import check_constraint, to_eight_bits, views_of
 from art_od.registry.loading import attack_factory
 from art_od.testing.common import case, expect, photographs, untouched
 from art_od.testing.toy import ToyDetector, TwoStageToyDetector
@@ -101,7 +101,7 @@ class _Bench:
             if meter.violation:
                 raise ProtocolViolation(meter.violation)
             images = to_eight_bits(result, given[0].shape, victim.convention)
-            views = getattr(attack, "views", None) or [None] * len(x)
+            views = views_of(attack, len(x))
             for original, image, view in zip(self.as_bytes(x), images, views, strict=True):
                 check_constraint(attack, original, image, view, epsilon=epsilon)
         expect(digest(given) == before, "the attack changed the caller's x or y; work on copies")

@@ -35,6 +35,7 @@ def test_a_fitted_file_needs_no_training_data_and_counts_by_content(toy, halves,
         UDOS(toy, size=16, epochs=1, seed=seed).fit(halves[1].select([seed])).save(file)
         (row,) = art_od.evaluate(toy, f"u-dos,file={file}", halves[0], out=tmp_path / "run").rows
         assert (row["status"], row["fit_queries"], row["queries_max"]) == ("ok", 0, 0)
+        assert "fitted elsewhere" in row["reasons"][0]
         versions.add(row["attack_version"])
     assert len(versions) == 2
     with pytest.raises(art_od.UsageError, match="holds g-uap, not u-dos"):
@@ -107,8 +108,9 @@ class Retouching(Rendering):
         return (super().perturb(batch) + 3 / 255).clamp(0, 1)
 
 
-def test_the_referee_holds_a_rendering_to_its_ranges(toy, toy_data):
-    fair, far, retouched = art_od.evaluate(toy, ["rendering", Overreaching, Retouching], toy_data).rows
+def test_the_referee_holds_a_rendering_to_its_ranges(toy, toy_data, tmp_path):
+    fair, far, retouched = art_od.evaluate(toy, ["rendering", Overreaching, Retouching], toy_data, out=tmp_path).rows
+    assert "rotation ±15" in (tmp_path / "report.html").read_text("utf-8")
     assert (fair["status"], fair["constraint"], fair["view_ranges"]["rotation"]) == ("ok", "rendering", 15)
     assert "outside its declared ranges" in far["error"] and "not the rendering" in retouched["error"]
 
