@@ -13,7 +13,7 @@ from torch import Tensor
 from art_od.core.classes import match_classes
 from art_od.core.errors import UsageError, one_line
 from art_od.datasets import coco
-from art_od.datasets.base import Dataset, Record
+from art_od.datasets.base import Dataset, Record, raise_fault
 from art_od.datasets.files import absolute, files_in, read_bytes, subfolders
 from art_od.datasets.splits import choose_split
 
@@ -54,6 +54,8 @@ def patch_label(data: Dataset) -> int:
 
 def patch_boxes(data: Dataset) -> list[Tensor]:
     """For each image of any data that has the class `adversarial patch`, those boxes (K, 4)."""
+    for record in data.records:
+        raise_fault(record)
     label, truths = patch_label(data), [record.truth for record in data.records if record.truth is not None]
     boxes = [truth.boxes[truth.labels == label] for truth in truths]
     if not any(map(len, boxes)):

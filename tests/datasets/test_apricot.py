@@ -84,6 +84,12 @@ def test_faults_are_named(copy):
     Image.new("RGB", (10, 10)).save(data.records[0].path)
     with pytest.raises(art_od.UsageError, match="its record says"):
         data[0]
+    both = copy / "Annotations" / "coco_apricot_annotations_test.json"
+    content = json.loads(both.read_text())
+    content["annotations"][0]["bbox"][2] = "N/A"
+    both.write_text(json.dumps(content))
+    with pytest.raises(art_od.UsageError, match=r"annotations\.0"):
+        patch_boxes(art_od.load_dataset(copy))
     file = copy / "Annotations" / "apricot_annotations_test.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"models": []}))
     with pytest.raises(art_od.UsageError, match=r"apricot_annotations_test\.json: this does not describe patches"):
