@@ -2,8 +2,8 @@
 
     python benchmarks/precision.py --data COCO --out runs/precision
 
-It resumes, and reuses what `art-od evaluate --save-images` has already made in the same folder. It uses
-bfloat16 on every CPU, also where that is the slower precision.
+Each precision has a run folder of its own in `--out`, `auto` and `float32`, and resumes. It uses bfloat16 on every CPU,
+also where that is the slower precision.
 """
 
 import argparse
@@ -28,8 +28,8 @@ ATTACK = "tog-untargeted"
 
 def measure(victim: art_od.Detector, data: art_od.Dataset, precision: str, out: Path) -> tuple[np.ndarray, np.ndarray]:
     """The float32 model's loss on each attacked image, and AP50 over resampled images."""
-    attack = f"{ATTACK},label={ATTACK} in {precision}"
-    (row,) = art_od.evaluate(victim, attack, data, precision=precision, save_images=True, out=out).requested
+    out = out / precision
+    (row,) = art_od.evaluate(victim, ATTACK, data, precision=precision, save_images=True, out=out).requested
     with open_store(out) as store:
         stored = RowData(store, next(each for each in store.rows() if each.slot == row["id"]))
         references = [store.score(REFERENCE, stored.row.scorer, image) for image in stored.images]
