@@ -21,6 +21,8 @@ from art_od.defences.flagging.detections import DetectionFlagger
 from art_od.defences.flagging.windows import WindowAutoencoder, adversarial_windows, over_image
 from art_od.estimators.detector import Detector
 from art_od.estimators.resizing import resize
+from art_od.evaluation.models import pinned
+from art_od.evaluation.trials import Named
 from art_od.metrics.curves import precision_and_recall, roc
 from art_od.metrics.fooling import fooling_events
 from art_od.report.findings import Findings, Picture, curves_picture, photo_picture
@@ -36,7 +38,7 @@ def measure_flagging(flagger: Detector | DetectionFlagger | WindowAutoencoder, d
     boxes, remarks = patch_boxes(data), photo_remarks(data)
     pairs = zip((sample.image for sample in tracked(data, "flagging", len(data))), boxes, strict=True)
     if isinstance(flagger, Detector):
-        findings = _of_patch_detector(flagger, data, pairs)
+        findings = _of_patch_detector(pinned(Named.of(flagger), (), flagger.device), data, pairs)
     elif isinstance(flagger, DetectionFlagger):
         scored = [(flagger.score(image), own) for image, own in pairs]
         findings = _of_scores("detections", [(fooling_events(found, own).numpy(), s) for (found, s), own in scored])

@@ -10,8 +10,8 @@ victims: Yolo-xl
 
 attacks:
   u-dos: u-dos,epochs=15
-  person-patch: person-patch,size=64,epochs=20,images_per_step=2,total_variation=0.5
+  person-patch: person-patch,size=64,images_per_step=4,total_variation=0.5
   evaporate: evaporate,preset=paper,max_iter=50,particles=4
   phantom-sponges: phantom-sponges,preset=paper,target=person,epochs=15,images_per_step=2,eps_step=0.003
-  transpatch: transpatch,size=64,epochs=20,images_per_step=2,total_variation=0.5
+  transpatch: transpatch,size=64,images_per_step=4,total_variation=0.5
   tog-universal: tog-universal,epochs=12

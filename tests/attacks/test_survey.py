@@ -126,7 +126,7 @@ def test_invisibility_patches_hold_under_unseen_transformations(fast, people):
 
 def test_person_patch_follows_the_box_and_beats_a_random_one(fast, people, tmp_path):
     data, held_out = people
-    attack = attacks.PersonPatch(fast, size=48, epochs=12, images_per_step=2, total_variation=0, seed=0).fit(data)
+    attack = attacks.PersonPatch(fast, size=48, epochs=18, images_per_step=2, total_variation=0, seed=0).fit(data)
     grey = torch.full((1, 3, 400, 400), 0.123)
     for width, height in ((60, 80), (240, 320)):
         image = attack.generate(grey, [{"boxes": [[20, 20, 20 + width, 20 + height]], "labels": [0]}])
@@ -134,8 +134,11 @@ def test_person_patch_follows_the_box_and_beats_a_random_one(fast, people, tmp_p
     attack.save(tmp_path / "patch.safetensors")
     loaded = attacks.PersonPatch(fast, size=48, file=tmp_path / "patch.safetensors")
     trained = kept(fast, attacked(loaded, held_out), held_out)
-    loaded._learnt = {"pixels": torch.rand(3, 48, 48, generator=torch.Generator().manual_seed(0))}
-    assert trained < 0.9 * kept(fast, attacked(loaded, held_out), held_out)
+    controls = []
+    for pixels in torch.rand(5, 3, 48, 48, generator=torch.Generator().manual_seed(0)):
+        loaded._learnt = {"pixels": pixels}
+        controls.append(kept(fast, attacked(loaded, held_out), held_out))
+    assert trained < 0.9 * np.mean(controls), controls
 
 
 def test_person_patch_penalties_do_their_work(fast, people):

@@ -54,7 +54,7 @@ def test_a_window_is_adversarial_from_half_of_it():
 def test_the_autoencoder_finds_and_removes_patches(cli, coco, coco_path):
     noise = apricot.Patch(pixels=torch.rand(3, 48, 48, generator=torch.Generator().manual_seed(0)).round())
     held_out = apricot.write_flying_patches(coco.select(range(100, 106)), "flying", [noise])
-    options = "--steps", 400, "--batch", 16, "--width", 4, "--latent", 4, "--learning-rate", 0.003
+    options = "--steps", 300, "--batch", 16, "--width", 8, "--learning-rate", 0.001
     Path("clean").mkdir()
     for record in coco.records[:6]:
         Path("clean", record.path.name).symlink_to(record.path)

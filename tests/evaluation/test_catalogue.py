@@ -38,8 +38,8 @@ def test_a_fitted_file_needs_no_training_data_and_counts_by_content(toy, halves,
         assert "fitted elsewhere" in row["reasons"][0]
         versions.add(row["attack_version"])
     assert len(versions) == 2
-    with pytest.raises(art_od.UsageError, match="holds g-uap, not u-dos"):
-        art_od.evaluate(toy, f"g-uap,file={file}", halves[0])
+    with pytest.raises(art_od.UsageError, match="holds tog-universal, not u-dos"):
+        art_od.evaluate(toy, f"tog-universal,file={file}", halves[0])
 
 
 @pytest.mark.parametrize(

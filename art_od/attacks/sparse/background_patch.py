@@ -1,5 +1,6 @@
 """Li et al.'s imperceptible background patches."""
 
+import itertools
 from dataclasses import dataclass
 
 import torch
@@ -68,9 +69,14 @@ class BackgroundPatch(QueryingAttack):
             gradient = gradient * layout.mask.to(gradient.device)
             return unit(gradient, 2) if self.is_paper else gradient.sign()
 
+        idle_steps = itertools.count()
+
         def is_over(step: Step) -> bool:
-            if step.is_idle() or not self.is_paper:
-                return step.is_idle()
+            # One idle step is allowed: the false detections pull only once the patches are placed.
+            if step.is_idle():
+                return next(idle_steps) > 0
+            if not self.is_paper:
+                return False
             return psnr(step.following, batch.images, layout.mask.to(step.images.device)) < (35 if two_stage else 30)
 
         inside, sizes = LInf(batch, self.bound), self.step_sizes(30)
