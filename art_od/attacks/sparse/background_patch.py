@@ -1,6 +1,5 @@
 """Li et al.'s imperceptible background patches."""
 
-import itertools
 from dataclasses import dataclass
 
 import torch
@@ -54,14 +53,17 @@ class BackgroundPatch(QueryingAttack):
         layout = Layout(objects.boxes.cpu(), (batch.images.shape[-2], batch.images.shape[-1]))
         label = None if self.target is None else find_class(self.target, self.estimator.class_names)
 
+        remaining: list[bool] = []
+
         def objective(images: Tensor) -> Tensor:
             query, patches = self.estimator.query(images), objects.boxes.new_tensor(layout.boxes).view(-1, 4)
             terms = query.mean(lambda sample: _terms(sample, objects, patches, label, two_stage))
+            remaining.append(bool(terms[0] > 0))
             # The false detections lie on the patches, so their gradient there would drown that of the distant objects.
             seen = layout.mask.to(images.device) if layout.boxes else 1
             pulls = [torch.autograd.grad(term, images, retain_graph=True)[0].nan_to_num() for term in terms]
             true, false = (pull / (pull * seen).abs().sum().clamp(min=1e-12) for pull in pulls)
-            balanced = (true + _FALSE_WEIGHT * false) * (terms[0] > 0)
+            balanced = (true + _FALSE_WEIGHT * false) * remaining[-1]
             return (images * balanced).sum()[None]
 
         def direction(gradient: Tensor) -> Tensor:
@@ -69,14 +71,9 @@ class BackgroundPatch(QueryingAttack):
             gradient = gradient * layout.mask.to(gradient.device)
             return unit(gradient, 2) if self.is_paper else gradient.sign()
 
-        idle_steps = itertools.count()
-
         def is_over(step: Step) -> bool:
-            # One idle step is allowed: the false detections pull only once the patches are placed.
-            if step.is_idle():
-                return next(idle_steps) > 0
-            if not self.is_paper:
-                return False
+            if not remaining[-1] or not self.is_paper:
+                return not remaining[-1]
             return psnr(step.following, batch.images, layout.mask.to(step.images.device)) < (35 if two_stage else 30)
 
         inside, sizes = LInf(batch, self.bound), self.step_sizes(30)
