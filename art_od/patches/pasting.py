@@ -88,8 +88,8 @@ def paste(images: Tensor, pixels: Tensor, shape: str, pose: Pose) -> tuple[Tenso
 
     # Shrinking with a filter first stands for the camera, and gives every pixel of the patch a gradient.
     seen = resize(pixels[None].to(images.device), [min(max(round(pose.side), 8), pixels.shape[-1])] * 2, antialias=True)
-    if pose.blur > 0.1:
-        seen = gaussian_blur(seen, [7, 7], [pose.blur, pose.blur])
+    if (blur := pose.blur * min(1, seen.shape[-1] / pose.side)) > 0.1:  # In the patch's pixels, where those are larger.
+        seen = gaussian_blur(seen, [7, 7], [blur, blur])
     seen = (seen * pose.contrast + pose.brightness).clamp(0, 1)
     warped = grid_sample(seen, grid[None], padding_mode="border", align_corners=False)[0]
     border = (left, width - right, top, height - bottom)

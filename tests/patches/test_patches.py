@@ -54,6 +54,13 @@ def test_the_gradient_of_pasting_agrees_with_finite_differences(patch):
     assert slope.item() == pytest.approx((value(pixels + nudge) - value(pixels - nudge)).item() / 2, rel=0.01)
 
 
+def test_blur_is_in_pixels_of_the_image_however_coarse_the_patch():
+    edge = (torch.arange(16) >= 8).float().expand(3, 16, 16)
+    pose = Pose(centre=(80, 80), side=160)
+    sharp, blurred = (paste(torch.zeros(3, 160, 160), edge, "square", replace(pose, blur=blur))[0] for blur in (0, 2))
+    assert (sharp - blurred).abs().max() < 0.05
+
+
 def test_random_poses_cover_the_stated_area_inside_the_image(patch):
     draws = Draws.seeded(0)
     poses = [Variation().anywhere((120, 160), "circle", (0.05, 0.25), draws) for _ in range(200)]
