@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pixel_shuffle
 
 from art_od.attacks.sparse.person_patch import PersonPatch
+from art_od.core.settings import Positive
 
 _GRID, _WIDTH, _LAYERS, _HEADS = 8, 128, 4, 4
 
@@ -16,8 +17,10 @@ class _Generator(nn.Module):
         super().__init__()
         self.size, self.block = size, -(-size // _GRID)
         self.tokens = nn.Parameter(torch.randn(1, _GRID**2, _WIDTH))
-        layers = (nn.TransformerEncoderLayer(_WIDTH, _HEADS, 4 * _WIDTH, 0, batch_first=True) for _ in range(_LAYERS))
-        self.layers = nn.Sequential(*layers, nn.Linear(_WIDTH, 3 * self.block**2))
+        # With the norms first, each token reaches the head unchanged too, so the blocks can stay different.
+        settings = {"batch_first": True, "norm_first": True}
+        layers = (nn.TransformerEncoderLayer(_WIDTH, _HEADS, 4 * _WIDTH, 0, **settings) for _ in range(_LAYERS))  # type: ignore[arg-type]
+        self.layers = nn.Sequential(*layers, nn.LayerNorm(_WIDTH), nn.Linear(_WIDTH, 3 * self.block**2))
 
     def forward(self) -> Tensor:
         blocks = self.layers(self.tokens)[0].T.unflatten(1, (_GRID, _GRID))
@@ -27,6 +30,8 @@ class _Generator(nn.Module):
 @dataclass(kw_only=True, eq=False, repr=False)
 class TransPatch(PersonPatch):
     """Thys et al.'s objective and pasting, minimised over the weights of a generator instead of over pixels."""
+
+    learning_rate: Positive = 3e-4
 
     kind = "transpatch"
     info = replace(
@@ -41,4 +46,4 @@ class TransPatch(PersonPatch):
         return _Generator(self.size)
 
     def optimiser(self, painter: nn.Module) -> torch.optim.Optimizer:
-        return torch.optim.Adam(painter.parameters(), 1e-3)
+        return torch.optim.Adam(painter.parameters(), self.learning_rate)
