@@ -12,7 +12,7 @@ from art_od.attacks.constraints import L0, L2, LInf
 from art_od.attacks.loop import GradientAttack, Objective
 from art_od.attacks.objectives import absence, presence
 from art_od.attacks.taxonomy import AttackInfo, Outcome, Taxonomy
-from art_od.core.classes import find_class, is_placeholder
+from art_od.core.classes import find_class, real_classes
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError, unknown_name
 from art_od.estimators.query import with_class_scores
@@ -123,9 +123,7 @@ class TOG(GradientAttack):
         names, scores = self.estimator.class_names, objects.class_scores
         assert scores is not None
         if self.target in ("most-likely", "least-likely"):
-            barred = scores.new_tensor([is_placeholder(name) for name in names], dtype=torch.bool).repeat(
-                len(scores), 1
-            )
+            barred = ~real_classes(names).to(scores.device).repeat(len(scores), 1)
             barred[range(len(scores)), objects.labels] = True
             # "Most likely" means among the classes that the object is not already reported as.
             rank = scores.where(scores <= self.estimator.confidence, -1) if self.target == "most-likely" else -scores
