@@ -72,12 +72,20 @@ class Network(nn.Module):
         if not self.heads:
             raise net.error("is followed by no [yolo] or [region] section, so this is not a detector")
         self._stages = self._find_stages(layers)
+        returned = {*self._head_outputs, *self._stages}
+        self._last_readers = {
+            source: index for index, sources in enumerate(self._sources) for source in sources if source not in returned
+        }
 
     def forward(self, pixels: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         """Each head's raw map, and the backbone's stages."""
-        outputs = [pixels]
-        for layer, sources in zip(self.layers, self._sources, strict=True):
-            outputs.append(layer(*[outputs[source] for source in sources]))
+        outputs = {0: pixels}
+        for index, (layer, sources) in enumerate(zip(self.layers, self._sources, strict=True)):
+            outputs[index + 1] = layer(*[outputs[source] for source in sources])
+            # The next layer then writes to memory that is still in the cache.
+            for source in sources:
+                if self._last_readers.get(source) == index:
+                    outputs.pop(source, None)
         return [outputs[index] for index in self._head_outputs], [outputs[index] for index in self._stages]
 
     def _add(self, section: Section) -> None:
