@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_map_only
 from art_od.core.detections import Detections
 from art_od.core.memory import heap
 from art_od.estimators.cpu_layers import PlainAttention, is_plain_convolution, use_cpu_layers
+from art_od.estimators.replay import Replayed
 
 if TYPE_CHECKING:
     from art_od.estimators.detector import Detector
@@ -39,6 +40,8 @@ def accelerate(detector: Detector, *, bfloat16: bool) -> None:
         heap.keep_freed()
     for part in detector.bfloat16_modules() if bfloat16 else ():
         _run_in_bfloat16(part, detector.device.type)
+    for part in detector.replayable_modules() if detector.device.type == "cuda" else ():
+        part.forward = Replayed(part.forward, detector.device)
 
 
 def _fold_batch_norms(detector: Detector) -> None:

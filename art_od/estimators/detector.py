@@ -22,6 +22,7 @@ from art_od.estimators.capabilities import CAPABILITIES, Pass, offered_by
 from art_od.estimators.conventions import Convention, joined_like, spans
 from art_od.estimators.meter import Meter
 from art_od.estimators.query import Query
+from art_od.estimators.replay import allowing_replay
 
 PRECISIONS = ("auto", "float32")
 _LARGEST_BATCH = 8  # ART asks for 128 at a time, which no detector's activations fit.
@@ -69,6 +70,13 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
 
     def bfloat16_modules(self) -> list[nn.Module]:
         """The parts of `self.model` that may run in bfloat16 during an attack. None, unless a back end knows."""
+        return []
+
+    def replayable_modules(self) -> list[nn.Module]:
+        """The parts of `self.model` that may run as CUDA graphs during an attack. None, unless a back end knows.
+
+        Each takes one tensor and returns tensors that depend on it. It draws no random numbers and has no side effect.
+        """
         return []
 
     def prompted(self: D, class_names: Sequence[str]) -> D:
@@ -153,7 +161,7 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
         """The gradient of each image's own loss, or of its named `components`, shaped like `x`."""
         self.require("loss", needed_by="a gradient")
         targets, gradients = as_targets(y, len(x)), []
-        with torch.inference_mode(False), torch.enable_grad():
+        with torch.inference_mode(False), torch.enable_grad(), allowing_replay():
             for place, batch in self._spans(x):
                 images = self.convention.checked(batch, self.device).detach().clone().requires_grad_()
                 losses = self.query(self.convention.to_inner(images)).losses(targets[place])

@@ -94,6 +94,9 @@ class TorchvisionDetector(Detector):
         backbone = self.model.backbone
         return [backbone] if _trunk(self.model) is backbone else [backbone.body, backbone.fpn]
 
+    def replayable_modules(self) -> list[nn.Module]:
+        return [_trunk(self.model)]
+
 
 def altered(module: nn.Module, **attributes: Any) -> Any:
     """A module that shares `module`'s layers and weights, so that the owner's keeps its attributes."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import interpolate, pad
 from torchvision.ops import clip_boxes_to_image
 
@@ -76,6 +76,9 @@ class DarknetDetector(Detector):
 
     def settings(self) -> dict[str, Any]:
         return {"letterbox": self.letterbox, "config": self._config}
+
+    def replayable_modules(self) -> list[nn.Module]:
+        return [self.model]
 
 
 def load(
