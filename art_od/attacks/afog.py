@@ -31,7 +31,7 @@ class AFOG(GradientAttack):
         taxonomy=Taxonomy(components=("class confidence", "objectness", "shape regression")),
     )
     attack_params = [*GradientAttack.attack_params, "mode", "attention_rate", "damp"]  # noqa: RUF012
-    _suits_cuda_graphs = True
+    _takes_only_image_gradients = True
 
     def __init__(
         self,

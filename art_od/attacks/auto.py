@@ -32,7 +32,7 @@ class Auto(Attack):
         taxonomy=Taxonomy(components=("class confidence", "objectness", "shape regression")),
     )
     batch_size = 8
-    _suits_cuda_graphs = True
+    _takes_only_image_gradients = True
 
     def __init__(
         self, estimator: Any, *, eps: float | None = None, seed: int | None = None, context: AttackContext | None = None

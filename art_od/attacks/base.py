@@ -20,7 +20,7 @@ from art_od.core.identity import derive_seed
 from art_od.core.rendering import View
 from art_od.estimators.conventions import joined_like, spans
 from art_od.estimators.detector import Detector, as_targets
-from art_od.estimators.replay import allowing_replay
+from art_od.estimators.shortcuts import allowing_shortcuts
 from art_od.estimators.wrap import as_detector
 from art_od.metrics.outcomes import Goal
 
@@ -79,7 +79,7 @@ class Attack(EvasionAttack):
     info = AttackInfo()
     attack_params: list[str] = ["eps", "seed"]  # noqa: RUF012
     _estimator_requirements = (Detector,)
-    _suits_cuda_graphs = False  # True where it takes only first derivatives, and only in the image.
+    _takes_only_image_gradients = False
 
     batch_size = 1
     """How many images `perturb` may get at once. Above 1, it must spend the same number of queries on each."""
@@ -134,7 +134,9 @@ class Attack(EvasionAttack):
             first = int(np.random.randint(2**31)) if self.seed is None else self.seed
             seeds = [derive_seed(first, index) for index in range(len(x))]
         self.goals, results = [], []
-        with torch.inference_mode(False), torch.enable_grad(), allowing_replay(self._suits_cuda_graphs):
+        # Not inherited: a subclass may take other derivatives.
+        shortcuts = allowing_shortcuts(vars(type(self)).get("_takes_only_image_gradients", False))
+        with torch.inference_mode(False), torch.enable_grad(), shortcuts:
             for place, outer in spans(x, self.batch_size):
                 given = convention.checked(outer, detector.device).detach().clone()
                 images = convention.to_inner(given)

@@ -38,7 +38,7 @@ class OSFD(SurrogateAttack):
         taxonomy=Taxonomy(knowledge=("black-box",), components=("features",)),
     )
     attack_params = [*SurrogateAttack.attack_params, "steps", "amplify", "eps_step"]  # noqa: RUF012
-    _suits_cuda_graphs = True
+    _takes_only_image_gradients = True
 
     def __init__(
         self,

@@ -56,7 +56,7 @@ class TOG(GradientAttack):
 
     info = MODES["untargeted"]
     attack_params = [*GradientAttack.attack_params, "mode", "norm", "target", "source", "annotations"]  # noqa: RUF012
-    _suits_cuda_graphs = True
+    _takes_only_image_gradients = True
 
     def __init__(
         self,

@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_convert
 
+from art_od.core.constants import constant
+
 
 def rescale(boxes: Tensor, source: Sequence[float], target: Sequence[float]) -> Tensor:
     """Boxes in an image of size `source`, moved to where they lie once it is stretched to `target`."""
     x, y = target[1] / source[1], target[0] / source[0]
-    return boxes * boxes.new_tensor([x, y, x, y])
+    return boxes * constant([x, y, x, y], boxes)
 
 
 def to_centre_form(boxes: Tensor, size: Sequence[float]) -> Tensor:

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_map_only
 
 from art_od.core.detections import Detections
 from art_od.core.memory import heap
-from art_od.estimators.cpu_layers import PlainAttention, is_plain_convolution, use_cpu_layers
+from art_od.estimators.cpu_layers import PlainAttention, is_plain_convolution, unchanged, use_cpu_layers
 from art_od.estimators.replay import Replayed
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def accelerate(detector: Detector, *, bfloat16: bool) -> None:
     for part in detector.bfloat16_modules() if bfloat16 else ():
         _run_in_bfloat16(part, detector.device.type)
     for part in detector.replayable_modules() if detector.device.type == "cuda" else ():
-        part.forward = Replayed(part.forward, detector.device)
+        part.forward = Replayed(part.forward, detector.device, list(part.modules())[1:])
 
 
 def _fold_batch_norms(detector: Detector) -> None:
@@ -50,7 +50,7 @@ def _fold_batch_norms(detector: Detector) -> None:
         convolution.weight, convolution.bias = fuse_conv_bn_weights(
             convolution.weight, convolution.bias, *_statistics(norm)
         )
-        norm.forward = _unchanged
+        norm.forward = unchanged
 
 
 def _statistics(norm: Any) -> tuple[Tensor, Tensor, float, Tensor | None, Tensor | None]:
@@ -118,10 +118,6 @@ def _count_readers(outputs: list[Tensor]) -> Counter[Any]:
             if source is not None and readers[source] == 1:
                 pending.append(source)
     return readers
-
-
-def _unchanged(images: Tensor) -> Tensor:
-    return images
 
 
 def _to_channels_last(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from torch.nn.functional import pad, pixel_unshuffle, scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 
+from art_od.estimators.shortcuts import shortcuts_allowed
+
 _LARGEST_COPY = 2**17  # Float32 weights. Packing larger ones gains 3 % of the time, and costs 10 % more memory.
 _LARGEST_ATTENTION = 2**21  # Pairs of tokens. Plain attention keeps them all for the backward pass.
 
@@ -25,6 +27,14 @@ def use_cpu_layers(model: nn.Module, *, bfloat16: bool = False) -> None:
             module.__class__ = _Linear
         elif is_plain_convolution(module) and module.padding_mode == "zeros" and not isinstance(module.padding, str):
             module.__class__ = _Stem if _Stem.suits(module) else _Convolution
+    for module in model.modules():
+        if type(module) is nn.Sequential and _Rectified.suits(module):
+            module.__class__ = _Rectified
+
+
+def unchanged(maps: Tensor) -> Tensor:
+    """The `forward` of a norm that has been folded into its convolution."""
+    return maps
 
 
 def is_plain_convolution(module: nn.Module) -> bool:
@@ -51,14 +61,16 @@ class _Kernel:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_packed": None}  # Packed weights have no storage to copy.
 
-    def __call__(self, maps: Tensor) -> Tensor:
-        return _Convolve.apply(_channels_last(maps.to(self.weight.dtype)), self)
+    def __call__(self, maps: Tensor, slope: float | None = None) -> Tensor:
+        """With a `slope`, a leaky ReLU follows."""
+        return _Convolve.apply(_channels_last(maps.to(self.weight.dtype)), self, slope)
 
-    def forward(self, maps: Tensor) -> Tensor:
+    def forward(self, maps: Tensor, slope: float | None = None) -> Tensor:
         if self._packed is None and self._keeps_copies:
             self._packed = torch.ops.mkldnn._reorder_convolution_weight(self.weight, *self._geometry, maps.shape)
         weight = self.weight if self._packed is None else self._packed
-        return torch.ops.mkldnn._convolution_pointwise(maps, weight, self.bias, *self._geometry, "none", [], "")
+        then = ("none", []) if slope is None else ("leaky_relu", [slope])
+        return torch.ops.mkldnn._convolution_pointwise.default(maps, weight, self.bias, *self._geometry, *then, "")
 
     def backward(self, gradient: Tensor, shape: torch.Size) -> Tensor:
         padding, stride, dilation, groups = self._geometry
@@ -79,13 +91,24 @@ class _Kernel:
 
 class _Convolve(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, maps: Tensor, kernel: _Kernel) -> Tensor:
-        ctx.kernel, ctx.shape = kernel, maps.shape
-        return kernel.forward(maps)
+    def forward(ctx: Any, maps: Tensor, kernel: _Kernel, slope: float | None) -> Tensor:
+        ctx.kernel, ctx.shape, ctx.slope = kernel, maps.shape, slope
+        ctx.takes_shortcuts, ctx.owns_gradient = shortcuts_allowed.get(), False
+        result = kernel.forward(maps, slope)
+        if slope is not None:
+            ctx.save_for_backward(result)
+        return result
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return ctx.kernel.backward(_channels_last(gradient), ctx.shape), None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        if ctx.slope is not None:
+            into = {"grad_input": gradient} if ctx.owns_gradient and not gradient.requires_grad else {}
+            gradient = torch.ops.aten.leaky_relu_backward(gradient, ctx.saved_tensors[0], ctx.slope, True, **into)
+        ctx.owns_gradient, source = False, ctx.next_functions[0][0]
+        if type(source) is type(ctx):
+            # It gets what is made here, or a sum with that. Nothing else holds either, and it is still in the cache.
+            source.owns_gradient = ctx.takes_shortcuts
+        return ctx.kernel.backward(_channels_last(gradient), ctx.shape), None, None
 
 
 class _Packed:
@@ -118,6 +141,27 @@ class _Convolution(_Packed, nn.Conv2d):
             # Picked as (N, H, W, C), so that the gradient is laid out as the maps are.
             input = input.permute(0, 2, 3, 1)[:, :: self.stride[0], :: self.stride[1]].permute(0, 3, 1, 2)
         return self.kernel()(input)
+
+
+class _Rectified(nn.Sequential):
+    """A convolution, its folded norm and a leaky ReLU, in one pass over the maps."""
+
+    @staticmethod
+    def suits(layers: nn.Sequential) -> bool:
+        if len(layers) < 2:
+            return False
+        first, *between, last = layers
+        is_plain = type(first) is _Convolution and not first._only_picks
+        is_leaky = type(last) is nn.LeakyReLU and last.inplace and last.negative_slope > 0
+        return is_plain and is_leaky and all(each.forward is unchanged for each in between)
+
+    def forward(self, input: Tensor) -> Tensor:
+        layers: list[Any] = list(self)
+        # Hooks, and modes such as the soft backward pass, must see each layer.
+        is_watched = torch.overrides.has_torch_function_unary(input) or any(each._forward_hooks for each in layers)
+        if is_watched or not (shortcuts_allowed.get() and input.is_cpu and input.ndim == 4 and input.numel()):
+            return super().forward(input)
+        return layers[0].kernel()(input, layers[-1].negative_slope)
 
 
 class _Stem(_Packed, nn.Conv2d):

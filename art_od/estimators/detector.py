@@ -22,7 +22,7 @@ from art_od.estimators.capabilities import CAPABILITIES, Pass, offered_by
 from art_od.estimators.conventions import Convention, joined_like, spans
 from art_od.estimators.meter import Meter
 from art_od.estimators.query import Query
-from art_od.estimators.replay import allowing_replay
+from art_od.estimators.shortcuts import allowing_shortcuts
 
 PRECISIONS = ("auto", "float32")
 _LARGEST_BATCH = 8  # ART asks for 128 at a time, which no detector's activations fit.
@@ -161,7 +161,7 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
         """The gradient of each image's own loss, or of its named `components`, shaped like `x`."""
         self.require("loss", needed_by="a gradient")
         targets, gradients = as_targets(y, len(x)), []
-        with torch.inference_mode(False), torch.enable_grad(), allowing_replay():
+        with torch.inference_mode(False), torch.enable_grad(), allowing_shortcuts():
             for place, batch in self._spans(x):
                 images = self.convention.checked(batch, self.device).detach().clone().requires_grad_()
                 losses = self.query(self.convention.to_inner(images)).losses(targets[place])

@@ -2,39 +2,23 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.overrides import _get_current_function_mode_stack as function_modes
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from art_od.core.errors import one_line
+from art_od.estimators.shortcuts import shortcuts_allowed
 
 Network = Callable[[Tensor], Any]
 
 _CALLS_BEFORE_RECORDING = 10  # Recording and checking run about as many passes, so a short run at most doubles.
 _LARGEST_INPUT = 2**22  # Values. Larger maps keep the GPU busy while the next kernels are launched.
 _MOST_BYTES = 2**30  # For the inputs, outputs and gradients that one network's recordings keep.
-
-_is_allowed = ContextVar("is_replay_allowed", default=False)
-
-
-@contextmanager
-def allowing_replay(allowed: bool = True) -> Iterator[None]:
-    """For code that takes only first derivatives, and only in the image.
-
-    A replay is one node to autograd: it has no gradient of one of its outputs in another, and it runs no hooks.
-    """
-    before = _is_allowed.set(allowed)
-    try:
-        yield
-    finally:
-        _is_allowed.reset(before)
 
 
 class Replayed:
@@ -44,8 +28,8 @@ class Replayed:
     backward pass repeats its forward pass if any other has run since.
     """
 
-    def __init__(self, forward: Network, device: torch.device) -> None:
-        self.forward, self.device = forward, device
+    def __init__(self, forward: Network, device: torch.device, layers: Sequence[nn.Module] = ()) -> None:
+        self.forward, self.device, self.layers = forward, device, layers
         self.recordings: dict[Any, Network] = {}
         self.latest: object = None
         """The call whose activations are in the scratch memory."""
@@ -54,12 +38,13 @@ class Replayed:
         self._pool: Any = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.forward, self.device)  # Graphs cannot be copied.
+        return type(self), (self.forward, self.device, self.layers)  # Graphs cannot be copied.
 
     def __call__(self, images: Tensor) -> Any:
-        is_step = _is_allowed.get() and images.requires_grad and torch.is_grad_enabled()
+        is_step = shortcuts_allowed.get() and images.requires_grad and torch.is_grad_enabled()
         fits = images.device == self.device and images.numel() <= _LARGEST_INPUT
-        if not (is_step and fits) or torch.is_autocast_enabled(self.device.type):
+        is_watched = any(layer._forward_hooks for layer in self.layers)  # A replay runs no hooks.
+        if not (is_step and fits) or is_watched or torch.is_autocast_enabled(self.device.type):
             return self.forward(images)
         # A mode, such as the soft backward pass, changes which kernels run and with what constants.
         modes = tuple((type(mode), repr(vars(mode))) for mode in function_modes())

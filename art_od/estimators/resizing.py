@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from art_od.core.constants import constant
+
 
 def resize(images: Tensor, size: Sequence[int], *, antialias: bool, mode: str = "bilinear") -> Tensor:
     """Stretch to (height, width). Pillow's resizing is `antialias=True`, and OpenCV's is `False`."""
@@ -16,4 +18,4 @@ def resize(images: Tensor, size: Sequence[int], *, antialias: bool, mode: str = 
 
 
 def normalise(images: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
-    return (images - images.new_tensor(mean).view(-1, 1, 1)) / images.new_tensor(std).view(-1, 1, 1)
+    return (images - constant(mean, images).view(-1, 1, 1)) / constant(std, images).view(-1, 1, 1)

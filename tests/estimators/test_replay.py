@@ -3,7 +3,6 @@
 import copy
 from contextlib import ExitStack
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -11,12 +10,11 @@ from torch.overrides import _get_current_function_mode_stack as function_modes
 from torchvision.models.detection import fasterrcnn_mobilenet_v3_large_320_fpn
 
 import art_od
-from art_od.attacks import AttackContext
 from art_od.attacks.soft_backward import SoftBackward
 from art_od.core.identity import seeded
 from art_od.estimators import replay
-from art_od.estimators.replay import Replayed, allowing_replay
-from art_od.registry.loading import attack_factory
+from art_od.estimators.replay import Replayed
+from art_od.estimators.shortcuts import allowing_shortcuts
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 CLOSE = {"atol": 1e-4, "rtol": 1e-3}
@@ -67,7 +65,7 @@ class ReplayedOnCpu(Replayed):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
 def replayed(request):
     device = torch.empty(0, device=request.param).device
-    with seeded(0, device), allowing_replay():
+    with seeded(0, device), allowing_shortcuts():
         network = TwoStages().requires_grad_(False).to(device)
         yield (ReplayedOnCpu if device.type == "cpu" else Replayed)(network.forward, device)
 
@@ -122,18 +120,20 @@ def test_each_softness_has_its_own_recording(replayed):
 def test_other_code_can_still_differentiate_one_stage_in_another(replayed):
     warm_up(replayed)
     images = pictures(replayed)
-    with allowing_replay(False):
+    with allowing_shortcuts(False):
         results = [network(images) for network in (replayed, replayed.forward)]
     torch.testing.assert_close(*(gradient(each, each["shallow"]) for each in results), **CLOSE)
 
 
-@pytest.mark.parametrize(("attack", "replays"), [("auto", True), ("art-pgd", True), ("dag", False)])
-def test_only_attacks_that_suit_it_allow_replay(toy, photo, attack, replays):
-    seen = set()
-    toy.model[0].register_forward_pre_hook(lambda *_: seen.add(replay._is_allowed.get()))
-    y = [{"boxes": np.float32([[40, 40, 120, 120]]), "labels": np.int64([0]), "scores": np.float32([1])}]
-    attack_factory(attack)(toy, context=AttackContext(eps=10 / 255, queries=2)).generate(photo, y)
-    assert seen == {replays}
+def test_a_hook_keeps_running(replayed):
+    layer, seen = replayed.forward.__self__.second, []
+    replayed.layers = [layer]
+    warm_up(replayed)
+    layer.register_forward_hook(lambda *_: seen.append(replayed.latest))
+    before = replayed.latest
+    warm_up(replayed, 2)
+    assert seen == [before] * 2
+    assert replayed.latest is before
 
 
 def test_a_recording_that_is_wrong_is_not_used(replayed, monkeypatch):
@@ -154,7 +154,7 @@ def test_recording_stops_when_its_memory_is_used_up(replayed, monkeypatch):
 @needs_cuda
 def test_a_cuda_network_that_reads_a_value_back_is_not_recorded():
     replayed = Replayed(lambda images: images * images.mean().item(), torch.empty(0, device="cuda").device)
-    with allowing_replay(), pytest.warns(UserWarning, match="synchroniz"):
+    with allowing_shortcuts(), pytest.warns(UserWarning, match="synchroniz"):
         warm_up(replayed)
     assert not replayed.recordings
 
@@ -165,7 +165,7 @@ def test_a_tuned_cuda_detector_replays_its_backbone():
         model = fasterrcnn_mobilenet_v3_large_320_fpn(weights=None, weights_backbone=None, num_classes=3)
     tuned = art_od.as_detector(model, class_names=["__background__", "a", "b"]).to("cuda").accelerated()
     images = torch.rand(1, 3, 96, 128, device="cuda").requires_grad_()
-    with allowing_replay():
+    with allowing_shortcuts():
         stages = [tuned.query(images).features()[0][-1] for _ in range(12)]
     first, last = (torch.autograd.grad(each.sum(), images)[0].flatten() for each in (stages[0], stages[-1]))
     assert tuned.model.backbone.body.forward.recordings

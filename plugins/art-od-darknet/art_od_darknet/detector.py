@@ -1,7 +1,7 @@
 """A Darknet network as an art-od detector."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,12 @@ from art_od_darknet.heads import Grid
 from art_od_darknet.network import Network
 
 
+@lru_cache(maxsize=256)
+@torch.inference_mode(False)
+def _for_corners(x: float, y: float, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.tensor([x, y, x, y], dtype=dtype, device=device)
+
+
 class DarknetPass(Pass):
     def __init__(self, detector: "DarknetDetector", images: Tensor) -> None:
         super().__init__(detector, images)
@@ -27,8 +33,9 @@ class DarknetPass(Pass):
         top, left = (rows - self.inner[0]) // 2, (columns - self.inner[1]) // 2
         self.border = (left, columns - self.inner[1] - left, top, rows - self.inner[0] - top)
         # A share of the network's input is `pixels * scale + shift`.
-        self.scale = images.new_tensor([self.inner[1] / width / columns, self.inner[0] / height / rows] * 2)
-        self.shift = images.new_tensor([left / columns, top / rows] * 2)
+        kind = images.dtype, images.device
+        self.scale = _for_corners(self.inner[1] / width / columns, self.inner[0] / height / rows, *kind)
+        self.shift = _for_corners(left / columns, top / rows, *kind)
 
     @cached_property
     def outputs(self) -> tuple[list[Tensor], list[Tensor]]:

@@ -1,6 +1,7 @@
 """Decoding a YOLO output map, and its training loss. Boxes here are shares of the network's input."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -36,19 +37,30 @@ class Head:
             raise section.error("needs a width and a height in anchors= for every entry of mask=")
         self.channels = len(self.mask) * (5 + self.classes)
         self.stretch, self.squared_sides = section.number("scale_x_y", 1), section.integer("new_coords", 0)
+        self._layouts: dict[Any, tuple[Tensor, ...]] = {}
 
     def decode(self, output: Tensor) -> Grid:
         """`output` is (channels, rows, columns)."""
         rows, columns = output.shape[1:]
         raw = output.permute(1, 2, 0).reshape(rows, columns, len(self.mask), -1)
+        key = rows, columns, output.dtype, output.device
+        if key not in self._layouts:
+            self._layouts[key] = self._layout(output)
+        cells, corners, anchors, own_anchors = self._layouts[key]
+        centres = (corners + raw[..., :2].sigmoid() * self.stretch - (self.stretch - 1) / 2) / cells
+        growth = (2 * raw[..., 2:4].sigmoid()) ** 2 if self.squared_sides else raw[..., 2:4].clamp(max=20).exp()
+        half = growth * own_anchors / 2
+        return Grid(raw.flatten(0, 2), torch.cat([centres - half, centres + half], -1).flatten(0, 2), cells, anchors)
+
+    @torch.inference_mode(False)
+    def _layout(self, output: Tensor) -> tuple[Tensor, ...]:
+        """Made once, because each copy from the host waits for a GPU."""
+        rows, columns = output.shape[1:]
         cells = output.new_tensor([columns, rows])
         anchors = output.new_tensor(self.anchors) / self.anchor_unit(cells)
         ranges = (torch.arange(count, device=output.device) for count in (columns, rows))
         corners = torch.stack(torch.meshgrid(*ranges, indexing="xy"), -1)[:, :, None]
-        centres = (corners + raw[..., :2].sigmoid() * self.stretch - (self.stretch - 1) / 2) / cells
-        growth = (2 * raw[..., 2:4].sigmoid()) ** 2 if self.squared_sides else raw[..., 2:4].clamp(max=20).exp()
-        half = growth * anchors[self.mask] / 2
-        return Grid(raw.flatten(0, 2), torch.cat([centres - half, centres + half], -1).flatten(0, 2), cells, anchors)
+        return cells, corners, anchors, anchors[self.mask]
 
     def anchor_unit(self, cells: Tensor) -> Tensor:
         raise NotImplementedError
