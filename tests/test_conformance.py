@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from art_od.attacks import TOG, AttackInfo, Noise
+from art_od.attacks import TOG, AttackInfo, Noise, auto_transfer
 from art_od.registry.manager import entries
 from art_od.testing import check_attack, check_detector
 from art_od.testing.toy import ToyDetector
@@ -27,7 +27,7 @@ BUILT_IN = [
     "spec", [*BUILT_IN, "tog-untargeted,norm=2", "tog-vanishing,norm=0", "dpatch,target=cat", "dpattack,shape=asterisk"]
 )
 def test_built_in_attacks_pass(spec, monkeypatch):
-    monkeypatch.setattr("art_od.attacks.auto_transfer._STEPS", 20)
+    monkeypatch.setitem(auto_transfer._STEPS, 2, 20)
     check_attack(spec)
 
 

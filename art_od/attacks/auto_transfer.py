@@ -1,14 +1,16 @@
 """`auto-transfer`: the black-box attack with nothing to tune."""
 
 import itertools
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 from torchvision.ops import box_area
 
-from art_od.attacks.base import LEVEL, Batch
+from art_od.attacks.base import LEVEL, AttackContext, Batch
 from art_od.attacks.constraints import LInf
 from art_od.attacks.loop import steps
 from art_od.attacks.objectives import in_eight_bits, still_found
@@ -19,10 +21,11 @@ from art_od.attacks.taxonomy import AttackInfo, Taxonomy
 from art_od.attacks.views import Crop
 from art_od.core.detections import Detections
 from art_od.core.draws import Draws
+from art_od.core.errors import UsageError
 from art_od.estimators.detector import Detector
 from art_od.estimators.resizing import resize
 
-_STEPS = 200
+_STEPS = {1: 200, 2: 400}  # By version.
 _STEP_SHARE = 0.25  # Of the bound.
 _MOMENTUM = 0.9
 _CROP_SHARES = (0.5, 1.1)
@@ -41,7 +44,8 @@ class AutoTransfer(SurrogateAttack):
     """Turns the surrogates' features away from the clean image's, under random crops, flips and noise.
 
     The queries look at the victim along the way, and steer the crops towards the objects that it still finds. The
-    last one tries an image that takes each object's region from the attempt that hid it best.
+    last one tries an image that takes each object's region from the attempt that hid it best. An earlier `version`
+    repeats the figures that were made with it.
     """
 
     info = AttackInfo(
@@ -49,9 +53,25 @@ class AutoTransfer(SurrogateAttack):
         black_box=True,
         surrogate_needs=("features",),
         uses_annotations=True,
-        version="auto-transfer-v1",
+        version="auto-transfer-v2",
         taxonomy=Taxonomy(knowledge=("black-box",), components=("features",)),
     )
+    _takes_only_image_gradients = True
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        surrogates: Sequence[Any] | None = None,
+        version: int = 2,
+        eps: float | None = None,
+        seed: int | None = None,
+        context: AttackContext | None = None,
+    ) -> None:
+        if version not in _STEPS:
+            raise UsageError(f"auto-transfer's version must be {' or '.join(map(str, _STEPS))}, not {version!r}")
+        self.info, self._steps = replace(self.info, version=f"auto-transfer-v{version}"), _STEPS[version]
+        super().__init__(estimator, surrogates=surrogates, eps=eps, seed=seed, context=context)
 
     def perturb(self, batch: Batch) -> Tensor:
         objects, draws = batch.references[0].without_crowds().to("cpu"), Draws(batch.generators[0])
@@ -65,9 +85,9 @@ class AutoTransfer(SurrogateAttack):
             return _feature_likeness(next(surrogates), crop(images), crop(batch.images), draws)
 
         # The first half only warms up. One query could choose nothing, so it is not spent.
-        looks = set(torch.linspace(_STEPS, _STEPS // 2, self.queries - 1).int().tolist())
+        looks = set(torch.linspace(self._steps, self._steps // 2, self.queries - 1).int().tolist())
         inside, attempts = LInf(batch, self.bound), []
-        walk = steps(likeness, batch.images, inside, [_STEP_SHARE * self.bound] * _STEPS, momentum=_MOMENTUM)
+        walk = steps(likeness, batch.images, inside, [_STEP_SHARE * self.bound] * self._steps, momentum=_MOMENTUM)
         for number, step in enumerate(walk, 1):
             if number in looks:
                 attempts.append(self._attempt(step.following, objects))

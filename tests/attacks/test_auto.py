@@ -111,10 +111,25 @@ def test_auto_breaks_a_trained_detector_with_one_query_and_with_ten(yolo, coco):
 
 @pytest.mark.slow
 def test_auto_transfer_hurts_a_detector_that_it_only_queries(yolo, small_yolo, coco, monkeypatch):
-    monkeypatch.setattr(auto_transfer, "_STEPS", 40)
+    monkeypatch.setitem(auto_transfer._STEPS, 2, 40)
     ours, noise = evaluate(yolo, ["auto-transfer", "noise"], coco, surrogates=small_yolo, limit=6).rows
     assert (ours["knowledge"], ours["standard"]) == ("black-box", True)
     assert ours["ap50_drop"] > 70 > 20 > noise["ap50_drop"]
+
+
+def test_each_version_of_auto_transfer_can_still_be_run(toy):
+    x = torch.rand(3, 32, 32, generator=torch.Generator().manual_seed(0))
+    truth = {"boxes": torch.tensor([[5.0, 5, 30, 30]]), "labels": torch.tensor([1])}
+    data = art_od.load_dataset([(x, truth)], class_names=toy.class_names)
+    attacks = ["auto-transfer,version=1", "auto-transfer"]
+    rows = evaluate(toy, attacks, data, surrogates=ToyDetector(), protocol=Protocol(queries=1)).rows
+    # A step passes the attacked and the clean view through a surrogate.
+    assert [(row["attack_version"], row["surrogate_queries_mean"]) for row in rows] == [
+        ("auto-transfer-v1", 2 * 200),
+        ("auto-transfer-v2", 2 * 400),
+    ]
+    with pytest.raises(UsageError, match="must be 1 or 2, not 3"):
+        AutoTransfer(toy, surrogates=[toy], version=3)
 
 
 def test_the_last_query_takes_each_object_from_the_attempt_that_hid_it(monkeypatch):
@@ -130,7 +145,7 @@ def test_the_last_query_takes_each_object_from_the_attempt_that_hid_it(monkeypat
         left = [box for box, is_hidden in zip(boxes, hidden, strict=True) if not is_hidden]
         return [{"boxes": np.float32(left).reshape(-1, 4), "labels": [0] * len(left), "scores": [0.9] * len(left)}]
 
-    monkeypatch.setattr(auto_transfer, "_STEPS", 8)
+    monkeypatch.setitem(auto_transfer._STEPS, 2, 8)
     victim, context = art_od.as_detector(predict, class_names=["cat"]), AttackContext(eps=10 / 255, queries=3)
     x = np.random.default_rng(0).integers(256, size=(1, 3, 60, 120)).astype(np.float32) / 255
     result = AutoTransfer(victim, surrogates=[ToyDetector()], context=context).generate(x, [objects(*boxes)])
