@@ -122,6 +122,7 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--images", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=5, help="repeat the images for at least this long")
+    parser.add_argument("--rounds", type=int, default=1, help="let the contenders take turns, on a noisy machine")
     arguments = parser.parse_args()
     device = pick_device(arguments.device)
     rates = {"float32": convolution_rate(device, torch.float32)}
@@ -133,16 +134,19 @@ def main() -> None:
     for victim in arguments.victim or [SEEDED]:
         is_mixed = "bfloat16" in rates and bool(art_od.load_detector(victim, device="cpu").bfloat16_modules())
         contenders = {STOCK: "float32", "float32": "float32", **({"auto": "bfloat16"} if is_mixed else {})}
-        figures = {}
-        for contender in contenders:
+        rounds: dict[str, list[Any]] = {contender: [] for contender in contenders}
+        for contender in [*contenders] * arguments.rounds:
             with multiprocessing.get_context("spawn").Pool(1) as pool:
-                figures[contender] = pool.apply(measure, (contender, victim, arguments))
+                rounds[contender].append(pool.apply(measure, (contender, victim, arguments)))
+        figures = {contender: sorted(results)[len(results) // 2] for contender, results in rounds.items()}
         stock, _, work = figures[STOCK]
         print(f"{victim}: {work:.1f} GFLOP a step")
         for contender, (seconds, peak, _) in figures.items():
             share = STEPS * work / seconds / rates[contenders[contender]]
             print(f"  {contender:10} {seconds:6.2f} s an image  {stock / seconds:4.1f} times stock", end="  ")
             print(f"{share:4.0%} of the {contenders[contender]} rate  peak {peak:.1f} GB", flush=True)
+            if arguments.rounds > 1:
+                print(" " * 12, f"the median of {', '.join(f'{each[0]:.2f}' for each in rounds[contender])}")
 
 
 if __name__ == "__main__":
