@@ -70,7 +70,9 @@ class AutoTransfer(SurrogateAttack):
     ) -> None:
         if version not in _STEPS:
             raise UsageError(f"auto-transfer's version must be {' or '.join(map(str, _STEPS))}, not {version!r}")
-        self.info, self._steps = replace(self.info, version=f"auto-transfer-v{version}"), _STEPS[version]
+        self._steps = _STEPS[version]
+        if version != max(_STEPS):
+            self.info = replace(self.info, version=f"auto-transfer-v{version}")
         super().__init__(estimator, surrogates=surrogates, eps=eps, seed=seed, context=context)
 
     def perturb(self, batch: Batch) -> Tensor:
