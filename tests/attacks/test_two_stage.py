@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.nn.functional import binary_cross_entropy_with_logits
 from torchvision.ops import box_iou
 
 import art_od
@@ -110,7 +111,9 @@ def test_g_uap_is_one_change_that_lowers_the_foreground_more_than_noise(rcnn, pa
     torch.testing.assert_close(images[0] - pairs[0][0], images[1] - pairs[1][0])
 
     def foreground(images):
-        return np.mean([rcnn.query(x).proposals()[0].objectness.sigmoid().mean().item() for x in images])
+        """The cross-entropy to background. The mean probability can rise meanwhile, as unsure anchors multiply."""
+        logits = torch.cat([rcnn.query(x).proposals()[0].objectness for x in images])
+        return binary_cross_entropy_with_logits(logits, torch.zeros_like(logits))
 
     assert not calls and foreground(images) < 0.9 * foreground(attacked(Noise(rcnn, seed=0), pairs))
     attack.set_params(refine=True)
@@ -137,7 +140,7 @@ def test_uea_needs_one_look_and_its_training_helps(rcnn, pairs, drawn_training, 
 def test_phantom_sponges_fill_nms_with_one_class(rcnn, pairs, drawn_training):
     def fitted(**options):
         settings = {"preset": "paper", "size": 96, "epochs": 5, "images_per_step": 2, "seed": 0}
-        return PhantomSponges(rcnn, target="disc", **settings, **options).fit(drawn_training)
+        return PhantomSponges(rcnn, target="wedge", area_weight=0, **settings, **options).fit(drawn_training)
 
     attack = fitted()
     images, change = attacked(attack, pairs), attack.learnt["perturbation"]
@@ -146,7 +149,7 @@ def test_phantom_sponges_fill_nms_with_one_class(rcnn, pairs, drawn_training):
         torch.cat([(rcnn.query(x).candidates()[0].scores > 0.25).nonzero()[:, 1] for x in each])
         for each in ([x for x, _ in pairs], images)
     )
-    assert len(after) > 2 * len(before) and (after == 1).float().mean() > 0.5
+    assert len(after) > 2 * len(before) and (after == 3).float().mean() > 0.65 > (before == 3).float().mean()
     assert mean_score(rcnn, attacked(fitted(count_weight=0.5), pairs), pairs) > mean_score(rcnn, images, pairs)
 
 

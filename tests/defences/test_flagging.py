@@ -36,7 +36,7 @@ def test_a_dense_detector_has_no_embeddings(toy):
 
 @pytest.mark.slow
 def test_detections_on_patches_are_flagged(rcnn, drawn, drawn_training, tmp_path):
-    patch = apricot.train_patch(rcnn, drawn_training, "disc", size=16, steps=60, batch=1)
+    patch = apricot.train_patch(rcnn, drawn_training, "disc", size=32, steps=60, batch=1)
     dev = apricot.write_flying_patches(drawn_training, tmp_path / "dev", [patch])
     held_out = apricot.write_flying_patches(drawn, tmp_path / "test", [patch], copies=3)
     apricot.DetectionFlagger(rcnn).fit(drawn_training, dev).save(file := tmp_path / "flagger.safetensors")
