@@ -79,7 +79,6 @@ class Attack(EvasionAttack):
     info = AttackInfo()
     attack_params: list[str] = ["eps", "seed"]  # noqa: RUF012
     _estimator_requirements = (Detector,)
-    _takes_only_image_gradients = False
 
     batch_size = 1
     """How many images `perturb` may get at once. Above 1, it must spend the same number of queries on each."""

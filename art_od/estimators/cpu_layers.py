@@ -62,7 +62,7 @@ class _Kernel:
         return {**vars(self), "_packed": None}  # Packed weights have no storage to copy.
 
     def __call__(self, maps: Tensor, slope: float | None = None) -> Tensor:
-        """With a `slope`, a leaky ReLU follows."""
+        """With a `slope`, a leaky ReLU follows, and the gradient in the result may be overwritten: a shortcut."""
         return _Convolve.apply(_channels_last(maps.to(self.weight.dtype)), self, slope)
 
     def forward(self, maps: Tensor, slope: float | None = None) -> Tensor:
@@ -92,8 +92,7 @@ class _Kernel:
 class _Convolve(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, maps: Tensor, kernel: _Kernel, slope: float | None) -> Tensor:
-        ctx.kernel, ctx.shape, ctx.slope = kernel, maps.shape, slope
-        ctx.takes_shortcuts, ctx.owns_gradient = shortcuts_allowed.get(), False
+        ctx.kernel, ctx.shape, ctx.slope, ctx.owns_gradient = kernel, maps.shape, slope, False
         result = kernel.forward(maps, slope)
         if slope is not None:
             ctx.save_for_backward(result)
@@ -107,7 +106,7 @@ class _Convolve(torch.autograd.Function):
         ctx.owns_gradient, source = False, ctx.next_functions[0][0]
         if type(source) is type(ctx):
             # It gets what is made here, or a sum with that. Nothing else holds either, and it is still in the cache.
-            source.owns_gradient = ctx.takes_shortcuts
+            source.owns_gradient = True
         return ctx.kernel.backward(_channels_last(gradient), ctx.shape), None, None
 
 
