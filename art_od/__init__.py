@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from art_od.core.detections import Detections
     from art_od.core.errors import UsageError
     from art_od.datasets.base import Dataset, Record
+    from art_od.estimators.adapters.wrap import as_detector
     from art_od.estimators.capabilities import Candidates, Pass, Proposals, Regions
     from art_od.estimators.detector import Detector
-    from art_od.estimators.wrap import as_detector
     from art_od.evaluation.protocol import Protocol
     from art_od.registry.hooks import hookimpl
     from art_od.registry.loading import load_dataset, load_detector
@@ -46,7 +46,7 @@ _NAMES_BY_MODULE = {
     "datasets.base": ("Dataset", "Record"),
     "estimators.capabilities": ("Candidates", "Pass", "Proposals", "Regions"),
     "estimators.detector": ("Detector",),
-    "estimators.wrap": ("as_detector",),
+    "estimators.adapters.wrap": ("as_detector",),
     "evaluation.protocol": ("Protocol",),
     "registry.hooks": ("hookimpl",),
     "registry.loading": ("load_dataset", "load_detector"),

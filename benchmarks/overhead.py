@@ -18,7 +18,7 @@ import torch
 import art_od
 from art_od.api.evaluating import DEFAULT_ATTACK, DEFAULT_VICTIM
 from art_od.estimators.query import Query
-from art_od.evaluation.worker import Worker
+from art_od.evaluation.execution.worker import Worker
 
 
 def main() -> None:

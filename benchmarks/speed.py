@@ -25,7 +25,7 @@ from art_od.attacks import TOG
 from art_od.core.boxes import to_centre_form
 from art_od.core.devices import has_bfloat16, pick_device
 from art_od.estimators.resizing import normalise, resize
-from art_od.evaluation.environment import environment
+from art_od.evaluation.results.provenance import environment
 
 STOCK, STEPS = "stock ART", 10
 SEEDED = "python:speed:seeded_faster_rcnn"

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from art_od.attacks import TOG, AttackInfo, Noise, auto_transfer
+from art_od.attacks import TOG, AttackInfo, Noise
+from art_od.attacks.auto import transfer as auto_transfer
 from art_od.registry.manager import entries
 from art_od.testing import check_attack, check_detector
 from art_od.testing.toy import ToyDetector

@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 
 import art_od
 from art_od import apricot, attacks
-from art_od.datasets.folder import bundled
+from art_od.datasets.formats.folder import bundled
 from art_od.testing.attacks import _training_data
 from art_od.testing.toy import ToyDetector, TwoStageToyDetector
 

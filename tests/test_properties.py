@@ -8,10 +8,10 @@ from skimage.metrics import structural_similarity
 
 from art_od import UsageError
 from art_od.attacks import Batch
-from art_od.attacks.constraints import L0, L2, LInf
+from art_od.attacks.bases.constraints import L0, L2, LInf
 from art_od.core.boxes import from_centre_form, rescale, to_centre_form
 from art_od.estimators.conventions import Convention
-from art_od.evaluation.referee import to_eight_bits
+from art_od.evaluation.execution.referee import to_eight_bits
 from art_od.metrics.distortion import distortion
 from art_od.registry.specs import Spec
 

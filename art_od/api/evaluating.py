@@ -7,9 +7,9 @@ from typing import Any
 from art_od.api.running import Result, run_trials
 from art_od.core.errors import UsageError
 from art_od.datasets.base import Dataset
-from art_od.datasets.folder import bundled
+from art_od.datasets.formats.folder import bundled
+from art_od.evaluation.planning.trials import Trial, name_all
 from art_od.evaluation.protocol import Protocol
-from art_od.evaluation.trials import Trial, name_all
 from art_od.registry.loading import load_dataset
 
 DEFAULT_VICTIM = "hf:facebook/detr-resnet-50"

@@ -14,15 +14,15 @@ from art_od.api.patches import photo_remarks
 from art_od.core.classes import find_class
 from art_od.core.detections import Detections
 from art_od.core.progress import tracked
-from art_od.datasets.apricot import PATCH_CLASS, facts_of, patch_boxes
 from art_od.datasets.base import Dataset
+from art_od.datasets.formats.apricot import PATCH_CLASS, facts_of, patch_boxes
 from art_od.datasets.images import to_picture
 from art_od.defences.flagging.detections import DetectionFlagger
 from art_od.defences.flagging.windows import WindowAutoencoder, adversarial_windows, over_image
 from art_od.estimators.detector import Detector
 from art_od.estimators.resizing import resize
-from art_od.evaluation.models import pinned
-from art_od.evaluation.trials import Named
+from art_od.evaluation.planning.models import pinned
+from art_od.evaluation.planning.trials import Named
 from art_od.metrics.curves import precision_and_recall, roc
 from art_od.metrics.fooling import fooling_events
 from art_od.report.findings import Findings, Picture, curves_picture, photo_picture

@@ -10,11 +10,11 @@ from art_od.core.artefacts import FilePath
 from art_od.core.classes import find_class, match_classes
 from art_od.core.errors import UsageError
 from art_od.core.settings import Count, checked, from_options
-from art_od.datasets.apricot import patch_boxes
 from art_od.datasets.base import Dataset
-from art_od.evaluation.models import pinned
-from art_od.evaluation.patch_trials import Showing, pasted, photographed
-from art_od.evaluation.trials import name_all
+from art_od.datasets.formats.apricot import patch_boxes
+from art_od.evaluation.execution.patch_trials import Showing, pasted, photographed
+from art_od.evaluation.planning.models import pinned
+from art_od.evaluation.planning.trials import name_all
 from art_od.patches.patch import Patch
 from art_od.patches.training import PatchSettings, content_key, train
 from art_od.registry.specs import Spec

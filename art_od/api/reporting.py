@@ -6,8 +6,8 @@ from pathlib import Path
 
 from art_od.core.errors import UsageError
 from art_od.core.files import write_atomically
-from art_od.evaluation.planning import slug
-from art_od.evaluation.store import RunStore, open_store
+from art_od.evaluation.planning.planner import slug
+from art_od.evaluation.results.store import RunStore, open_store
 from art_od.report.exports import write_coco_results, write_tables
 from art_od.report.page import Report
 from art_od.report.runs import Run, read_run

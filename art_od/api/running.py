@@ -13,16 +13,16 @@ from art_od.core.errors import UsageError, unknown_name
 from art_od.core.progress import progress_bars
 from art_od.datasets.base import Dataset
 from art_od.estimators.detector import PRECISIONS
-from art_od.evaluation.cluster import ray_session
-from art_od.evaluation.executors import Executor, LocalExecutor
-from art_od.evaluation.planning import Planner
-from art_od.evaluation.ray_executor import RayExecutor
-from art_od.evaluation.results import collect
-from art_od.evaluation.runner import Runner
-from art_od.evaluation.selection import Selection
-from art_od.evaluation.store import open_store
-from art_od.evaluation.trials import Named, Setup, Trial, check_names
-from art_od.evaluation.worker import Worker
+from art_od.evaluation.execution.cluster import ray_session
+from art_od.evaluation.execution.executors import Executor, LocalExecutor
+from art_od.evaluation.execution.ray_executor import RayExecutor
+from art_od.evaluation.execution.runner import Runner
+from art_od.evaluation.execution.worker import Worker
+from art_od.evaluation.planning.planner import Planner
+from art_od.evaluation.planning.selection import Selection
+from art_od.evaluation.planning.trials import Named, Setup, Trial, check_names
+from art_od.evaluation.results.combining import collect
+from art_od.evaluation.results.store import open_store
 from art_od.report.runs import STUDIES
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from art_od.api.running import Result, run_trials
-from art_od.attacks.taxonomy import info_of
+from art_od.attacks.bases.taxonomy import info_of
 from art_od.core.errors import UsageError
-from art_od.evaluation.study import REST, check_specs, read_study
-from art_od.evaluation.trials import name_all
+from art_od.evaluation.planning.trials import name_all
+from art_od.evaluation.studies.study import REST, check_specs, read_study
 from art_od.registry.loading import attack_factory, detector_downloads, load_dataset
 from art_od.report.study_tables import study_tables
 from art_od.report.table import Cell, Table

@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from art_od.attacks.base import Attack, Batch
-from art_od.attacks.constraints import LInf
-from art_od.attacks.taxonomy import AttackInfo, Taxonomy
+from art_od.attacks.bases.attack import Attack, Batch
+from art_od.attacks.bases.constraints import LInf
+from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.detections import Detections
 
 

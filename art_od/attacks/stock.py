@@ -3,8 +3,8 @@
 from art.attacks.attack import EvasionAttack
 from art.attacks.evasion import FastGradientMethod, ProjectedGradientDescent
 
-from art_od.attacks.base import AttackContext, check_positive, variant
-from art_od.attacks.taxonomy import AttackInfo, Taxonomy
+from art_od.attacks.bases.attack import AttackContext, check_positive, variant
+from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.estimators.detector import Detector
 
 

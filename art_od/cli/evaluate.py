@@ -56,7 +56,7 @@ def command(
 
     from art_od.api import evaluating
     from art_od.cli.printing import print_result
-    from art_od.evaluation.planning import slug
+    from art_od.evaluation.planning.planner import slug
 
     victims = victim or [evaluating.DEFAULT_VICTIM]
     result = evaluating.evaluate(

@@ -28,7 +28,7 @@ def command(
         raise unknown_name("list", kind, kinds)
 
     from art_od.cli.printing import print_table
-    from art_od.evaluation.study import describe_studies
+    from art_od.evaluation.studies.study import describe_studies
     from art_od.registry.catalogue import describe, matching
     from art_od.report.table import Table
     from art_od.report.taxonomy import taxonomy_table

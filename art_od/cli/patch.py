@@ -38,7 +38,7 @@ def train(
     settings = {name: value for name, value in locals().items() if name not in ("victim", "target", "data", "out")}
 
     from art_od.api.patches import train_patch
-    from art_od.evaluation.planning import slug
+    from art_od.evaluation.planning.planner import slug
 
     out = out or Path("patches", f"{slug(target)}.png")
     train_patch(victim, data, target, out=out, **settings)

@@ -28,7 +28,7 @@ def command(
     show: Annotated[bool, Option("--show", help="Print the study file, to copy and change.")] = False,
 ) -> None:
     """Run many detectors, attacks and budgets from one YAML file."""
-    from art_od.evaluation.study import find_study
+    from art_od.evaluation.studies.study import find_study
 
     path = find_study(name_or_file)
     if show:

@@ -6,12 +6,12 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from art_od.attacks.context import ContextStatistics
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError
 from art_od.core.progress import tracked
 from art_od.core.settings import Share, checked
 from art_od.datasets.base import Dataset
+from art_od.datasets.context import ContextStatistics
 from art_od.estimators.detector import Detector
 from art_od.estimators.preprocessing import Step
 

@@ -5,17 +5,17 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from art_od.attacks.base import LEVEL, Batch
-from art_od.attacks.constraints import LInf
-from art_od.attacks.loop import descend
+from art_od.attacks.bases.attack import LEVEL, Batch
+from art_od.attacks.bases.constraints import LInf
+from art_od.attacks.bases.loop import descend
 from art_od.core.detections import Detections
 from art_od.core.draws import Draws
 from art_od.core.settings import Count, Positive, checked, from_options
 from art_od.datasets.base import Dataset
 from art_od.defences.fine_tuning import Schedule, fine_tune
+from art_od.estimators.adapters.wrap import as_detector
 from art_od.estimators.detector import Detector
 from art_od.estimators.query import Query
-from art_od.estimators.wrap import as_detector
 
 Method = Literal["components", "class-wise", "both"]
 CLASS_WISE = "class-wise"

@@ -8,7 +8,7 @@ from torch import Tensor
 from art_od.core.boxes import coverage, enlarged
 from art_od.core.classes import find_class
 from art_od.core.settings import Share, checked
-from art_od.datasets.apricot import PATCH_CLASS
+from art_od.datasets.formats.apricot import PATCH_CLASS
 from art_od.defences.flagging.windows import WindowAutoencoder
 from art_od.estimators.detector import Detector
 from art_od.estimators.preprocessing import Step

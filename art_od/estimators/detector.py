@@ -17,12 +17,12 @@ from art_od.core.detections import Detections
 from art_od.core.devices import has_bfloat16
 from art_od.core.errors import UsageError, unknown_name
 from art_od.core.identity import digest
-from art_od.estimators.acceleration import accelerate
+from art_od.estimators.acceleration.rewriting import accelerate
+from art_od.estimators.acceleration.shortcuts import allowing_shortcuts
 from art_od.estimators.capabilities import CAPABILITIES, Pass, offered_by
 from art_od.estimators.conventions import Convention, joined_like, spans
 from art_od.estimators.meter import Meter
 from art_od.estimators.query import Query
-from art_od.estimators.shortcuts import allowing_shortcuts
 
 PRECISIONS = ("auto", "float32")
 _LARGEST_BATCH = 8  # ART asks for 128 at a time, which no detector's activations fit.

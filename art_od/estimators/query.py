@@ -14,7 +14,7 @@ from torchvision.ops import box_iou
 
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError
-from art_od.core.memory import heap
+from art_od.estimators.acceleration.memory import heap
 from art_od.estimators.capabilities import Candidates, Proposals, Regions
 from art_od.estimators.preprocessing import Vote, preprocess
 

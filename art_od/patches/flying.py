@@ -16,9 +16,9 @@ from art_od.core.files import write_atomically
 from art_od.core.identity import derive_seed
 from art_od.core.progress import tracked
 from art_od.core.settings import Count, checked
-from art_od.datasets import coco
-from art_od.datasets.apricot import PATCH_CLASS
 from art_od.datasets.base import Dataset
+from art_od.datasets.formats import coco
+from art_od.datasets.formats.apricot import PATCH_CLASS
 from art_od.datasets.images import to_picture
 from art_od.patches.pasting import Variation, box_around, paste
 from art_od.patches.patch import SHAPES, Patch

@@ -4,7 +4,7 @@ import inspect
 from dataclasses import asdict
 from typing import Any
 
-from art_od.attacks.taxonomy import AttackInfo, Taxonomy, info_of
+from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy, info_of
 from art_od.core.errors import UsageError, unknown_name
 from art_od.registry.manager import entries, find
 

@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from art.defences.preprocessor.preprocessor import Preprocessor
 
-from art_od.attacks.taxonomy import info_of
+from art_od.attacks.bases.taxonomy import info_of
 from art_od.core.devices import pick_device
 from art_od.core.errors import UsageError, one_line
-from art_od.datasets import folder, pytorch
 from art_od.datasets.base import Dataset
+from art_od.datasets.formats import folder, pytorch
+from art_od.estimators.adapters.wrap import as_detector
 from art_od.estimators.detector import Detector
-from art_od.estimators.wrap import as_detector
 from art_od.registry.manager import entries, find
 from art_od.registry.specs import Spec
 

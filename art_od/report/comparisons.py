@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from art_od.evaluation.results import Row, grouped
+from art_od.evaluation.results.combining import Row, grouped
 from art_od.report.table import Cell, Table
 from art_od.report.tables import Names, footnotes, interval, marks
 

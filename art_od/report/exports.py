@@ -6,9 +6,9 @@ from pathlib import Path
 from torchvision.ops import box_convert
 
 from art_od.core.files import write_atomically
-from art_od.evaluation.planning import slug
-from art_od.evaluation.store import CLEAN, RunStore
-from art_od.evaluation.summary import RowData
+from art_od.evaluation.planning.planner import slug
+from art_od.evaluation.results.store import CLEAN, RunStore
+from art_od.evaluation.results.summary import RowData
 from art_od.report.page import Report
 
 

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from art_od.datasets.apricot import ANGLES
-from art_od.evaluation.patch_trials import CONTROL, Showing
+from art_od.datasets.formats.apricot import ANGLES
+from art_od.evaluation.execution.patch_trials import CONTROL, Showing
 from art_od.metrics.fooling import SIZES, Sighting, armory_patch_ap, fooling_rates
 from art_od.patches.patch import SHAPES
 from art_od.report.table import Cell, Table

@@ -7,7 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from art_od.evaluation.results import Row, grouped
+from art_od.evaluation.results.combining import Row, grouped
 from art_od.report import tables
 from art_od.report.comparisons import answers, classes_table, transfer_table, worst_case_table
 from art_od.report.runs import Run

@@ -5,9 +5,9 @@ from typing import Any
 
 from art_od.core.boxes import rescale
 from art_od.core.detections import Detections
-from art_od.evaluation.results import Row, collect
-from art_od.evaluation.store import CLEAN, Exhibit, RunStore
-from art_od.evaluation.summary import RowData
+from art_od.evaluation.results.combining import Row, collect
+from art_od.evaluation.results.store import CLEAN, Exhibit, RunStore
+from art_od.evaluation.results.summary import RowData
 from art_od.report.study_tables import study_tables
 from art_od.report.table import Table
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from art_od.evaluation.results import Row, grouped
+from art_od.evaluation.results.combining import Row, grouped
 from art_od.report.table import Cell, Table
 from art_od.report.tables import SIZES, Names, field, footnotes, interval, row_table
 

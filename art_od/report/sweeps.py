@@ -3,7 +3,7 @@
 import io
 from collections.abc import Sequence
 
-from art_od.evaluation.results import Row, grouped
+from art_od.evaluation.results.combining import Row, grouped
 from art_od.report.tables import Names
 
 _AXES = {"epsilon": "L-inf bound (8-bit levels)", "queries": "Queries an image"}

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from art_od.core.errors import abridged
-from art_od.evaluation.results import Row
+from art_od.evaluation.results.combining import Row
 from art_od.report.table import Cell, Table, shown
 
 SIZES = ("small", "medium", "large")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from art_od.attacks.taxonomy import Taxonomy
+from art_od.attacks.bases.taxonomy import Taxonomy
 from art_od.report.table import Cell, Table
 
 _USUAL = ("environment", "frequency", "specificity", "region", "locality")

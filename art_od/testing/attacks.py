@@ -9,17 +9,17 @@ import numpy as np
 import torch
 from art.attacks.attack import EvasionAttack
 
-from art_od.attacks.base import Attack, AttackContext
-from art_od.attacks.taxonomy import info_of
+from art_od.attacks.bases.attack import Attack, AttackContext
+from art_od.attacks.bases.taxonomy import info_of
 from art_od.core.detections import Detections, joined
 from art_od.core.errors import ProtocolViolation
 from art_od.core.identity import digest, seeded
 from art_od.datasets.base import Dataset
-from art_od.datasets.folder import bundled
+from art_od.datasets.formats.folder import bundled
+from art_od.estimators.adapters.wrap import as_detector
 from art_od.estimators.detector import Detector
 from art_od.estimators.meter import Meter
-from art_od.estimators.wrap import as_detector
-from art_od.evaluation.referee import check_constraint, to_eight_bits, views_of
+from art_od.evaluation.execution.referee import check_constraint, to_eight_bits, views_of
 from art_od.registry.loading import attack_factory
 from art_od.testing.common import case, expect, photographs, untouched
 from art_od.testing.toy import ToyDetector, TwoStageToyDetector

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from art_od.core.classes import is_placeholder
+from art_od.estimators.adapters.wrap import as_detector
 from art_od.estimators.detector import Detector, input_gradient
-from art_od.estimators.wrap import as_detector
 from art_od.testing.common import case, close, expect, photographs, untouched
 
 _HEIGHT, _WIDTH = 67, 131

@@ -6,7 +6,7 @@ import torch
 
 from art_od import Detections, Protocol, evaluate
 from art_od.attacks import AFOG, OSFD, TOG
-from art_od.attacks.afog import afog_step
+from art_od.attacks.papers.afog import afog_step
 from art_od.estimators.meter import Meter
 
 

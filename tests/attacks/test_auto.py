@@ -7,9 +7,11 @@ from torchvision.ops import box_iou
 
 import art_od
 from art_od import Candidates, Detections, Protocol, UsageError, evaluate
-from art_od.attacks import AttackContext, Auto, AutoTransfer, Batch, auto, auto_transfer
-from art_od.attacks.soft_backward import BRANCH_WEIGHT, WIDTH, SoftBackward
-from art_od.attacks.survival import survival
+from art_od.attacks import AttackContext, Auto, AutoTransfer, Batch
+from art_od.attacks.auto import transfer as auto_transfer
+from art_od.attacks.auto import white_box as auto
+from art_od.attacks.auto.survival import survival
+from art_od.attacks.bases.soft_backward import BRANCH_WEIGHT, WIDTH, SoftBackward
 from art_od.testing.toy import ToyDetector
 
 

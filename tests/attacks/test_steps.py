@@ -7,8 +7,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from art_od.attacks import TOG, AttackContext, Auto
+from art_od.estimators.acceleration.shortcuts import shortcuts_allowed
 from art_od.estimators.resizing import normalise
-from art_od.estimators.shortcuts import shortcuts_allowed
 from art_od.registry.loading import attack_factory
 
 Y = [{"boxes": np.float32([[40, 40, 120, 120]]), "labels": np.int64([0]), "scores": np.float32([1])}]

@@ -7,7 +7,7 @@ from art.attacks.evasion import ProjectedGradientDescent
 
 import art_od
 from art_od.attacks import CAT, EBAD
-from art_od.attacks.context import ContextStatistics
+from art_od.datasets.context import ContextStatistics
 from art_od.estimators.meter import Meter
 
 

@@ -9,20 +9,19 @@ from torchvision.ops import box_area
 
 import art_od
 from art_od import attacks
-from art_od.attacks.base import Batch
-from art_od.attacks.black_box.rad import relevance
-from art_od.attacks.constraints import LInf
-from art_od.attacks.loop import descend
-from art_od.attacks.objectives import still_found, surviving_scores
-from art_od.attacks.sparse import on_objects
-from art_od.attacks.sparse.background_layout import Layout
-from art_od.attacks.sparse.invisibility_patch import VARIATION
+from art_od.attacks.bases.attack import Batch
+from art_od.attacks.bases.constraints import LInf
+from art_od.attacks.bases.loop import descend
+from art_od.attacks.bases.objectives import still_found, surviving_scores
+from art_od.attacks.papers.invisibility_patch import VARIATION
+from art_od.attacks.papers.rad import relevance
 from art_od.core.boxes import coverage
 from art_od.core.draws import Draws
 from art_od.datasets.sampling import example
 from art_od.estimators.meter import Meter
-from art_od.evaluation.nms_load import nms_load
-from art_od.patches import losses
+from art_od.evaluation.execution.nms_load import nms_load
+from art_od.patches import losses, on_objects
+from art_od.patches.background_layout import Layout
 
 pytestmark = pytest.mark.slow
 

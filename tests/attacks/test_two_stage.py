@@ -8,9 +8,9 @@ from torchvision.ops import box_iou
 
 import art_od
 from art_od.attacks import CAP, DAG, GUAP, RAP, UEA, AttackContext, BackgroundPatch, Noise, PhantomSponges
-from art_od.attacks.constraints import psnr
-from art_od.attacks.learnt.uea import _look
-from art_od.attacks.objectives import still_found
+from art_od.attacks.bases.constraints import psnr
+from art_od.attacks.bases.objectives import still_found
+from art_od.attacks.papers.uea import _look
 from art_od.core.boxes import coverage, enlarged
 from art_od.core.draws import Draws
 from art_od.estimators.meter import Meter

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import art_od
-from art_od.datasets.apricot import patch_boxes
+from art_od.datasets.formats.apricot import patch_boxes
 from art_od.metrics.fooling import size_group
 
 # Photos; circle, square; small, medium, large; head-on, angled, severe: the Count column of the paper's Table 2.

@@ -8,7 +8,7 @@ import torch
 import art_od
 from art_od import apricot
 from art_od.core.artefacts import Artefact
-from art_od.datasets.apricot import patch_boxes
+from art_od.datasets.formats.apricot import patch_boxes
 from art_od.defences import PatchRemoval
 from art_od.defences.flagging.embeddings import embed
 from art_od.defences.flagging.windows import adversarial_windows

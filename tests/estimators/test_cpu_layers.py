@@ -9,9 +9,9 @@ import torch
 from torch import nn
 from torch.nn.functional import scaled_dot_product_attention
 
-from art_od.attacks.soft_backward import SoftBackward
-from art_od.estimators.cpu_layers import PlainAttention, use_cpu_layers
-from art_od.estimators.shortcuts import allowing_shortcuts
+from art_od.attacks.bases.soft_backward import SoftBackward
+from art_od.estimators.acceleration.cpu_layers import PlainAttention, use_cpu_layers
+from art_od.estimators.acceleration.shortcuts import allowing_shortcuts
 
 LAYERS = {
     "3x3": lambda: nn.Conv2d(16, 24, 3, padding=1),

@@ -10,7 +10,7 @@ from transformers.loss.loss_deformable_detr import DeformableDetrForObjectDetect
 
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError
-from art_od.estimators.acceleration import accelerate
+from art_od.estimators.acceleration.rewriting import accelerate
 from art_od.estimators.huggingface import from_module
 from art_od.testing import check_detector
 from tests.estimators.huggingface_models import CLASSES, CLOSED, FAMILIES, OPEN, tiny

@@ -10,11 +10,11 @@ from torch.overrides import _get_current_function_mode_stack as function_modes
 from torchvision.models.detection import fasterrcnn_mobilenet_v3_large_320_fpn
 
 import art_od
-from art_od.attacks.soft_backward import SoftBackward
+from art_od.attacks.bases.soft_backward import SoftBackward
 from art_od.core.identity import seeded
-from art_od.estimators import replay
-from art_od.estimators.replay import Replayed
-from art_od.estimators.shortcuts import allowing_shortcuts
+from art_od.estimators.acceleration import replay
+from art_od.estimators.acceleration.replay import Replayed
+from art_od.estimators.acceleration.shortcuts import allowing_shortcuts
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 CLOSE = {"atol": 1e-4, "rtol": 1e-3}

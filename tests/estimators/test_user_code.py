@@ -7,7 +7,7 @@ import pytest
 
 import art_od
 from art_od import UsageError
-from art_od.estimators.user_code import load
+from art_od.estimators.adapters.user_code import load
 from tests.estimators.torchvision_models import pictures
 
 MODULE = """

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import art_od
-from art_od.evaluation.trials import Named, Setup, Trial
-from art_od.evaluation.worker import Worker
+from art_od.evaluation.execution.worker import Worker
+from art_od.evaluation.planning.trials import Named, Setup, Trial
 from art_od.testing.common import photographs
 from art_od.testing.toy import ToyDetector
 

@@ -10,9 +10,9 @@ import torch
 
 import art_od
 from art_od.attacks import UDOS, Rendering
-from art_od.core.rendering import View
 from art_od.registry.catalogue import describe
 from art_od.report.taxonomy import taxonomy_table
+from art_od.threats.rendering import View
 
 
 @pytest.fixture
@@ -130,7 +130,7 @@ def test_rendering_is_scored_on_the_moved_boxes_and_finds_a_worse_view(yolo, coc
 def test_the_catalogue_runs_what_suits_and_lists_the_rest(cli, toy_spec, toy_data, monkeypatch):
     quick = ["noise", "dag", "r-ap", "rad", "u-dos", "g-uap", "prfa"]
     installed = [each for each in describe("attacks") if each["name"] in quick]
-    monkeypatch.setattr("art_od.evaluation.study.describe", lambda kind: installed)
+    monkeypatch.setattr("art_od.evaluation.studies.study.describe", lambda kind: installed)
     status, out, _ = cli("study", "catalogue", "--victim", toy_spec, "--data", toy_data, "--limit", 2, "--out", "run")
     rows = json.loads(Path("run/results.json").read_text())["rows"]
     assert status == 0 and {row["attack"] for row in rows} == {"noise", "dag", "u-dos", "prfa"}

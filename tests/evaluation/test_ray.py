@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from art_od import UsageError
-from art_od.evaluation.cluster import share_out
+from art_od.evaluation.execution.cluster import share_out
 from tests.evaluation.processes import TOY, needs_namespace
 
 

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from art_od import Protocol, UsageError, evaluate
-from art_od.evaluation.attacker import Attacker
-from art_od.evaluation.store import open_store
+from art_od.evaluation.execution.attacker import Attacker
+from art_od.evaluation.results.store import open_store
 from art_od.testing.toy import ToyDetector
 
 

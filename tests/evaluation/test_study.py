@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from art_od.evaluation.models import Models
-from art_od.evaluation.study import built_in_studies, read_study
+from art_od.evaluation.planning.models import Models
+from art_od.evaluation.studies.study import built_in_studies, read_study
 
 
 @pytest.fixture
@@ -104,7 +104,7 @@ def test_transferability_holds_one_scorer_at_a_time(cli, study, monkeypatch):
     ],
 )
 def test_a_mistake_is_named_by_its_key_before_any_model_loads(cli, study, monkeypatch, changes, cause):
-    monkeypatch.setattr("art_od.evaluation.models.pinned", lambda *_: pytest.fail("a model was loaded"))
+    monkeypatch.setattr("art_od.evaluation.planning.models.pinned", lambda *_: pytest.fail("a model was loaded"))
     status, _, errors = cli("study", study(**changes))
     assert (status, errors.count("\n")) == (2, 1)
     assert re.search(f"toys.yaml: {cause}", errors)

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from art_od.evaluation import models
-from art_od.evaluation.study import built_in_studies
+from art_od.evaluation.planning import models
+from art_od.evaluation.studies.study import built_in_studies
 
 pytest.importorskip("mmdet", reason="needs the mmdet extra")
 

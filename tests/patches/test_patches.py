@@ -14,7 +14,7 @@ from pycocotools.coco import COCO
 import art_od
 from art_od.apricot import Patch, measure_fooling, train_patch, write_flying_patches, write_pdf
 from art_od.core.draws import Draws
-from art_od.datasets.apricot import patch_boxes
+from art_od.datasets.formats.apricot import patch_boxes
 from art_od.patches import losses, training
 from art_od.patches.pasting import Pose, Variation, box_around, paste
 

@@ -15,10 +15,10 @@ from art_od.core.detections import Detections
 from art_od.core.errors import UsageError
 from art_od.core.identity import digest
 from art_od.core.progress import tracked
-from art_od.datasets.apricot import patch_boxes
 from art_od.datasets.base import Dataset
+from art_od.datasets.formats.apricot import patch_boxes
 from art_od.defences.flagging.embeddings import Embedded, classifiers, embed
-from art_od.estimators.wrap import as_detector
+from art_od.estimators.adapters.wrap import as_detector
 from art_od.metrics.fooling import fooling_events
 
 SCORES = ("density", "uncertainty", "combined")

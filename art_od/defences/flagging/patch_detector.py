@@ -5,11 +5,11 @@ from typing import Any, Literal
 
 from art_od.core.classes import find_class, is_placeholder, match_classes
 from art_od.core.settings import checked, from_options
-from art_od.datasets.apricot import PATCH_CLASS, patch_label
 from art_od.datasets.base import Dataset
+from art_od.datasets.formats.apricot import PATCH_CLASS, patch_label
 from art_od.defences.fine_tuning import Schedule, fine_tune
+from art_od.estimators.adapters.wrap import as_detector
 from art_od.estimators.detector import Detector
-from art_od.estimators.wrap import as_detector
 
 Objective = Literal["joint", "patch-only"]
 

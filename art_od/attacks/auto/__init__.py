@@ -1,0 +1,1 @@
+"""Our own attacks, which are versioned and have nothing to tune."""

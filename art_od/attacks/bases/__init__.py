@@ -1,0 +1,1 @@
+"""What attacks are built from."""

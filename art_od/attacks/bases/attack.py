@@ -1,0 +1,189 @@
+"""The base of our attacks: ART's `generate` outside, batched tensors inside."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from art.attacks.attack import EvasionAttack
+from torch import Tensor
+
+from art_od.attacks.bases.taxonomy import AttackInfo
+from art_od.core.detections import Detections
+from art_od.core.errors import UsageError
+from art_od.core.identity import derive_seed
+from art_od.estimators.acceleration.shortcuts import allowing_shortcuts
+from art_od.estimators.adapters.wrap import as_detector
+from art_od.estimators.conventions import joined_like, spans
+from art_od.estimators.detector import Detector, as_targets
+from art_od.metrics.outcomes import Goal
+from art_od.threats.rendering import View
+
+LEVEL = 1 / 255
+"""One step of an 8-bit pixel, in the inner range [0, 1]."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttackContext:
+    """What the evaluator allows an attack. Size loops and steps from it."""
+
+    eps: float
+    """The L-inf bound, in the unit of the estimator's `clip_values`."""
+    queries: int
+    """Passes through the victim for each image."""
+    surrogates: tuple[Detector, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    queries: int = 10
+    levels: int = 255
+    """The L-inf bound in 8-bit levels; 255 is none."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Batch:
+    """N clean images of one size, with all that belongs to each."""
+
+    images: Tensor
+    """(N, 3, H, W) in [0, 1], on the victim's device."""
+    references: list[Detections]
+    """The objects to attack, in the victim's labels."""
+    generators: list[torch.Generator]
+    """Draw all randomness from these, so that an image's result does not depend on its neighbours."""
+    mask: Tensor | None = None
+    """Broadcasts to `images`; false where pixels must stay."""
+
+    def within(self, mask: Tensor) -> Batch:
+        """The same batch, in which only the pixels of `mask` may change."""
+        return replace(self, mask=mask if self.mask is None else mask & self.mask)
+
+    def uniform(self, low: float, high: float) -> Tensor:
+        """Uniform noise shaped like `images`."""
+        noise = torch.stack([torch.rand(self.images.shape[1:], generator=each) for each in self.generators])
+        return noise.to(self.images.device) * (high - low) + low
+
+
+class Attack(EvasionAttack):
+    """An ART evasion attack on detectors. A subclass sets `info` and implements `perturb`.
+
+    `eps` is in the unit of the estimator's `clip_values`; `None` means the context's bound, or else 10/255 of the
+    range. Without a `seed`, randomness comes from NumPy's global generator.
+    """
+
+    info = AttackInfo()
+    attack_params: list[str] = ["eps", "seed"]  # noqa: RUF012
+    _estimator_requirements = (Detector,)
+
+    batch_size = 1
+    """How many images `perturb` may get at once. Above 1, it must spend the same number of queries on each."""
+    changed_share: float | None = None
+    """For a patch attack, the largest share of pixels that it changes. The L-inf bound then does not apply."""
+    view_ranges: View | None = None
+    """For an attack that renders the scene anew, how far it may go. The L-inf bound then does not apply."""
+    views: list[View]
+    """After such an attack's `generate`, the view of each image."""
+
+    def __init__(
+        self, estimator: Any, *, eps: float | None = None, seed: int | None = None, context: AttackContext | None = None
+    ) -> None:
+        super().__init__(estimator=as_detector(estimator))
+        self.eps, self.seed, self.context = eps, seed, context
+        self.goals: list[Goal | None] = []
+        """After `generate`, what a targeted attack aimed at in each image."""
+        Attack._check_params(self)
+
+    @property
+    def bound(self) -> float:
+        """The L-inf bound in the inner range [0, 1]."""
+        return self.inner_size(self.eps, self.allowed_bound)
+
+    @property
+    def allowed_bound(self) -> float:
+        return 10 * LEVEL if self.context is None else self.context.eps / self.estimator.convention.span
+
+    @property
+    def queries(self) -> int:
+        """The query budget for each image."""
+        return 10 if self.context is None else self.context.queries
+
+    def inner_size(self, size: float | None, default: float) -> float:
+        """`size`, given in the estimator's unit, in the inner range [0, 1]; or else `default`."""
+        return default if size is None else float(size) / self.estimator.convention.span
+
+    def perturb(self, batch: Batch) -> Tensor:
+        """The adversarial images, shaped like `batch.images`."""
+        raise NotImplementedError
+
+    def generate(
+        self, x: Any, y: Any = None, *, mask: Any = None, seeds: Sequence[int] | None = None, **kwargs: Any
+    ) -> Any:
+        """Adversarial images like `x`. `y` holds the objects to attack; by default, the confident clean predictions.
+
+        `mask` is shaped like one image or like `x`, and is 0 where pixels must stay. `seeds` has one for each image.
+        """
+        detector, convention = self.estimator, self.estimator.convention
+        references = None if y is None else as_targets(y, len(x))
+        if seeds is None:
+            first = int(np.random.randint(2**31)) if self.seed is None else self.seed
+            seeds = [derive_seed(first, index) for index in range(len(x))]
+        self.goals, results = [], []
+        # Not inherited: a subclass may take other derivatives.
+        shortcuts = allowing_shortcuts(vars(type(self)).get("_takes_only_image_gradients", False))
+        with torch.inference_mode(False), torch.enable_grad(), shortcuts:
+            for place, outer in spans(x, self.batch_size):
+                given = convention.checked(outer, detector.device).detach().clone()
+                images = convention.to_inner(given)
+                objects = self.clean_objects(images) if references is None else references[place]
+                batch = Batch(
+                    images=images,
+                    references=[each.to(detector.device) for each in objects],
+                    generators=[torch.Generator().manual_seed(seed) for seed in seeds[place]],
+                    mask=None if mask is None else self._inner_mask(mask, place, given),
+                )
+                adversarial = self.perturb(batch).detach()
+                if batch.mask is not None:
+                    adversarial = adversarial.where(batch.mask, images)
+                # Untouched pixels are handed back bit for bit, whatever the conversion of the range rounds.
+                untouched = replace(convention, low=0, high=1).from_inner(adversarial == images)
+                results.append(given.where(untouched, convention.from_inner(adversarial)))
+        return joined_like(x, results)
+
+    def clean_objects(self, images: Tensor) -> list[Detections]:
+        """The references when the caller gives none."""
+        detector = self.estimator
+        found = detector.query(images).predictions(class_scores="candidates" in self.info.needs)
+        return [each.above(detector.confidence) for each in found]
+
+    def _inner_mask(self, mask: Any, place: slice, given: Tensor) -> Tensor:
+        allowed = torch.as_tensor(mask != 0, device=given.device)
+        if allowed.ndim == 2 and not self.estimator.channels_first:
+            allowed = allowed[..., None]
+        try:
+            allowed = (allowed[place] if allowed.ndim == 4 and len(allowed) > 1 else allowed).expand_as(given)
+        except RuntimeError as error:
+            raise UsageError(f"a mask of {tuple(mask.shape)} does not fit images of {tuple(given.shape)}") from error
+        return replace(self.estimator.convention, low=0, high=1).to_inner(allowed)
+
+    def _check_params(self) -> None:
+        check_positive(eps=self.eps)
+        self.estimator.require(*self.info.needs, needed_by=type(self).__name__)
+
+
+def check_positive(*, whole: bool = False, **settings: Any) -> None:
+    """Raise unless each setting is `None` or above zero."""
+    for name, value in settings.items():
+        if value is not None and not (isinstance(value, numbers.Integral if whole else numbers.Real) and value > 0):  # type: ignore[operator]
+            raise UsageError(f"{name} must be a {'whole ' if whole else ''}number above zero, not {value!r}")
+
+
+def variant(attack: Callable[..., Any], info: AttackInfo, **options: Any) -> Callable[..., Any]:
+    """A factory for `attack` with some options set, and its own `info` to list."""
+    factory: Any = functools.partial(attack, **options)
+    factory.info = info
+    return factory

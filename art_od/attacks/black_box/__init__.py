@@ -1,1 +1,0 @@
-"""Attacks that see the victim's predictions, or nothing of it."""

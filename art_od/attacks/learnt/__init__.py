@@ -1,1 +1,0 @@
-"""Universal and generated perturbations."""

@@ -1,0 +1,98 @@
+"""AFOG: sign steps on a perturbation that a learnt attention map scales."""
+
+from dataclasses import replace
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from art_od.attacks.bases.attack import AttackContext, Batch
+from art_od.attacks.bases.loop import GradientAttack, Objective
+from art_od.attacks.bases.taxonomy import AttackInfo, Outcome, Taxonomy
+from art_od.core.detections import Detections
+from art_od.core.errors import UsageError, unknown_name
+from art_od.estimators.detector import input_gradient
+
+_OUTCOMES: dict[str, Outcome] = {"generic": "random output", "vanishing": "vanishing", "fabrication": "fabrication"}
+_DETR_TERMS = {"loss_ce", "loss_bbox", "loss_giou"}
+
+
+class AFOG(GradientAttack):
+    """After each sign step the perturbation is multiplied by a map, which starts at 1 and learns at `attention_rate`.
+
+    `generic` raises the loss for the reference objects. `vanishing` lowers it for none, and `fabrication` for every
+    clean prediction whatever its score. `damp` turns on the authors' damping of the box terms in DETR's loss.
+    """
+
+    info = AttackInfo(
+        summary="Sign steps on the loss, scaled by a learnt attention map",
+        needs=("loss",),
+        citation="Yahn et al., Adversarial Attention Perturbations for Large Object Detection Transformers, ICCV 2025",
+        taxonomy=Taxonomy(components=("class confidence", "objectness", "shape regression")),
+    )
+    attack_params = [*GradientAttack.attack_params, "mode", "attention_rate", "damp"]  # noqa: RUF012
+    _takes_only_image_gradients = True
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        mode: Literal["generic", "vanishing", "fabrication"] = "generic",
+        attention_rate: float = 0.01,
+        damp: bool = True,
+        eps: float | None = None,
+        eps_step: float | None = None,
+        max_iter: int | None = None,
+        seed: int | None = None,
+        context: AttackContext | None = None,
+    ) -> None:
+        super().__init__(estimator, eps=eps, eps_step=eps_step, max_iter=max_iter, seed=seed, context=context)
+        self.mode, self.attention_rate, self.damp = mode, attention_rate, damp
+        self._check_params()
+
+    def objective(self, batch: Batch) -> Objective:
+        empty = [Detections.empty()] * len(batch.images)
+        targets = {"generic": batch.references, "vanishing": empty}.get(self.mode, [])
+
+        def signed_loss(images: Tensor) -> Tensor:
+            query = self.estimator.query(images)
+            if not targets:  # The references are confident ones only, so the first step's predictions stand in.
+                targets.extend(query.predictions())
+            return self._total(query.losses(targets)) * (-1 if self.mode == "generic" else 1)
+
+        return signed_loss
+
+    def perturb(self, batch: Batch) -> Tensor:
+        objective, constraint, bound = self.objective(batch), self.constraint(batch), self.bound
+        change, attention = batch.uniform(-bound, bound), torch.ones_like(batch.images)
+        for size in self.step_sizes(batch):
+            images = constraint.project(batch.images + change).requires_grad_()
+            gradient = input_gradient(objective(images), images).nan_to_num(0, 0, 0)
+            change, attention = afog_step(change, attention, gradient, size, self.attention_rate, bound)
+        return constraint.project(batch.images + change)
+
+    def _total(self, losses: dict[str, Tensor]) -> Tensor:
+        if not (self.damp and losses.keys() == _DETR_TERMS):
+            return torch.stack(list(losses.values())).sum(0)
+        classes, boxes = losses["loss_ce"], losses["loss_bbox"] + losses["loss_giou"]
+        return classes + boxes / (0.01 + boxes / (0.01 + classes))
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        if self.mode not in _OUTCOMES:
+            raise unknown_name("AFOG mode", self.mode, _OUTCOMES)
+        if self.attention_rate < 0:
+            raise UsageError(f"attention_rate must not be negative, and is {self.attention_rate}")
+        taxonomy = replace(AFOG.info.taxonomy, outcome=_OUTCOMES[self.mode], targeted=self.mode != "generic")
+        self.info = replace(AFOG.info, taxonomy=taxonomy)
+
+
+def afog_step(
+    change: Tensor, attention: Tensor, gradient: Tensor, size: float, rate: float, bound: float
+) -> tuple[Tensor, Tensor]:
+    """The next perturbation and map. The product is written back, so the map compounds over the steps."""
+    pull = gradient * change
+    spread, mean = torch.std_mean(pull, (1, 2, 3), keepdim=True)
+    change = (change - size * (gradient * attention).sign()).clamp(-bound, bound)
+    attention = attention - rate * (pull - mean) / spread.clamp(min=1e-30)
+    return (attention * change).clamp(-bound, bound), attention

@@ -1,0 +1,87 @@
+"""Daedalus: breaking non-maximum suppression."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from art_od.attacks.bases.attack import Batch, Budget
+from art_od.attacks.bases.constraints import LInf
+from art_od.attacks.bases.loop import Objective, descend
+from art_od.attacks.bases.objectives import area_shares, confidence, mean_of
+from art_od.attacks.bases.published import QueryingAttack
+from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
+from art_od.core.classes import find_class
+from art_od.core.settings import Share
+from art_od.estimators.query import Query
+
+_ROUNDS = 5
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Daedalus(QueryingAttack):
+    """Makes every candidate, or each as the class `target`, sure of itself and too small to be suppressed.
+
+    The paper's preset looks for the shortest change that lowers the objective by the share `strength`.
+    """
+
+    target: str | None = None
+    strength: Share = 0.3
+
+    paper = Budget(queries=_ROUNDS * 10_000)
+    info = AttackInfo(
+        summary="Floods the output with small, confident boxes",
+        needs=("candidates",),
+        citation="Wang et al., Daedalus: Breaking Nonmaximum Suppression in Object Detection via Adversarial Examples, "
+        "IEEE Transactions on Cybernetics 2021",
+        taxonomy=Taxonomy(
+            outcome="fabrication", components=("NMS", "class confidence", "shape regression"), constraints=("L0", "L2")
+        ),
+    )
+
+    def perturb(self, batch: Batch) -> Tensor:
+        label = None if self.target is None else find_class(self.target, self.estimator.class_names)
+
+        def flood(query: Query) -> Tensor:
+            (candidates,) = query.candidates()
+            scores = confidence(candidates) if label is None else candidates.scores[:, label]
+            return mean_of((scores - 1) ** 2) + mean_of(area_shares(candidates.boxes, batch.images).clamp(max=1) ** 2)
+
+        inside = LInf(batch, self.bound)
+        if self.is_paper:
+            return self._shortest_change(self.asking(flood), batch.images, inside)
+        return descend(self.asking(flood), batch.images, inside, self.step_sizes(2))
+
+    def _shortest_change(self, flood: Objective, clean: Tensor, inside: LInf) -> Tensor:
+        """Adam on the squared length plus a weight times the objective, with a search for that weight."""
+        rounds = min(_ROUNDS, self.queries)
+        count, weight, too_low, enough = self.queries // rounds, 2.0, 0.0, math.inf
+        best, rank, wanted = clean, (math.inf, math.inf), None
+        for _ in range(rounds):
+            free = torch.atanh((2 * clean - 1) * 0.999999).requires_grad_()
+            optimiser, earlier, succeeded = torch.optim.Adam([free], 0.01), math.inf, False
+            for step in range(1, count + 1):
+                images = inside.project((free.tanh() + 1) / 2)
+                value, length = flood(images).sum(), (images - clean).square().sum()
+                wanted = (1 - self.strength) * value.item() if wanted is None else wanted
+                succeeded |= value.item() <= wanted
+                # Successes rank by their length, and come before failures, which rank by their objective.
+                if (own := (max(value.item(), wanted), length.item())) < rank:
+                    best, rank = images.detach(), own
+                loss = length + weight * value
+                (free.grad,) = torch.autograd.grad(loss, free)
+                optimiser.step()
+                if step % max(count // 10, 1) == 0:
+                    if loss.item() > 0.9999 * earlier:
+                        break
+                    earlier = loss.item()
+            too_low, enough = (too_low, weight) if succeeded else (weight, enough)
+            weight = (too_low + enough) / 2 if enough < math.inf else 10 * weight
+        return best
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        self.estimator.require_nms("daedalus")
+        if self.target is not None:
+            find_class(self.target, self.estimator.class_names)

@@ -1,0 +1,117 @@
+"""EBAD: ensemble-based black-box attacks on dense prediction."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+from torchvision.ops import box_iou
+
+from art_od.attacks.bases.attack import AttackContext, Batch
+from art_od.attacks.bases.constraints import LInf
+from art_od.attacks.bases.loop import steps
+from art_od.attacks.bases.surrogates import RelabellingAttack
+from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
+from art_od.core.detections import Detections
+from art_od.core.errors import unknown_name
+from art_od.metrics.outcomes import Goal
+
+_WEIGHT_STEP = 0.01
+_WEIGHT_FLOOR = 0.005
+
+
+class _Attempt(NamedTuple):
+    images: Tensor
+    weights: Tensor
+    victim_loss: float
+    succeeded: bool
+
+
+class EBAD(RelabellingAttack):
+    """Takes `steps` steps on a weighted sum of the surrogates' losses before each query, until the victim is fooled.
+
+    `balance` starts the weights at the inverse of each loss. `search` then spends queries in pairs, raising and
+    lowering one weight, and keeps the side on which the victim is less sure of the `watch`ed label. Without it, or with
+    one surrogate, each query follows further steps at the same weights. `single` leaves the other objects out of the
+    loss, so that they are not preserved.
+    """
+
+    info = AttackInfo(
+        summary="Relabels one object through a surrogate ensemble whose weights the queries tune",
+        black_box=True,
+        surrogate_needs=("loss",),
+        citation="Cai et al., Ensemble-based Blackbox Attacks on Dense Prediction, CVPR 2023",
+        taxonomy=Taxonomy(
+            outcome="miscategorization",
+            targeted=True,
+            knowledge=("black-box",),
+            components=("class confidence", "objectness", "shape regression"),
+        ),
+    )
+    attack_params = [*RelabellingAttack.attack_params, "balance", "search", "single", "watch"]  # noqa: RUF012
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        surrogates: Sequence[Any] | None = None,
+        target: str | None = None,
+        steps: int = 10,
+        balance: bool = True,
+        search: bool = True,
+        single: bool = False,
+        watch: Literal["original", "target"] = "original",
+        success_iou: float = 0.9,
+        eps: float | None = None,
+        seed: int | None = None,
+        context: AttackContext | None = None,
+    ) -> None:
+        shared: dict[str, Any] = {
+            "target": target,
+            "success_iou": success_iou,
+            "steps": steps,
+            "eps": eps,
+            "seed": seed,
+        }
+        super().__init__(estimator, surrogates=surrogates, context=context, **shared)
+        self.balance, self.search, self.single, self.watch = balance, search, single, watch
+        self._check_params()
+
+    def relabel(self, batch: Batch, plan: Detections, chosen: int, goal: Goal) -> Tensor:
+        watched = int((batch.references[0].without_crowds() if self.watch == "original" else plan).labels[chosen])
+        plan, count = goal.objects if self.single else plan, len(self.surrogates)
+        inverse_losses = torch.ones(count)
+        if self.balance and count > 1:
+            inverse_losses = 1 / self.surrogate_losses(batch.images, plan).cpu().clamp(min=1e-6)
+
+        def attempt(start: Tensor, weights: Tensor) -> _Attempt:
+            sizes = [3 * self.bound / self.steps] * self.steps
+            for step in steps(self.ensemble_loss(plan, weights), start, LInf(batch, self.bound), sizes):
+                last = step
+            images, found = self.submit(last.following)
+            return _Attempt(images, weights, _victim_loss(found, goal, watched, float(last.value)), goal.is_met(found))
+
+        best, left, turn = attempt(batch.images, inverse_losses / inverse_losses.sum()), self.queries - 1, 0
+        while left and not best.succeeded:
+            if not self.search or count == 1:
+                best, left = attempt(best.images, best.weights), left - 1
+                continue
+            nudge = _WEIGHT_STEP * inverse_losses * (torch.arange(count) == turn % count)
+            kept, left, turn = attempt(best.images, best.weights + nudge), left - 1, turn + 1
+            if left and not kept.succeeded:
+                lowered, left = attempt(best.images, best.weights - nudge), left - 1
+                kept = lowered if lowered.succeeded or lowered.victim_loss <= kept.victim_loss else kept
+            weights = kept.weights.clamp(min=0) + _WEIGHT_FLOOR
+            best = kept._replace(weights=weights / weights.sum())
+        return LInf(batch, self.bound).project(best.images)
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        if self.watch not in ("original", "target"):
+            raise unknown_name("label to watch", self.watch, ("original", "target"))
+
+
+def _victim_loss(found: Detections, goal: Goal, label: int, ensemble_loss: float) -> float:
+    """Large while the victim still reports `label` on the object; after that the surrogates break ties."""
+    overlap = box_iou(found.boxes, goal.objects.boxes)[:, 0] * (found.labels == label)
+    return 1000 + float(found.scores[overlap.argmax()]) if (overlap > 0.3).any() else ensemble_loss

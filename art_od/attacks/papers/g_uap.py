@@ -1,0 +1,53 @@
+"""G-UAP: a generic universal perturbation against region proposal networks."""
+
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from art_od.attacks.bases.attack import LEVEL, Batch, Budget
+from art_od.attacks.bases.constraints import LInf
+from art_od.attacks.bases.loop import descend
+from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
+from art_od.attacks.bases.universal import UniversalAttack
+from art_od.estimators.detector import Detector
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class GUAP(UniversalAttack):
+    """Makes the proposal network call every anchor background. With `refine`, the queries tune it to each image."""
+
+    refine: bool = False
+
+    kind = "g-uap"
+    batch_size = 1
+    paper = Budget(levels=10)
+    info = AttackInfo(
+        summary="One perturbation that makes every anchor background",
+        needs=("proposals",),
+        trains=True,
+        citation="Wu et al., G-UAP: Generic Universal Adversarial Perturbation that Fools RPN-based Detectors, "
+        "ACML 2019",
+        after=True,
+        taxonomy=Taxonomy(
+            outcome="vanishing",
+            targeted=True,
+            knowledge=("white-box", "gray-box", "black-box"),
+            components=("region proposal",),
+            specificity="universal",
+        ),
+    )
+
+    def term(self, model: Detector, attacked: Tensor) -> Tensor:
+        return model.query(attacked).mean(lambda query: softplus(query.proposals()[0].objectness).mean()[None])
+
+    def perturb(self, batch: Batch) -> Tensor:
+        sizes = [LEVEL] * (self.queries if self.refine else 0)
+        start, inside = super().perturb(batch), LInf(batch, self.bound)
+        return descend(lambda images: self.term(self.estimator, images), start, inside, sizes)
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        if self.refine:
+            self.info = replace(self.info, black_box=False, needs=GUAP.info.needs)
+            self.estimator.require(*self.info.needs, needed_by="refining g-uap")

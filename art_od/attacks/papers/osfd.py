@@ -1,0 +1,107 @@
+"""OSFD: object-aware significant feature distortion."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import mse_loss, pad
+from torchvision.transforms.v2.functional import InterpolationMode, rotate
+
+from art_od.attacks.bases.attack import LEVEL, AttackContext, Batch, check_positive
+from art_od.attacks.bases.constraints import LInf
+from art_od.attacks.bases.loop import descend
+from art_od.attacks.bases.surrogates import SurrogateAttack
+from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
+from art_od.core.draws import Draws
+from art_od.estimators.resizing import resize
+
+_LARGEST_ANGLE = 7
+_LARGEST_SHIFT = 10
+_BOX_SHARE = 0.8
+_LARGEST_ZOOM = 1.1
+_NOISE = 6 * LEVEL
+
+
+class OSFD(SurrogateAttack):
+    """Drives the surrogates' backbone features away from `amplify` times the clean ones. It takes no query.
+
+    Each of the `steps` sees two noisy views: one turned about an object, and that one shrunk by a share of an object.
+    """
+
+    info = AttackInfo(
+        summary="Distorts the surrogates' backbone features under rotations and resizing",
+        black_box=True,
+        surrogate_needs=("features",),
+        citation="Ding et al., Transferable Adversarial Attacks for Object Detection using Object-Aware Significant "
+        "Feature Distortion, AAAI 2024",
+        taxonomy=Taxonomy(knowledge=("black-box",), components=("features",)),
+    )
+    attack_params = [*SurrogateAttack.attack_params, "steps", "amplify", "eps_step"]  # noqa: RUF012
+    _takes_only_image_gradients = True
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        surrogates: Sequence[Any] | None = None,
+        steps: int = 200,
+        amplify: float = 3,
+        eps: float | None = None,
+        eps_step: float | None = None,
+        seed: int | None = None,
+        context: AttackContext | None = None,
+    ) -> None:
+        super().__init__(estimator, surrogates=surrogates, eps=eps, seed=seed, context=context)
+        self.steps, self.amplify, self.eps_step = steps, amplify, eps_step
+        self._check_params()
+
+    def perturb(self, batch: Batch) -> Tensor:
+        draws, boxes = Draws(batch.generators[0]), batch.references[0].boxes.tolist()
+        with torch.no_grad():
+            clean = [
+                [self.amplify * maps for maps in each.query(batch.images).features()[0]] for each in self.surrogates
+            ]
+
+        def closeness(images: Tensor) -> Tensor:
+            turned = _turned(images, boxes, draws)
+            views = torch.cat([turned, _shrunk(turned, boxes, draws)])
+            views = (views + draws.noise(views, _NOISE)).clamp(0, 1)
+            distances = [
+                mse_loss(maps, target).to(images.device)
+                for surrogate, targets in zip(self.surrogates, clean, strict=True)
+                for view in surrogate.query(views).features()
+                for maps, target in zip(view, targets, strict=True)
+            ]
+            return -torch.stack(distances).sum(0, keepdim=True)
+
+        inside = LInf(batch, self.bound)
+        start = inside.project(batch.images + batch.uniform(-2.5, 2.5).round() * LEVEL)
+        return descend(closeness, start, inside, [self.inner_size(self.eps_step, LEVEL)] * self.steps, momentum=1)
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        check_positive(amplify=self.amplify, eps_step=self.eps_step)
+        check_positive(steps=self.steps, whole=True)
+
+
+def _whole(images: Tensor) -> list[float]:
+    return [0, 0, images.shape[-1], images.shape[-2]]
+
+
+def _turned(images: Tensor, boxes: list[list[float]], draws: Draws) -> Tensor:
+    x1, y1, x2, y2 = draws.choice([*boxes, _whole(images)])
+    centre = [middle + draws.uniform(-_LARGEST_SHIFT, _LARGEST_SHIFT) for middle in ((x1 + x2) / 2, (y1 + y2) / 2)]
+    return rotate(images, draws.uniform(-_LARGEST_ANGLE, _LARGEST_ANGLE), InterpolationMode.NEAREST, center=centre)
+
+
+def _shrunk(images: Tensor, boxes: list[list[float]], draws: Draws) -> Tensor:
+    height, width = images.shape[-2:]
+    x1, y1, x2, y2 = draws.choice(boxes or [_whole(images)])
+    enlarged, border = [], []
+    for side, extent in ((width, x2 - x1), (height, y2 - y1)):
+        padded = int(side * min(1 + _BOX_SHARE * max(extent, 0) / side, _LARGEST_ZOOM))
+        enlarged.append(int(draws.uniform(side, padded)))
+        before = int(draws.uniform(0, padded - enlarged[-1]))
+        border += [before, padded - enlarged[-1] - before]
+    return resize(pad(resize(images, enlarged[::-1], antialias=False), border), (height, width), antialias=False)

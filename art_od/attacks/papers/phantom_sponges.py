@@ -1,0 +1,96 @@
+"""Phantom Sponges: a universal perturbation that overloads non-maximum suppression."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+from torchvision.ops import box_iou
+
+from art_od.attacks.bases.objectives import area_shares, confidence, mean_of
+from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
+from art_od.attacks.bases.universal import UniversalAttack, added
+from art_od.core.classes import find_class
+from art_od.core.draws import Draws
+from art_od.core.progress import tracked
+from art_od.core.settings import Count, Positive, Share, Weight
+from art_od.datasets.base import Dataset
+from art_od.estimators.detector import Detector, input_gradient
+
+_THRESHOLD = 0.25
+_PATIENCE = 7
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class PhantomSponges(UniversalAttack):
+    """Brightens the image so that many small candidates of the class `target` pass the threshold and enter NMS.
+
+    `radius` limits its L2 length at 640x640, with pixels from 0 to 1.
+    A `count_weight` below 1 gives the rest to keeping the real detections. `eps_step` defaults to 5e-4 of the range,
+    or more if the steps would not add up to five times the bound.
+    """
+
+    target: str = "car"
+    radius: Positive = 70
+    count_weight: Share = 1
+    area_weight: Weight = 10
+    epochs: Count = 70
+    images_per_step: Count = 8
+
+    kind = "phantom-sponges"
+    info = AttackInfo(
+        summary="One perturbation that makes NMS slow",
+        needs=("candidates",),
+        trains=True,
+        citation="Shapira et al., Phantom Sponges: Exploiting Non-Maximum Suppression to Attack Deep Object Detectors, "
+        "WACV 2023",
+        taxonomy=Taxonomy(
+            outcome="inference latency",
+            targeted=True,
+            components=("NMS",),
+            constraints=("L2",),
+            specificity="universal",
+        ),
+    )
+
+    def learn(self, dataset: Dataset, draws: Draws) -> Mapping[str, Tensor]:
+        change, radius = self.start(draws).to(self.models[0].device), self.radius * self.size / 640
+        starts = range(0, len(dataset), self.images_per_step)
+        step = self.inner_size(self.eps_step, max(5e-4, 5 * min(self.bound, 0.1) / (self.epochs * len(starts))))
+        history = []
+        for _ in tracked(range(self.epochs), f"fitting {self.kind}", self.epochs):
+            order, total = draws.order(len(dataset)), 0.0
+            for start in starts:
+                model, gradient = draws.choice(self.models), torch.zeros_like(change)
+                for index in order[start : start + self.images_per_step]:
+                    value = self._loss(
+                        model, dataset[index].image[None].to(change.device) / 255, change.requires_grad_()
+                    )
+                    gradient, total = gradient + input_gradient(value, change).nan_to_num(0, 0, 0), total + value.item()
+                change = (change.detach() - step * gradient.sign()).clamp(0, self.bound)
+                change = change * (radius / change.norm().clamp(min=radius))
+            history.append(total)
+            if min(history[-_PATIENCE:]) > min(history[:-_PATIENCE], default=math.inf):
+                break
+        return {"perturbation": change}
+
+    def _loss(self, model: Detector, clean: Tensor, change: Tensor) -> Tensor:
+        (candidates,) = model.query(added(clean, change)).candidates()
+        passes = confidence(candidates) >= _THRESHOLD
+        missing = (_THRESHOLD - candidates.scores[:, find_class(self.target, model.class_names)]) * ~passes
+        value = self.count_weight * mean_of(missing)
+        value = value + self.area_weight * mean_of(area_shares(candidates.boxes[passes], clean))
+        if self.count_weight == 1:
+            return value
+        with torch.no_grad():
+            real = model.query(clean).predictions()[0].above(_THRESHOLD)
+        overlaps = box_iou(real.boxes, candidates.boxes) * (candidates.scores[:, real.labels].T > 0.001)
+        return value + (1 - self.count_weight) * mean_of(1 - pad(overlaps, (0, 1)).amax(1))
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        self.estimator.require_nms(self.kind)
+        for model in self.models:
+            find_class(self.target, model.class_names)

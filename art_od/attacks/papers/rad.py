@@ -1,0 +1,72 @@
+"""RAD: a relevance attack on detectors."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from art_od.attacks.bases.attack import LEVEL, Batch, Budget
+from art_od.attacks.bases.constraints import LInf, unit
+from art_od.attacks.bases.loop import descend
+from art_od.attacks.bases.objectives import confidence
+from art_od.attacks.bases.published import WithSurrogates
+from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
+from art_od.core.detections import Detections
+from art_od.core.errors import UsageError
+from art_od.core.settings import Count
+from art_od.estimators.detector import Detector
+
+_NODES = 20
+_INTENSITIES = {1: 2, 1 / 2: 1, 1 / 4: 1, 1 / 8: 1}  # With how often each counts.
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class RAD(WithSurrogates):
+    """Suppresses the surrogates' relevance maps for `steps` steps, on ever darker copies. It takes no query."""
+
+    steps: Count = 10
+
+    paper = Budget(levels=16)
+    info = AttackInfo(
+        summary="Suppresses what the surrogates find relevant",
+        black_box=True,
+        surrogate_needs=("candidates", "features"),
+        citation="Chen et al., Relevance Attack on Detectors, Pattern Recognition 2022",
+        after=True,
+        taxonomy=Taxonomy(knowledge=("black-box",), components=("relevance map",), frequency="one-shot"),
+    )
+
+    def perturb(self, batch: Batch) -> Tensor:
+        def objective(images: Tensor) -> Tensor:
+            values = [
+                count * relevance(model, images * intensity).to(images.device)
+                for model in self.surrogates
+                for intensity, count in _INTENSITIES.items()
+            ]
+            return torch.stack(values).sum(0, keepdim=True)
+
+        inside, sizes = LInf(batch, self.bound), [2 * LEVEL] * self.steps
+        return descend(objective, batch.images, inside, sizes, direction=lambda pull: unit(pull, 1) * pull[0].numel())
+
+    def clean_objects(self, images: Tensor) -> list[Detections]:
+        return [Detections.empty()] * len(images)
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        if not self.surrogates:
+            raise UsageError("RAD works on other detectors; give it at least one in `surrogates`")
+
+
+def relevance(model: Detector, image: Tensor) -> Tensor:
+    """The mean positive part of feature times gradient, for the surest outputs. `image` must need a gradient.
+
+    In a network of rectifiers that gradient is locally constant, so no second derivative is needed.
+    """
+    query = model.query(image)
+    (candidates,) = query.candidates()
+    nodes = candidates.objectness.topk(min(_NODES, len(candidates.boxes))).values
+    # One image's maps are views; the heads read the batch that they are views of.
+    stages = [maps if maps._base is None else maps._base for maps in query.features()[0]]
+    gradients = torch.autograd.grad(nodes.sum(), stages, retain_graph=True, materialize_grads=True)
+    value = sum((maps * gradient).relu().mean() for maps, gradient in zip(stages, gradients, strict=True))
+    return value + 1e-9 * confidence(candidates).mean()  # Something to follow once no relevance is left.

@@ -1,0 +1,161 @@
+"""TOG: targeted objectness gradient attacks."""
+
+import math
+from dataclasses import replace
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from art_od.attacks.bases.attack import AttackContext, Batch, variant
+from art_od.attacks.bases.constraints import L0, L2, LInf
+from art_od.attacks.bases.loop import GradientAttack, Objective
+from art_od.attacks.bases.objectives import absence, presence
+from art_od.attacks.bases.taxonomy import AttackInfo, Outcome, Taxonomy
+from art_od.core.classes import find_class, real_classes
+from art_od.core.detections import Detections
+from art_od.core.errors import UsageError, unknown_name
+from art_od.estimators.query import with_class_scores
+from art_od.metrics.outcomes import Goal
+
+CITATION = "Chow et al., Adversarial Objectness Gradient Attacks in Real-time Object Detection Systems, IEEE TPS 2020"
+
+
+def _info(summary: str, outcome: Outcome, components: tuple[str, ...], *needs: str) -> AttackInfo:
+    taxonomy = Taxonomy(
+        outcome=outcome,
+        targeted=outcome != "random output",
+        knowledge=("white-box", "gray-box", "black-box"),
+        components=components,
+        constraints=("L0", "L2", "L-inf"),
+    )
+    return AttackInfo(summary=summary, needs=needs, citation=CITATION, taxonomy=taxonomy)
+
+
+_ALL_TERMS = ("class confidence", "objectness", "shape regression")
+MODES = {
+    "untargeted": _info("Raises the training loss", "random output", _ALL_TERMS, "loss"),
+    "vanishing": _info("Lowers the objectness of every candidate", "vanishing", ("objectness",), "candidates"),
+    "fabrication": _info("Raises the objectness of every candidate", "fabrication", ("objectness",), "candidates"),
+    "mislabeling": _info(
+        "Keeps the boxes and changes their labels", "miscategorization", _ALL_TERMS, "loss", "candidates"
+    ),
+}
+
+
+class TOG(GradientAttack):
+    """Steps down one of four objectives from a random start.
+
+    Mislabeling moves each object, or only those of the class `source`, to `target`: `most-likely`, `least-likely`
+    or a class name. With `annotations`, an evaluation gives it those in place of the clean predictions.
+
+    With `norm=2`, `eps` and `eps_step` are lengths. With `norm=0`, `eps` is a number of pixels, or below 1 a share of
+    them. Left out, it is the length of uniform noise, or 1 % of the pixels, and the L-inf bound applies as well, as
+    it always does in an evaluation.
+    """
+
+    info = MODES["untargeted"]
+    attack_params = [*GradientAttack.attack_params, "mode", "norm", "target", "source", "annotations"]  # noqa: RUF012
+    _takes_only_image_gradients = True
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        mode: Literal["untargeted", "vanishing", "fabrication", "mislabeling"] = "untargeted",
+        norm: float | str = "inf",
+        eps: float | None = None,
+        eps_step: float | None = None,
+        max_iter: int | None = None,
+        target: str = "most-likely",
+        source: str | None = None,
+        annotations: bool = False,
+        seed: int | None = None,
+        context: AttackContext | None = None,
+    ) -> None:
+        self.mode, self.norm, self.target, self.source, self.annotations = mode, norm, target, source, annotations
+        self._check_mode()
+        super().__init__(estimator, eps=eps, eps_step=eps_step, max_iter=max_iter, seed=seed, context=context)
+        self._check_params()
+
+    def objective(self, batch: Batch) -> Objective:
+        query, two_stage = self.estimator.query, "proposals" in self.estimator.capabilities
+        if self.mode == "untargeted":
+            return lambda images: -query(images).loss(batch.references)
+        if self.mode != "mislabeling":
+            term = presence if self.mode == "vanishing" else absence
+            return lambda images: query(images).mean(lambda sample: term(sample, two_stage=two_stage))
+        targets: list[Detections] = []
+
+        def loss_for_wrong_labels(images: Tensor) -> Tensor:
+            result = query(images)
+            if not targets:
+                # References without class scores borrow those of the first step, which costs no further query.
+                for objects, candidates in zip(batch.references, result.candidates(), strict=True):
+                    known = objects.class_scores is not None
+                    targets.append(self._mislabelled(objects if known else with_class_scores(objects, candidates)))
+            return result.loss(targets)
+
+        return loss_for_wrong_labels
+
+    @property
+    def bound(self) -> float:
+        if self._order == math.inf:
+            return super().bound
+        return self.allowed_bound if self.eps is None or self.context is not None else 1.0
+
+    def constraint(self, batch: Batch) -> LInf:
+        values = batch.images[0].numel()
+        if self._order == 2:
+            return L2(batch, self.bound, self.inner_size(self.eps, self.bound * math.sqrt(values / 3)))
+        if self._order == 0:
+            amount = self.eps or 0.01
+            return L0(batch, self.bound, max(1, int(amount if amount >= 1 else amount * values / 3)))
+        return LInf(batch, self.bound)
+
+    def step_sizes(self, batch: Batch) -> list[float]:
+        sizes, constraint = super().step_sizes(batch), self.constraint(batch)
+        if isinstance(constraint, L2):
+            length = constraint.radius / 4 if self.eps_step is None else sizes[0]
+            return [length / math.sqrt(batch.images[0].numel())] * len(sizes)
+        return [self.bound / 4] * len(sizes) if isinstance(constraint, L0) and self.eps_step is None else sizes
+
+    def _mislabelled(self, objects: Detections) -> Detections:
+        names, scores = self.estimator.class_names, objects.class_scores
+        assert scores is not None
+        if self.target in ("most-likely", "least-likely"):
+            barred = ~real_classes(names).to(scores.device).repeat(len(scores), 1)
+            barred[range(len(scores)), objects.labels] = True
+            # "Most likely" means among the classes that the object is not already reported as.
+            rank = scores.where(scores <= self.estimator.confidence, -1) if self.target == "most-likely" else -scores
+            labels = rank.masked_fill(barred, -math.inf).argmax(1)
+        else:
+            labels = torch.full_like(objects.labels, find_class(self.target, names))
+        if self.source is not None:
+            labels = labels.where(objects.labels == find_class(self.source, names), objects.labels)
+        targets = replace(objects, labels=labels, class_scores=None)
+        self.goals.append(Goal(targets[labels != objects.labels].to("cpu"), iou=0.5))
+        return targets
+
+    @property
+    def _order(self) -> float:
+        return float(self.norm)
+
+    def _check_mode(self) -> None:
+        if self.mode not in MODES:
+            raise unknown_name("TOG mode", self.mode, MODES)
+        self.info = replace(MODES[self.mode], uses_annotations=self.annotations)
+
+    def _check_params(self) -> None:
+        self._check_mode()
+        if str(self.norm).removesuffix(".0") not in ("inf", "2", "0"):
+            raise UsageError(f"norm must be inf, 2 or 0, not {self.norm!r}")
+        for name in {self.target, self.source} - {"most-likely", "least-likely", None}:
+            find_class(str(name), self.estimator.class_names)
+        super()._check_params()
+
+
+untargeted = variant(TOG, MODES["untargeted"], mode="untargeted")
+vanishing = variant(TOG, MODES["vanishing"], mode="vanishing")
+fabrication = variant(TOG, MODES["fabrication"], mode="fabrication")
+mislabeling = variant(TOG, MODES["mislabeling"], mode="mislabeling")

@@ -1,1 +1,0 @@
-"""Patches, and changes to few pixels."""

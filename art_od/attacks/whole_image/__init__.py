@@ -1,1 +1,0 @@
-"""The survey's white-box attacks on the whole image."""

@@ -1,0 +1,1 @@
+"""Making a `Detector` of what the user already has."""

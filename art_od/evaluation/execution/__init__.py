@@ -1,0 +1,1 @@
+"""Attacking and scoring images, in this process or on Ray."""

@@ -1,0 +1,33 @@
+"""Keeping small pictures of the images that an attack hurt most, for the report's gallery."""
+
+from torch import Tensor
+from torchvision.transforms.v2.functional import resize
+
+from art_od.core.detections import Detections
+from art_od.evaluation.execution.referee import encode
+from art_od.evaluation.execution.worker import Crafted
+from art_od.evaluation.results.store import Exhibit, RunStore
+from art_od.metrics.outcomes import count_fates
+
+KEPT = 3
+_LONGEST_SIDE = 480
+
+
+def offer_exhibit(
+    store: RunStore, craft: str, image: str, crafted: Crafted, clean: Detections, confidence: float
+) -> None:
+    """Keep this image if it is among the worst so far. `clean` holds the confident clean predictions."""
+    fates = count_fates(clean, crafted.found.above(confidence), clean)
+    damage = len(clean) - fates["kept"] + fates["invented"] / 10
+    others = [exhibit for exhibit in store.exhibits(craft) if exhibit.image != image]
+    if sum((-other.damage, other.image) < (-damage, image) for other in others) >= KEPT:
+        return
+    change = crafted.image.float() - crafted.original
+    amplified = (127.5 + change * 127.5 / change.abs().max().clamp(min=1)).byte()
+    exhibit = Exhibit(image, damage, _thumbnail(crafted.original), _thumbnail(crafted.image), _thumbnail(amplified))
+    store.put_exhibits(craft, sorted([*others, exhibit], key=lambda each: (-each.damage, each.image))[:KEPT])
+
+
+def _thumbnail(image: Tensor) -> bytes:
+    scale = min(1, _LONGEST_SIDE / max(image.shape[1:]))
+    return encode(resize(image, [max(1, round(side * scale)) for side in image.shape[1:]]), "JPEG", quality=80)

@@ -1,0 +1,1 @@
+"""Deciding what a run must do, and which stored results still hold."""

@@ -1,0 +1,72 @@
+"""The images of a run, checked and identified by content before any model loads."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from art_od.core.errors import UsageError
+from art_od.core.identity import digest
+from art_od.datasets.base import Dataset, Record, Sample
+from art_od.evaluation.results.store import RunStore
+
+
+@dataclass(frozen=True, eq=False)
+class Picked:
+    key: str
+    record: Record
+    stem: str
+    size: tuple[int, int]
+    content: str
+
+
+class Selection:
+    def __init__(self, dataset: Dataset, *, skip_bad_images: bool = False) -> None:
+        self.dataset = dataset
+        self.images: list[Picked] = []
+        self.skipped: list[str] = []
+        for record in dataset.records:
+            try:
+                size, content = dataset.inspect(record)
+                if skip_bad_images:
+                    dataset.read(record)
+            except UsageError as error:
+                if not skip_bad_images:
+                    raise UsageError(f"{error}; --skip-bad-images leaves such images out") from error
+                self.skipped.append(str(error))
+                continue
+            truth = record.truth and (vars(record.truth), dataset.class_names)
+            key = digest(str(record.id), content, size, truth or record.truth is None)
+            self.images.append(Picked(key, record, dataset.stem(record), size, content))
+        if not self.images:
+            raise UsageError(f"{dataset.name}: no image can be used; the first: {self.skipped[0]}")
+
+    def sample(self, image: Picked) -> Sample:
+        return Sample(image.record.id, self.dataset.read(image.record), image.record.truth)
+
+    def check_disjoint(self, training: "Selection") -> None:
+        seen = {image.content: image for image in training.images}
+        for image in self.images:
+            if image.content in seen:
+                raise UsageError(
+                    f"--train-data must not hold images that are evaluated, "
+                    f"but {seen[image.content].record.path} is the same as {image.record.path}"
+                )
+
+    def save(self, store: RunStore) -> str:
+        """Put what the metrics need of these images into the store, and return the key of their list."""
+        dataset = self.dataset
+        document: dict[str, Any] = {
+            "name": dataset.name,
+            "annotated": dataset.annotated,
+            "class_names": dataset.class_names,
+            "class_ids": dataset.class_ids,
+            "images": [image.key for image in self.images],
+            "skipped": self.skipped,
+            "notes": dataset.notes,
+        }
+        key = f"selection:{digest(document)}"
+        with store.transaction():
+            for image in self.images:
+                facts = {"id": image.record.id, "file": image.record.path.name, "size": image.size}
+                store.put_image(image.key, facts, image.record.truth)
+            store.put_document(key, document)
+        return key

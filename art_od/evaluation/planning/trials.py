@@ -1,0 +1,114 @@
+"""What a run is asked to do, and what the workers tell the coordinator about it."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from art_od.attacks.bases.attack import Budget
+from art_od.attacks.bases.taxonomy import AttackInfo
+from art_od.core.errors import UsageError
+from art_od.datasets.base import Dataset
+from art_od.evaluation.protocol import Protocol
+from art_od.registry.loading import attack_factory, detector_factory
+from art_od.registry.specs import Spec
+
+
+@dataclass(frozen=True, eq=False)
+class Named:
+    """A detector, attack or defence as the user gave it, a spec or an object, with the name of its rows."""
+
+    source: Any
+    label: str
+
+    @classmethod
+    def of(cls, source: Any) -> "Named":
+        if isinstance(source, str):
+            return cls(source, Spec.parse(source).label)
+        name = getattr(source, "name", None) or getattr(source, "__name__", None)
+        return cls(source, name if isinstance(name, str) else type(source).__name__)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Trial:
+    """One set of attacked images. It gives a row for the victim, and one for each other scorer."""
+
+    victim: Named
+    attack: Named
+    protocol: Protocol = field(default_factory=Protocol)
+    surrogates: tuple[Named, ...] = ()
+    score_on: tuple[Named, ...] = ()
+    optional: bool = False
+    """Whether to leave it out, instead of refusing the run, if the attack does not suit the detectors."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Setup:
+    """What all trials of a run share."""
+
+    class_names: tuple[str, ...]
+    """The data's."""
+    class_map: Mapping[str, str] = field(default_factory=dict)
+    defences: tuple[Named, ...] = ()
+    train_data: Dataset | None = None
+    seed: int = 0
+    device: str = "auto"
+    precision: str = "auto"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectorProfile:
+    key: str
+    """Equal for detectors whose scores may be reused for each other."""
+    weights: str
+    class_names: tuple[str, ...]
+    confidence: float
+    is_random: bool
+    device: str
+    uses_bfloat16: bool
+    alarms: str | None = None
+    """Equal for equal alarms, if there are any."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttackProfile:
+    key: str
+    """Equal for attacks with the same code, options and surrogates."""
+    info: AttackInfo
+    batch_size: int
+    changed_share: float | None
+    precision: str
+    surrogates: tuple[str, ...]
+    victim_is_surrogate: bool
+    own_budget: Budget | None = None
+    view_ranges: dict[str, float] | None = None
+    is_loaded: bool = False
+    """Whether what it has learnt came from a file."""
+
+
+def name_all(*groups: Any) -> list[tuple[Named, ...]]:
+    """Name the members of each group, which is one thing or a list. Different things get different labels."""
+    known: dict[str, Named] = {}
+
+    def named(source: Any) -> Named:
+        first = Named.of(source)
+        for number in itertools.count(1):
+            label = first.label if number == 1 else f"{first.label} ({number})"
+            holder = known.setdefault(label, Named(source, label))
+            if holder.source is source or (isinstance(source, str) and holder.source == source):
+                break
+        return holder
+
+    return [tuple(map(named, group if isinstance(group, list | tuple) else [group])) for group in groups]
+
+
+def check_names(trials: Sequence[Trial]) -> None:
+    """Refuse unknown attacks, schemes and options, which needs no model."""
+    if not trials:
+        raise UsageError("there is nothing to evaluate: name at least one victim and one attack")
+    for trial in trials:
+        if isinstance(trial.attack.source, str):
+            attack_factory(trial.attack.source)
+    for detector in {each for trial in trials for each in (trial.victim, *trial.surrogates, *trial.score_on)}:
+        if isinstance(detector.source, str):
+            detector_factory(detector.source)

@@ -1,0 +1,255 @@
+"""One row of `results.json`, from the store alone."""
+
+import functools
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from art_od.core.classes import is_placeholder, match_classes
+from art_od.core.detections import Detections
+from art_od.core.identity import digest
+from art_od.evaluation.results.store import CLEAN, RunStore, StoredRow
+from art_od.metrics.bootstrap import draw_resamples
+from art_od.metrics.outcomes import Goal, error_rates, fates, fooled, percentage
+from art_od.metrics.precision import SCORES, Precision, average_precision
+from art_od.metrics.robustness import drop, drop_interval
+from art_od.threats.rendering import View
+
+_METRICS_VERSION = 1  # Part of the key of stored figures: raise it when a figure is added or changed.
+_COPIED = ("victim", "source", "attack", "surrogates", "defences", "data", "seed", "precision", "attack_version")
+_MEANS = ("psnr", "ssim", "l0", "l1", "l2", "changed_share")
+_RATES = ("false_negative_rate", "false_positive_rate", "false_positives_per_image")
+_BLIND_DEGREES = ("image_blind_degree", "instance_blind_degree")
+
+
+class RowData:
+    """A stored row's detections, in the data's labels, in the order of its images."""
+
+    def __init__(self, store: RunStore, row: StoredRow) -> None:
+        self.store, self.row, self.facts = store, row, row.facts
+        self.selection = store.document(row.selection)
+        self.images: list[str] = self.selection["images"]
+        self.class_names = self.selection["class_names"] if self.selection["annotated"] else row.facts["class_names"]
+        self._table = torch.tensor(row.facts["class_table"])
+
+    @property
+    def is_complete(self) -> bool:
+        row = self.row
+        return all(self.store.scored(craft, row.scorer).issuperset(self.images) for craft in (CLEAN, row.craft))
+
+    def detections(self, craft: str, image: str) -> Detections:
+        return self.store.score(craft, self.row.scorer, image).relabelled(self._table)
+
+    @functools.cached_property
+    def clean(self) -> list[Detections]:
+        return [self.detections(CLEAN, image) for image in self.images]
+
+    @functools.cached_property
+    def attacked(self) -> list[Detections]:
+        return [self.detections(self.row.craft, image) for image in self.images]
+
+    @functools.cached_property
+    def truths(self) -> list[Detections]:
+        if not self.selection["annotated"]:
+            return [found.above(self.facts["protocol"]["label_threshold"]) for found in self.clean]
+        return [truth for image in self.images if (truth := self.store.image(image)[1]) is not None]
+
+    def as_attacked(self, objects: list[Detections], crafts: list[dict[str, Any]]) -> list[Detections]:
+        """The objects of the clean images, where they are in the attacked ones."""
+        return [
+            View(**craft["view"]).moved(each, self.store.image(image)[0]["size"]) if "view" in craft else each
+            for each, craft, image in zip(objects, crafts, self.images, strict=True)
+        ]
+
+
+class Summariser:
+    """Figures are kept in the store, since scoring thousands of images again takes a while."""
+
+    def __init__(self, store: RunStore) -> None:
+        self._store = store
+        self._clean: tuple[str, Precision] | None = None
+
+    def summarise(self, row: StoredRow) -> dict[str, Any]:
+        data, facts = RowData(self._store, row), row.facts
+        status = "failed" if row.error else "ok" if data.is_complete else "incomplete"
+        stored = self._store.crafts(row.craft) if status == "ok" else {}
+        crafts = [stored[image] for image in data.images if image in stored]
+        reasons = _departures(facts, crafts)
+        return {
+            **{name: facts[name] for name in _COPIED},
+            "status": status,
+            "error": row.error,
+            "standard": not reasons,
+            "reasons": reasons,
+            **{name: facts["protocol"][name] for name in ("queries", "epsilon", "jpeg_quality")},
+            "protocol": facts["protocol"]["name"],
+            "constraint": _constraint(facts),
+            "view_ranges": facts.get("view_ranges"),
+            "patch_share": facts["changed_share"] and 100 * facts["changed_share"],
+            "knowledge": _knowledge(facts, crafts),
+            "reference": "annotations" if facts["aims_at_annotations"] else "predictions",
+            "labels": "annotations" if data.selection["annotated"] else "model-labelled",
+            "images": len(data.images),
+            "skipped_images": data.selection["skipped"],
+            "unmatched_classes": _unmatched_classes(data),
+            "confidence": facts["confidence"],
+            **(self._figures(data, crafts) if crafts else _no_figures()),
+            **_costs(crafts),
+            **_observations(crafts if facts["victim"] == facts["source"] else []),
+            "images_dir": facts["folder"] if crafts and all("png" in craft for craft in crafts) else None,
+            "data_notes": data.selection["notes"],
+            "warnings": _warnings(facts, crafts),
+        }
+
+    def _figures(self, data: RowData, crafts: list[dict[str, Any]]) -> dict[str, Any]:
+        row = data.row
+        key = f"figures:{digest(_METRICS_VERSION, row.craft, row.scorer, row.selection, row.facts, crafts)}"
+        if (figures := self._store.document(key)) is None:
+            figures = self._precision_figures(data, crafts)
+            _add_outcomes(figures, data, crafts)
+            with self._store.transaction():
+                self._store.put_document(key, figures)
+        return figures
+
+    def _precision_figures(self, data: RowData, crafts: list[dict[str, Any]]) -> dict[str, Any]:
+        row, seed = data.row, data.facts["seed"]
+        resamples = draw_resamples(len(data.images), seed)
+        clean_key = digest(row.scorer, row.selection, data.facts["class_table"], seed)
+        if self._clean is None or self._clean[0] != clean_key:
+            self._clean = clean_key, average_precision(data.truths, data.clean, resamples)
+        clean, attacked = (
+            self._clean[1],
+            average_precision(data.as_attacked(data.truths, crafts), data.attacked, resamples),
+        )
+        return {
+            "clean": dict(clean.scores),
+            "adversarial": dict(attacked.scores),
+            **{f"{name}_drop": drop(clean.scores[name], attacked.scores[name]) for name in SCORES},
+            "intervals": {
+                f"{name}_drop": drop_interval(clean.resampled[name], attacked.resampled[name]) for name in SCORES
+            },
+            "per_class": {
+                data.class_names[label]: {
+                    "clean": before,
+                    "adversarial": attacked.per_class[label],
+                    "ap50_drop": drop(before["ap50"], attacked.per_class[label]["ap50"]),
+                }
+                for label, before in clean.per_class.items()
+                if label in attacked.per_class
+            },
+        }
+
+
+def _add_outcomes(figures: dict[str, Any], data: RowData, crafts: list[dict[str, Any]]) -> None:
+    confidence, classes = data.facts["confidence"], sum(not is_placeholder(name) for name in data.class_names)
+    clean, attacked = ([each.above(confidence) for each in found] for found in (data.clean, data.attacked))
+    figures["clean"] |= error_rates(clean, data.truths, classes)
+    moved_truths = data.as_attacked(data.truths, crafts)
+    figures["adversarial"] |= error_rates(attacked, moved_truths, classes)
+    for name in _BLIND_DEGREES:
+        figures[f"{name}_ratio"] = figures["adversarial"][name] / before if (before := figures["clean"][name]) else None
+    figures["outcomes"] = fates(data.as_attacked(clean, crafts), attacked, moved_truths)
+
+    # A goal may name a class that the data lacks, so success is judged in the scorer's own labels.
+    row, to_scorer = data.row, match_classes(data.facts["source_class_names"], data.facts["class_names"])
+    successes = []
+    for image, craft in zip(data.images, crafts, strict=True):
+        before, after = (data.store.score(key, row.scorer, image).above(confidence) for key in (CLEAN, row.craft))
+        if "view" in craft:
+            before = View(**craft["view"]).moved(before, data.store.image(image)[0]["size"]).without_crowds()
+        goal = None
+        if aim := craft.get("goal"):
+            objects = Detections.from_dict(aim["objects"]).relabelled(to_scorer)
+            goal = Goal(objects, aim["iou"], aim.get("hidden", False))
+        successes.append(fooled(data.facts["outcome"], before, after, goal))
+    figures["fooling_ratio"] = percentage(successes.count(True), len(successes) - successes.count(None))
+    figures["targeted_success_rate"] = figures["fooling_ratio"] if any("goal" in craft for craft in crafts) else None
+
+
+def _no_figures() -> dict[str, Any]:
+    drops = [f"{name}_drop" for name in SCORES]
+    return {
+        **{side: dict.fromkeys((*SCORES, *_RATES, *_BLIND_DEGREES)) for side in ("clean", "adversarial")},
+        **dict.fromkeys((*drops, "fooling_ratio", "targeted_success_rate", *(f"{n}_ratio" for n in _BLIND_DEGREES))),
+        "intervals": dict.fromkeys(drops),
+        "per_class": {},
+        "outcomes": dict.fromkeys(("kept", "vanished", "mislabelled", "displaced", "invented_per_image")),
+    }
+
+
+def _costs(crafts: list[dict[str, Any]]) -> dict[str, Any]:
+    return {
+        "queries_max": max((craft["queries"] for craft in crafts), default=None),
+        "queries_mean": _mean(crafts, "queries"),
+        "surrogate_queries_mean": _mean(crafts, "surrogate_queries"),
+        "fit_queries": max((c["fit_victim_queries"] + c["fit_surrogate_queries"] for c in crafts), default=None),
+        "linf_max": max((craft["linf"] for craft in crafts), default=None),
+        **{name: _mean(crafts, name) for name in _MEANS},
+        "seconds_per_image": _mean(crafts, "seconds"),
+    }
+
+
+def _observations(crafts: list[dict[str, Any]]) -> dict[str, Any]:
+    """Figures that the workers took on the clean and on the attacked images."""
+    first, sides = crafts[0] if crafts else {}, {"clean": 0, "adversarial": 1}
+    alarms = {
+        label: {
+            name: percentage(sum(craft["alarms"][label][side] for craft in crafts), len(crafts))
+            for side, name in enumerate(("false_alarm_rate", "alarm_rate"))
+        }
+        for label in first.get("alarms", ())
+    }
+    if "nms" not in first:
+        return {"alarms": alarms, "nms": None}
+    loads = {name: [craft["nms"][side] for craft in crafts] for name, side in sides.items()}
+    return {"alarms": alarms, "nms": {name: {key: _mean(own, key) for key in own[0]} for name, own in loads.items()}}
+
+
+def _constraint(facts: dict[str, Any]) -> str:
+    return "rendering" if "view_ranges" in facts else "linf" if facts["changed_share"] is None else "patch"
+
+
+def _mean(crafts: Sequence[dict[str, Any]], name: str) -> float | None:
+    values = [craft[name] for craft in crafts if craft[name] is not None]
+    return statistics.fmean(values) if values else None
+
+
+def _leaks(facts: dict[str, Any], crafts: list[dict[str, Any]]) -> list[str]:
+    """The ways in which the attack saw more of the victim than its queries."""
+    used_surrogates = any(craft["surrogate_queries"] or craft["fit_surrogate_queries"] for craft in crafts)
+    leaks = {
+        "a surrogate has the victim's weights": facts["victim_is_surrogate"] and used_surrogates,
+        "fitted on the victim": any(craft["fit_victim_queries"] for craft in crafts),
+    }
+    return [leak for leak, applies in leaks.items() if applies]
+
+
+def _departures(facts: dict[str, Any], crafts: list[dict[str, Any]]) -> list[str]:
+    return [*facts["departures"], *_leaks(facts, crafts)]
+
+
+def _knowledge(facts: dict[str, Any], crafts: list[dict[str, Any]]) -> str:
+    if facts["victim"] != facts["source"]:
+        return "transfer"
+    return "black-box" if facts["black_box"] and not _leaks(facts, crafts) else "white-box"
+
+
+def _unmatched_classes(data: RowData) -> dict[str, list[str]]:
+    table, names = data.facts["class_table"], data.facts["class_names"]
+    return {
+        "detector": [name for name, label in zip(names, table, strict=True) if label < 0 and not is_placeholder(name)],
+        "data": [
+            name for label, name in enumerate(data.class_names) if label not in table and not is_placeholder(name)
+        ],
+    }
+
+
+def _warnings(facts: dict[str, Any], crafts: list[dict[str, Any]]) -> list[str]:
+    warnings = []
+    if (failed := sum(craft["gradients_failed"] for craft in crafts)) > len(crafts) / 4:
+        warnings.append(f"gradients may be masked: they were zero or NaN on {failed} of {len(crafts)} images")
+    if facts["is_random"] and not facts["black_box"] and facts["victim"] == facts["source"]:
+        warnings.append("gradients may be masked: the forward pass is random, which weakens a gradient attack")
+    return warnings

@@ -1,0 +1,1 @@
+"""Study files, and those that come with art-od."""
