@@ -67,8 +67,8 @@ class ModelForArt(torch.nn.Module):
 
 def attack_of(contender: str, detector: art_od.Detector) -> Callable[[int], Any]:
     if contender != STOCK:
-        tuned = detector.accelerated(contender)
-        return lambda steps: TOG(tuned, max_iter=steps, **SIZES)
+        fast = detector.accelerated(contender)
+        return lambda steps: TOG(fast, max_iter=steps, **SIZES)
     model = detector.model.requires_grad_(True)
     settings = {"clip_values": (0, 1), "device_type": "cpu" if detector.device.type == "cpu" else "gpu"}
     if isinstance(model, FasterRCNN):

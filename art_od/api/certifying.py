@@ -3,23 +3,27 @@
 import torch
 from torchvision.ops import box_iou
 
+from art_od.api.origins import Origin
 from art_od.core.classes import match_classes
 from art_od.core.errors import UsageError
 from art_od.core.identity import derive_seed, seeded
 from art_od.core.progress import tracked
 from art_od.datasets.base import Dataset
 from art_od.defences.median_smoothing import MedianSmoothing
-from art_od.estimators.detector import Detector
+from art_od.evaluation.planning.models import pinned
+from art_od.evaluation.planning.trials import Named
+from art_od.evaluation.results.provenance import environment
 from art_od.metrics.outcomes import MATCH_IOU, percentage
 from art_od.report.findings import Findings
 from art_od.report.table import Table
 
 
 def certified_recall(
-    detector: Detector, data: Dataset, smoothing: MedianSmoothing, radius: float, seed: int
+    victim: str, data: Dataset, smoothing: MedianSmoothing, *, radius: float, seed: int, device: str
 ) -> Findings:
     if not data.annotated:
         raise UsageError(f"{data.name}: a certified recall needs annotations, and this data has none")
+    origin, detector = Origin(data), pinned(Named.of(victim), data.class_names, device)
     table, counts = match_classes(detector.class_names, data.class_names), torch.zeros(3)
     for image_id, image, truth in tracked(data, "certifying", len(data)):
         assert truth is not None
@@ -33,4 +37,11 @@ def certified_recall(
     note = f"At IoU 0.5, against any change of L2 length {radius:g}, with {smoothing.samples} samples of noise."
     body = [[detector.name, objects, percentage(found, objects), percentage(certified, objects)]]
     tables = [Table("Median smoothing", ["Victim", "Objects", "Found %", "Certified %"], body, note=note)]
-    return Findings(title="Certified recall", rows=[{**row, "radius": radius, "sigma": smoothing.sigma}], tables=tables)
+    return Findings(
+        title="Certified recall",
+        kind="certificate",
+        environment=environment(str(detector.device)),
+        rows=[{**row, "radius": radius, "sigma": smoothing.sigma, **origin.of_detector(detector)}],
+        remarks=origin.flattery(detector.name, detector._trained_on) + origin.cautions(),
+        tables=tables,
+    )

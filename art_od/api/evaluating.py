@@ -9,7 +9,7 @@ from art_od.core.errors import UsageError
 from art_od.datasets.base import Dataset
 from art_od.datasets.formats.folder import bundled
 from art_od.evaluation.planning.trials import Trial, name_all
-from art_od.evaluation.protocol import Protocol
+from art_od.evaluation.protocol import Protocol, check_count
 from art_od.registry.loading import load_dataset
 
 DEFAULT_VICTIM = "hf:facebook/detr-resnet-50"
@@ -32,11 +32,13 @@ def evaluate(
     seed: int = 0,
     device: str = "auto",
     precision: str = "auto",
+    acceleration: bool = True,
     workers: int | None = None,
     ray_address: str | None = None,
     save_images: bool = False,
     out: str | os.PathLike[str] | None = None,
     progress: bool = False,
+    debug: bool = False,
 ) -> Result:
     """Attack each victim with each attack under the protocol, and score the results.
 
@@ -44,10 +46,13 @@ def evaluate(
     defences are specs or ART preprocessors. Each of these, and `protocol`, may be one or a list.
     `data` is a `Dataset` or a path; by default, the photographs that scikit-image bundles. With `out`, results are
     stored there, and a second call resumes. More than one of `workers`, or a `ray_address`, runs on Ray.
+    `acceleration=False` attacks the model itself in place of its accelerated copy. The traceback of a failed row goes
+    to `run.log` in `out`, and with `debug` to standard error too.
     """
     victims, surrogate_list, scorers = name_all(victim, surrogates, score_on)
     (attack_list,) = name_all(attacks)
     protocols = protocol if isinstance(protocol, Sequence) else [protocol or Protocol()]
+    check_count(len(victims) * len(protocols) * len(attack_list) * (1 + len(scorers)))
     trials = [
         Trial(victim=each, attack=attack, protocol=budget, surrogates=surrogate_list, score_on=scorers)
         for each in dict.fromkeys(victims)
@@ -64,11 +69,13 @@ def evaluate(
         seed=seed,
         device=device,
         precision=precision,
+        acceleration=acceleration,
         workers=workers,
         ray_address=ray_address,
         save_images=save_images,
         out=out,
         progress=progress,
+        debug=debug,
     )
 
 

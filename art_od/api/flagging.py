@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from art_od.api.evaluating import as_dataset
+from art_od.api.origins import Origin
 from art_od.api.patches import photo_remarks
 from art_od.core.classes import find_class
 from art_od.core.detections import Detections
@@ -23,6 +24,7 @@ from art_od.estimators.detector import Detector
 from art_od.estimators.resizing import resize
 from art_od.evaluation.planning.models import pinned
 from art_od.evaluation.planning.trials import Named
+from art_od.evaluation.results.provenance import environment
 from art_od.metrics.curves import precision_and_recall, roc
 from art_od.metrics.fooling import fooling_events
 from art_od.report.findings import Findings, Picture, curves_picture, photo_picture
@@ -35,7 +37,7 @@ _DETECTOR_FIGURES = {"Patch AP": "ap", "Patch AP50": "ap50", "Patch AR": "ar", "
 def measure_flagging(flagger: Detector | DetectionFlagger | WindowAutoencoder, data: Any) -> Findings:
     """AP or ROC curves on images whose patches have boxes: flying patches, APRICOT, or your own."""
     data = as_dataset(data)
-    boxes, remarks = patch_boxes(data), photo_remarks(data)
+    boxes, remarks, origin = patch_boxes(data), photo_remarks(data), Origin(data)
     pairs = zip((sample.image for sample in tracked(data, "flagging", len(data))), boxes, strict=True)
     if isinstance(flagger, Detector):
         findings = _of_patch_detector(pinned(Named.of(flagger), (), flagger.device), data, pairs)
@@ -51,7 +53,17 @@ def measure_flagging(flagger: Detector | DetectionFlagger | WindowAutoencoder, d
                 maps.append(heat_map(record.path.name, image, windows[-1][1]["reconstruction"]))
         findings = _of_scores("windows", windows)
         findings = replace(findings, pictures=findings.pictures + maps)
-    return replace(findings, remarks=remarks + findings.remarks)
+    if isinstance(flagger, Detector):
+        made = origin.of_detector(flagger)
+    else:
+        made = origin.of(flagger.fingerprint, flagger._device)
+    return replace(
+        findings,
+        kind="flagging",
+        environment=environment(made["device"]),
+        rows=[row | made for row in findings.rows],
+        remarks=[*remarks, *findings.remarks, *origin.flattery("The flagger", flagger._trained_on), *origin.cautions()],
+    )
 
 
 def heat_map(name: str, image: Tensor, errors: np.ndarray) -> Picture:

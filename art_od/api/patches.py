@@ -5,18 +5,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from art_od.api.evaluating import as_dataset
+from art_od.api.origins import Origin
 from art_od.core.artefacts import FilePath
 from art_od.core.classes import find_class, match_classes
+from art_od.core.devices import pick_device
 from art_od.core.errors import UsageError
 from art_od.core.settings import Count, checked, from_options
 from art_od.datasets.base import Dataset
 from art_od.datasets.formats.apricot import patch_boxes
+from art_od.estimators.acceleration.memory import keeping_freed_memory
 from art_od.evaluation.execution.patch_trials import Showing, pasted, photographed
 from art_od.evaluation.planning.models import pinned
 from art_od.evaluation.planning.trials import name_all
+from art_od.evaluation.results.provenance import environment
 from art_od.patches.patch import Patch
-from art_od.patches.training import PatchSettings, content_key, train
+from art_od.patches.training import PatchSettings, train
 from art_od.registry.specs import Spec
 from art_od.report.findings import Findings, photo_picture
 from art_od.report.fooling import fooling_rows, fooling_tables
@@ -24,6 +30,7 @@ from art_od.report.fooling import fooling_rows, fooling_tables
 _FULL_SIZE = 1000
 
 
+@torch.inference_mode(False)
 def train_patch(
     detectors: Any,
     data: Any,
@@ -32,6 +39,7 @@ def train_patch(
     out: FilePath | None = None,
     device: str = "auto",
     precision: str = "auto",
+    acceleration: bool = True,
     **settings: Any,
 ) -> Patch:
     """A patch that makes one detector, or each of a list, report `target`. `settings` are those of `PatchSettings`.
@@ -44,8 +52,11 @@ def train_patch(
     state = None if out is None else Path(out).with_suffix(".training.safetensors")
     if out is not None and state is not None and Path(out).exists() and not state.exists():
         raise UsageError(f"{out}: this file exists, and has no training state to resume from; choose another")
-    models = [pinned(each, [target], device).accelerated(precision) for each in name_all(detectors)[0]]
-    patch = train(models, dataset, chosen, state)
+    models = [pinned(each, [target], device) for each in name_all(detectors)[0]]
+    with keeping_freed_memory():
+        patch = train(
+            [each.accelerated(precision) if acceleration else each for each in models], dataset, chosen, state
+        )
     if out is not None:
         patch = replace(patch, name=Path(out).stem)
         patch.save(out)
@@ -81,18 +92,20 @@ def measure_fooling(
     if not loaded and photos is None:
         raise UsageError("there is nothing to test: name a patch to paste, or photographs")
     images, photos = as_dataset(data) if loaded else None, None if photos is None else as_dataset(photos)
-    if images is not None:
-        keys = {content_key(images, record) for record in images.records}
-        for patch in loaded:
-            if seen := len(keys.intersection(patch.training.get("images", ()))):
-                remarks.append(f"{patch.name} was trained on {seen} of these {len(keys)} images, which flatters it.")
+    origins = {test: Origin(each) for test, each in (("digital", images), ("photographs", photos)) if each is not None}
+    for patch in loaded:
+        remarks += origins["digital"].flattery(patch.name, frozenset(patch.training.get("images", ())))
     if photos is not None:
         patch_boxes(photos)
         remarks += photo_remarks(photos)
     targets = {patch.target for patch in loaded} | {each.target for each in getattr(photos, "patches", {}).values()}
     showings: list[Showing] = []
+    made = {}
     for named in name_all(victims)[0]:
         victim = pinned(named, sorted(filter(None, targets | {target})), device)
+        for test, origin in origins.items():
+            made[test, victim.name] = origin.of_detector(victim)
+            remarks += origin.flattery(victim.name, victim._trained_on)
         if target is not None:
             find_class(target, victim.class_names)
         if images is not None:
@@ -105,9 +118,18 @@ def measure_fooling(
         ]
     if any(each.patch.target is None for each in showings):
         remarks.append("Some patches have no targeted rate, since their target is unknown; name it with target.")
-    rows = fooling_rows(showings)
+    remarks += [caution for origin in origins.values() for caution in origin.cautions()]
+    rows = [row | made[row["test"], row["victim"]] for row in fooling_rows(showings)]
     pictures = [photo_picture(f"{patch.name}: {patch.target or 'no target'}", patch.picture()) for patch in loaded]
-    return Findings(title="Patch test", rows=rows, remarks=remarks, tables=fooling_tables(rows), pictures=pictures)
+    return Findings(
+        title="Patch test",
+        kind="patch-test",
+        environment=environment(str(pick_device(device))),
+        rows=rows,
+        remarks=remarks,
+        tables=fooling_tables(rows),
+        pictures=pictures,
+    )
 
 
 def photo_remarks(photos: Dataset) -> list[str]:

@@ -1,12 +1,10 @@
 """Writing the files that are derived from a run's store."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
 from art_od.core.errors import UsageError
-from art_od.core.files import write_atomically
-from art_od.evaluation.planning.planner import slug
+from art_od.core.files import slug, write_atomically, write_json
 from art_od.evaluation.results.store import RunStore, open_store
 from art_od.report.exports import write_coco_results, write_tables
 from art_od.report.page import Report
@@ -16,8 +14,8 @@ from art_od.report.runs import Run, read_run
 def write_derived(store: RunStore) -> Run:
     """`results.json` and `report.html`, in the run folder."""
     run = read_run(store)
-    _write_results(run, store.folder)
-    write_atomically(store.folder / "report.html", Report([run]).html().encode())
+    write_json(store.folder / "results.json", run.results)
+    write_atomically(store.folder / "report.html", Report([run]).html())
     return run
 
 
@@ -30,14 +28,12 @@ def export(folders: Sequence[Path], out: Path) -> Report:
             if not store.rows():
                 raise UsageError(f"{folder}: this run has no rows yet")
             runs.append(read_run(store, name))
-            write_coco_results(store, out / "coco" / (f"{index}-{slug(stem)}" if name else ""))
+            write_coco_results(
+                store, runs[-1].results["rows"], out / "coco" / (f"{index}-{slug(stem)}" if name else "")
+            )
             if not name:
-                _write_results(runs[0], out)
+                write_json(out / "results.json", runs[0].results)
     report = Report(runs)
-    write_atomically(out / "report.html", report.html().encode())
+    write_atomically(out / "report.html", report.html())
     write_tables(report, out / "tables")
     return report
-
-
-def _write_results(run: Run, folder: Path) -> None:
-    write_atomically(folder / "results.json", json.dumps(run.results, indent=1, allow_nan=False).encode())

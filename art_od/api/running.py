@@ -4,17 +4,22 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from art_od.api.reporting import write_derived
 from art_od.core.errors import UsageError, unknown_name
 from art_od.core.progress import progress_bars
+from art_od.core.settings import Seed, checked
 from art_od.datasets.base import Dataset
+from art_od.estimators.acceleration.memory import keeping_freed_memory
 from art_od.estimators.detector import PRECISIONS
 from art_od.evaluation.execution.cluster import ray_session
 from art_od.evaluation.execution.executors import Executor, LocalExecutor
+from art_od.evaluation.execution.faults import FaultLog
 from art_od.evaluation.execution.ray_executor import RayExecutor
 from art_od.evaluation.execution.runner import Runner
 from art_od.evaluation.execution.worker import Worker
@@ -22,7 +27,7 @@ from art_od.evaluation.planning.planner import Planner
 from art_od.evaluation.planning.selection import Selection
 from art_od.evaluation.planning.trials import Named, Setup, Trial, check_names
 from art_od.evaluation.results.combining import collect
-from art_od.evaluation.results.store import open_store
+from art_od.evaluation.results.store import FILE_NAME, open_store
 from art_od.report.runs import STUDIES
 
 
@@ -44,6 +49,7 @@ class Result:
         return [row for row in self.requested if row["status"] != "ok"]
 
 
+@torch.inference_mode(False)
 def run_trials(
     trials: Sequence[Trial],
     dataset: Dataset,
@@ -55,11 +61,13 @@ def run_trials(
     seed: int = 0,
     device: str = "auto",
     precision: str = "auto",
+    acceleration: bool = True,
     workers: int | None = None,
     ray_address: str | None = None,
     save_images: bool = False,
     out: str | os.PathLike[str] | None = None,
     progress: bool = False,
+    debug: bool = False,
     study: dict[str, Any] | None = None,
 ) -> Result:
     """Run `trials` and write the run folder. A `study` gets its `rows`, and goes into the store for the tables."""
@@ -68,6 +76,7 @@ def run_trials(
         raise unknown_name("precision", precision, PRECISIONS)
     if seed < 0:
         raise UsageError(f"--seed must not be negative, and is {seed}")
+    checked("seed", int(seed), Seed)
     if workers is not None and workers < 1:
         raise UsageError(f"--workers must be at least 1, not {workers}")
     if save_images and out is None:
@@ -84,20 +93,22 @@ def run_trials(
         seed=seed,
         device=str(device),
         precision=precision,
+        acceleration=acceleration,
     )
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
         executor = stack.enter_context(_executor(setup, trials, workers, ray_address))
         bars = stack.enter_context(progress_bars(shown=progress))
-        planner, waiting = Planner(setup, selection, training, executor), bars.add_task("loading", total=None)
+        # A new folder is made only once the plan stands, so that a mistake leaves nothing behind.
+        earlier = stack.enter_context(open_store(folder)) if (folder / FILE_NAME).is_file() else None
+        planner, waiting = Planner(setup, selection, training, executor, earlier), bars.add_task("loading", total=None)
         plans = planner.plan(trials)
         bars.remove_task(waiting)
 
-        store = stack.enter_context(open_store(folder, create=True))
-        runner = Runner(planner, plans, selection, executor, store, bars)
+        store = earlier or stack.enter_context(open_store(folder, create=True))
+        runner = Runner(planner, plans, selection, executor, store, bars, FaultLog(folder, on_screen=debug))
         with store.transaction():
             slots = runner.register()
-            store.put_document("protocol", asdict(trials[0].protocol))
             store.put_document("environment", {**executor.call(Worker.describe_machine), "workers": executor.workers})
             if study is not None:
                 study.update(rows=slots, unsuited=planner.unsuited)
@@ -116,7 +127,7 @@ def run_trials(
 @contextmanager
 def _executor(setup: Setup, trials: Sequence[Trial], workers: int | None, address: str | None) -> Iterator[Executor]:
     if address is None and workers in (None, 1):
-        with closing(LocalExecutor(setup)) as local:
+        with keeping_freed_memory(), closing(LocalExecutor(setup)) as local:
             yield local
     else:
         with ray_session(address) as ray, closing(RayExecutor(ray, setup, trials, workers)) as remote:

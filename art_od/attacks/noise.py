@@ -14,9 +14,11 @@ class Noise(Attack):
     info = AttackInfo(
         summary="Uniform noise within the bound, as a control",
         black_box=True,
+        control=True,
         taxonomy=Taxonomy(knowledge=("black-box",), frequency="one-shot"),
     )
     batch_size = 8
+    uses_surrogates = False
 
     def perturb(self, batch: Batch) -> Tensor:
         return LInf(batch, self.bound).random_start()

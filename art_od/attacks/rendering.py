@@ -14,7 +14,7 @@ from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.draws import Draws
 from art_od.core.errors import UsageError
 from art_od.core.settings import Share
-from art_od.threats.rendering import View
+from art_od.threats.rendering import STANDARD_RANGES, View
 
 _Half = Annotated[float, Field(ge=0, le=0.5)]
 
@@ -27,17 +27,18 @@ class Rendering(QueryingAttack):
     are shares about 1. After `generate`, `views[i].moved(objects, size)` gives the boxes in image `i`.
     """
 
-    rotation: Annotated[float, Field(ge=0, le=180)] = 15
-    translation: _Half = 0.1
-    brightness: Share = 0.4
-    contrast: Share = 0.4
-    saturation: Share = 0.4
-    hue: _Half = 0.05
+    rotation: Annotated[float, Field(ge=0, le=180)] = STANDARD_RANGES.rotation
+    translation: _Half = STANDARD_RANGES.shift_x
+    brightness: Share = STANDARD_RANGES.brightness
+    contrast: Share = STANDARD_RANGES.contrast
+    saturation: Share = STANDARD_RANGES.saturation
+    hue: _Half = STANDARD_RANGES.hue
 
     info = AttackInfo(
         summary="The worst rotation, translation, lighting and colour within stated ranges",
         black_box=True,
         uses_annotations=True,
+        threats=("rendering",),
         citation="An open area of Nguyen et al., A Survey and Evaluation of Adversarial Attacks in Object Detection",
         taxonomy=Taxonomy(knowledge=("black-box",), constraints=("rendering",)),
     )
@@ -45,7 +46,7 @@ class Rendering(QueryingAttack):
     def generate(self, x: Any, y: Any = None, **kwargs: Any) -> Any:
         if kwargs.get("mask") is not None:
             raise UsageError("rendering moves the whole image, so it takes no mask")
-        self.views = []
+        self.views: list[View] = []
         return super().generate(x, y, **kwargs)
 
     def perturb(self, batch: Batch) -> Tensor:

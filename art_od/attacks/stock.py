@@ -14,11 +14,16 @@ def _pgd(
     check_positive(eps_step=eps_step, max_iter=max_iter)
     count = max_iter or context.queries
     step = eps_step or context.eps / min(count, 5)
-    return ProjectedGradientDescent(estimator, eps=context.eps, eps_step=step, max_iter=count, verbose=False)
+    return _alone(ProjectedGradientDescent(estimator, eps=context.eps, eps_step=step, max_iter=count, verbose=False))
 
 
 def _fgsm(estimator: Detector, *, context: AttackContext) -> EvasionAttack:
-    return FastGradientMethod(estimator, eps=context.eps, eps_step=context.eps)
+    return _alone(FastGradientMethod(estimator, eps=context.eps, eps_step=context.eps))
+
+
+def _alone(attack: EvasionAttack) -> EvasionAttack:
+    attack.uses_surrogates = False
+    return attack
 
 
 pgd = variant(_pgd, AttackInfo(summary="ART's ProjectedGradientDescent", needs=("loss",)))

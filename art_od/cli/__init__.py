@@ -1,6 +1,8 @@
 """The `art-od` command: parsing and printing only. Commands import the rest late, so that `--help` is instant."""
 
+import io
 import sys
+import traceback
 import warnings
 from typing import Annotated
 
@@ -8,7 +10,7 @@ import typer
 
 from art_od import __version__
 from art_od.cli import defend, evaluate, listing, patch, report, study
-from art_od.core.errors import UsageError
+from art_od.core.errors import FAULTS, UsageError, WorkFailed, one_line, printable
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("evaluate")(evaluate.command)
@@ -32,14 +34,22 @@ def _main_options(
 def main() -> None:
     """Exit status: 0 if all went well, 1 if a row failed, 2 for a mistake in the input, 130 after Ctrl-C."""
     warnings.formatwarning = lambda message, *_, **__: f"art-od: warning: {message}\n"
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name need not be UTF-8, nor the terminal.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        sys.exit(app(standalone_mode=False, prog_name="art-od"))
-    except (UsageError, OSError) as error:
-        problem = str(error)
-    except Exception as error:
+        status = app(standalone_mode=False, prog_name="art-od")
+    except FAULTS as error:
         # Typer's parser errors have no public class that is the same in all its versions.
-        if not hasattr(error, "format_message"):
+        if hasattr(error, "format_message"):
+            problem = error.format_message()
+        elif isinstance(error, UsageError | OSError | WorkFailed):
+            problem = str(error)
+        elif isinstance(error, SystemExit):  # A plugin's, which must not pass for success.
+            problem = one_line(error)
+        else:
             raise
-        problem = error.format_message()
-    print("art-od: error:", " ".join(problem.splitlines()), file=sys.stderr)
-    sys.exit(2)
+        if "--debug" in sys.argv:
+            traceback.print_exc()
+        print("art-od: error:", printable(" ".join(problem.splitlines())), file=sys.stderr)
+        status = 2
+    sys.exit(status)

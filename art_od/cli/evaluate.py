@@ -35,28 +35,33 @@ def command(
     seed: int = 0,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
+    no_acceleration: options.NoAcceleration = False,
     workers: options.Workers = None,
     ray_address: options.RayAddress = None,
     save_images: options.SaveImages = False,
     out: options.Out = None,
+    debug: options.Debug = False,
 ) -> None:
     """Attack detectors under the protocol and score the result.
 
     A SPEC is [scheme:]target[,key=value]..., and label=NAME names its rows. Without --data, the photographs that
     scikit-image bundles are used, with model-labelled references.
     """
-    from art_od.evaluation.protocol import protocol_named
+    from art_od.evaluation.protocol import check_count, protocol_named
 
+    counts = [None] if queries is None else options.numbers("--queries", queries)
+    bounds = options.numbers("--epsilon", epsilon)
+    check_count(len(counts) * len(bounds))
     protocols = [
         protocol_named(protocol, queries=count, epsilon=levels, jpeg_quality=jpeg_quality)
-        for count in ([None] if queries is None else options.numbers("--queries", queries))
-        for levels in options.numbers("--epsilon", epsilon)
+        for count in counts
+        for levels in bounds
     ]
     pairs = options.class_pairs(class_map or [])
 
     from art_od.api import evaluating
     from art_od.cli.printing import print_result
-    from art_od.evaluation.planning.planner import slug
+    from art_od.core.files import slug
 
     victims = victim or [evaluating.DEFAULT_VICTIM]
     result = evaluating.evaluate(
@@ -74,11 +79,13 @@ def command(
         seed=seed,
         device=device,
         precision=precision,
+        acceleration=not no_acceleration,
         workers=workers,
         ray_address=ray_address,
         save_images=save_images,
         out=out or Path("runs", f"{slug(victims[0])}--{slug(data or 'bundled')}"),
         progress=True,
+        debug=debug,
     )
     print_result(result)
     raise Exit(1 if result.failed else 0)

@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,6 +17,10 @@ TrainData = Annotated[str | None, Option(metavar="PATH", help="Other images, for
 Limit = Annotated[int | None, Option(metavar="N", help="Use the first N images in id order.")]
 Device = Annotated[str, Option(help="auto is CUDA where present, then MPS, then the CPU.")]
 Precision = Annotated[str, Option(help="auto lets attacks use bfloat16 where the hardware has it; float32 does not.")]
+NoAcceleration = Annotated[
+    bool, Option("--no-acceleration", help="Attack the model itself, and not its accelerated copy.")
+]
+Debug = Annotated[bool, Option("--debug", help="Show tracebacks on the screen too.")]
 Workers = Annotated[int | None, Option(metavar="N", help="Run N workers on Ray: one a GPU, or on CPU cores.")]
 RayAddress = Annotated[str | None, Option(metavar="HOST:PORT", help="Join this Ray cluster instead of starting one.")]
 SaveImages = Annotated[bool, Option("--save-images", help="Keep each attacked image as a PNG.")]
@@ -29,7 +32,8 @@ ResultsOut = Annotated[Path, Option(metavar="DIR", help="Where results.json and 
 def numbers(option: str, text: str) -> list[Any]:
     """A list such as `2,4,10`, in which `10/255` means ten levels. `Protocol` refuses what is not a whole number."""
     try:
-        return [float(Fraction(part) * (255 if "/" in part else 1)) for part in text.split(",")]
+        parts = [part.partition("/") for part in text.split(",")]
+        return [float(count) * 255 / float(whole) if slash else float(count) for count, slash, whole in parts]
     except (ValueError, ZeroDivisionError):
         raise UsageError(f"{option} takes a whole number such as 10, or a list of them, not {text!r}") from None
 

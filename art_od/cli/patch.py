@@ -33,15 +33,16 @@ def train(
     seed: int = 0,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
+    no_acceleration: options.NoAcceleration = False,
 ) -> None:
     """Train a patch that makes a detector report a class. The same command resumes."""
     settings = {name: value for name, value in locals().items() if name not in ("victim", "target", "data", "out")}
 
     from art_od.api.patches import train_patch
-    from art_od.evaluation.planning.planner import slug
+    from art_od.core.files import slug
 
     out = out or Path("patches", f"{slug(target)}.png")
-    train_patch(victim, data, target, out=out, **settings)
+    train_patch(victim, data, target, out=out, acceleration=not settings.pop("no_acceleration"), **settings)
     print(f"Wrote {out}")
 
 

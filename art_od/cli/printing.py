@@ -51,3 +51,5 @@ def print_result(result: Result, tables: list[Table] | None = None) -> None:
         _console().print(line, soft_wrap=True)
     for row in result.failed:
         print(f"art-od: {row['attack']} on {row['victim']} failed: {row['error']}", file=sys.stderr)
+    if result.failed and result.out and (log := result.out / "run.log").exists():
+        print(f"art-od: the tracebacks are in {log}", file=sys.stderr)

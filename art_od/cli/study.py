@@ -20,10 +20,12 @@ def command(
     skip_bad_images: options.SkipBadImages = False,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
+    no_acceleration: options.NoAcceleration = False,
     workers: options.Workers = None,
     ray_address: options.RayAddress = None,
     save_images: options.SaveImages = False,
     out: options.Out = None,
+    debug: options.Debug = False,
     dry_run: Annotated[bool, Option("--dry-run", help="List the rows and the downloads, and stop.")] = False,
     show: Annotated[bool, Option("--show", help="Print the study file, to copy and change.")] = False,
 ) -> None:
@@ -52,11 +54,13 @@ def command(
         skip_bad_images=skip_bad_images,
         device=device,
         precision=precision,
+        acceleration=not no_acceleration,
         workers=workers,
         ray_address=ray_address,
         save_images=save_images,
         out=out or Path("runs", path.stem),
         progress=True,
+        debug=debug,
     )
     print_result(result, tables)
     raise Exit(1 if result.failed else 0)

@@ -25,4 +25,6 @@ def has_bfloat16(device: torch.device) -> bool:
 def _cpu_gains_from_bfloat16() -> bool:
     # Intel's vector units take twice as long in bfloat16, so there only AMX pays. Virtual machines often hide it.
     name = torch.cpu.get_capabilities()["cpu_name"] if hasattr(torch.cpu, "get_capabilities") else ""
-    return torch.cpu._is_amx_tile_supported() or (torch.cpu._is_avx512_bf16_supported() and "Intel" not in name)
+    # Only private functions tell. Without them, float32 is the safe choice.
+    has_amx, has_vectors = (getattr(torch.cpu, f"_is_{unit}_supported", bool)() for unit in ("amx_tile", "avx512_bf16"))
+    return has_amx or (has_vectors and "Intel" not in name)

@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
+from art_od.core.settings import checked
+
 T = TypeVar("T")
+_TorchSeed = Annotated[int, Field(ge=-(2**63), lt=2**64)]
 
 
 @dataclass(frozen=True)
@@ -16,7 +20,7 @@ class Draws:
 
     @classmethod
     def seeded(cls, seed: int) -> "Draws":
-        return cls(torch.Generator().manual_seed(seed))
+        return cls(torch.Generator().manual_seed(checked("seed", int(seed), _TorchSeed)))
 
     def within(self, reach: float) -> float:
         return self.uniform(-reach, reach)

@@ -1,9 +1,13 @@
 """The errors that a user is meant to read."""
 
 import difflib
+import traceback
 from collections.abc import Iterable
 from importlib import import_module
 from types import ModuleType
+
+FAULTS = (Exception, SystemExit)
+"""What other people's code may raise without ending our work. Ctrl-C is not among them."""
 
 
 class UsageError(ValueError):
@@ -12,6 +16,15 @@ class UsageError(ValueError):
 
 class WorkFailed(Exception):
     """A model or an attack raised. That fails its rows, unlike an error in reading data or writing results."""
+
+    def __init__(self, message: str, trace: str = "", tag: object = None) -> None:
+        super().__init__(message)
+        self.trace, self.tag = trace, tag
+
+    @classmethod
+    def of(cls, error: BaseException, tag: object = None) -> "WorkFailed":
+        trace = error.trace if isinstance(error, cls) else "".join(traceback.format_exception(error))
+        return cls(one_line(error), trace, tag)
 
 
 class ProtocolViolation(RuntimeError):
@@ -31,9 +44,16 @@ def abridged(names: list[str], most: int = 8) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
+def printable(text: str) -> str:
+    """A file name that is not UTF-8 holds characters that no file or terminal takes; they become escapes."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def one_line(error: BaseException) -> str:
     """An exception as one line. Ours speak for themselves; others get their type."""
-    text = " ".join(str(error).split())
+    text = printable(" ".join(str(error).split()))
+    if isinstance(error, SystemExit):
+        return f"SystemExit: the code called sys.exit({text})"
     if isinstance(error, UsageError | ProtocolViolation | WorkFailed):
         return text
     return f"{type(error).__name__}: {text[:300]}".removesuffix(": ")

@@ -1,18 +1,37 @@
-"""Writing files so that an interruption loses nothing."""
+"""Writing files so that an interruption loses nothing, and naming them."""
 
+import json
 import os
+import re
+import uuid
 from pathlib import Path
+from typing import Any
+
+from art_od.core.errors import printable
+
+PARTIAL = ".partial"
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes | str) -> None:
     """Whatever happens meanwhile, `path` is whole: the old content or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(".partial")
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
     try:
         with partial.open("wb") as file:
-            file.write(data)
+            file.write(printable(data).encode() if isinstance(data, str) else data)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_atomically(path, json.dumps(content, indent=1, allow_nan=False))
+
+
+def slug(label: str) -> str:
+    """The end of a label, as a short and safe part of a file name."""
+    head, _, options = label.partition(",")
+    last = re.split(r"[/\\]", head.rstrip("/\\"))[-1]
+    return re.sub(r"[^A-Za-z0-9.]+", "-", f"{last} {options}").strip("-.")[:40] or "unnamed"

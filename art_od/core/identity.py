@@ -1,13 +1,17 @@
 """Stable digests: what decides whether a stored result may be reused, and each image's seed."""
 
+import dataclasses
+import enum
 import functools
 import hashlib
 import inspect
+import linecache
+import os
 import random
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import PurePath
-from types import CodeType
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
@@ -15,12 +19,50 @@ import torch
 
 
 def digest(*values: Any) -> str:
-    """A hash that is the same in every process for equal data, weights, settings and code."""
+    """A hash that is the same in every process for equal data, weights and settings.
+
+    Any other object counts only by its `fingerprint`, or by its name. What it does has to be measured.
+    """
     hasher = hashlib.sha256()
     for chunk in _chunks(values, frozenset()):
         hasher.update(len(chunk).to_bytes(8, "little"))
         hasher.update(chunk)
     return hasher.hexdigest()[:32]
+
+
+def files_digest(texts: Iterable[str]) -> list[str]:
+    """One for each of `texts` that is the path of a file."""
+    digests = []
+    for path in filter(os.path.isfile, map(os.path.expanduser, texts)):
+        hasher = hashlib.sha256()
+        with Path(path).open("rb") as file:
+            while block := file.read(2**20):
+                hasher.update(block)
+        digests.append(hasher.hexdigest()[:32])
+    return digests
+
+
+def source_digest(things: Iterable[Any]) -> str:
+    """Of the source files, or notebook cells, that define these functions, classes and the classes of objects.
+
+    art-od's own files are left out: versions stand for them, so that a run outlives an upgrade.
+    """
+    files, codes = set(), []
+    things = [each.func if isinstance(each, functools.partial) else getattr(each, "__func__", each) for each in things]
+    for owner in dict.fromkeys(
+        each if inspect.isfunction(each) or isinstance(each, type) else type(each) for each in things
+    ):
+        for part in getattr(owner, "__mro__", [owner]):
+            if (file := getattr(sys.modules.get(part.__module__), "__file__", None) or "").endswith(".py"):
+                files.add(file)
+            members = vars(part).values() if isinstance(part, type) else [part]
+            codes += [each.__code__ for each in members if inspect.isfunction(each)]
+    texts = set()
+    for name in files | {code.co_filename for code in codes}:
+        if not Path(name).is_relative_to(Path(__file__).parents[1]):
+            linecache.checkcache(name)
+            texts.add("".join(linecache.getlines(name)))
+    return digest(texts - {""})
 
 
 def derive_seed(*values: Any) -> int:
@@ -34,7 +76,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
     on_cuda = device.type == "cuda"
     with torch.random.fork_rng(devices=[device] if on_cuda else []):
         random.seed(seed)
-        np.random.seed(seed)
+        np.random.seed(seed % 2**32)
         torch.default_generator.manual_seed(seed)
         if on_cuda:
             with torch.cuda.device(device):
@@ -54,6 +96,7 @@ def _chunks(value: Any, parents: frozenset[int]) -> Iterator[bytes | memoryview]
     elif isinstance(value, torch.Tensor):
         yield f"{value.dtype}{tuple(value.shape)}".encode()
         if value.numel():
+            value = value.dequantize() if value.is_quantized else value.to_dense()
             yield value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data
     elif id(value) not in parents:
         parts = _parts(value)
@@ -76,17 +119,8 @@ def _parts(value: Any) -> list[Any]:
         return [value.__name__]
     if isinstance(value, torch.nn.Module):
         return [type(value), value.state_dict()]
-    if isinstance(value, functools.partial):
-        return [value.func, value.args, value.keywords]
-    if inspect.ismethod(value):
-        return [value.__func__, value.__self__]
-    if inspect.isfunction(value):
-        closure = [cell.cell_contents for cell in value.__closure__ or ()]
-        return [value.__qualname__, value.__code__, value.__defaults__, value.__kwdefaults__, closure]
-    if isinstance(value, CodeType):
-        return [value.co_code, value.co_consts, value.co_names]
     if isinstance(getattr(value, "fingerprint", None), str):
         return [value.fingerprint]
-    # Other objects count by their public settings, which leaves out caches and connections.
-    settings = {} if inspect.ismodule(value) else getattr(value, "__dict__", {})
-    return [type(value), {key: item for key, item in settings.items() if not key.startswith("_")}]
+    if dataclasses.is_dataclass(value):
+        return [type(value), {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}]
+    return [type(value), value.name if isinstance(value, enum.Enum) else getattr(value, "__qualname__", None)]

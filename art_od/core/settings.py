@@ -1,6 +1,8 @@
 """Checking a dataclass's values against its annotations, with a message for the user."""
 
 import dataclasses
+import typing
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
@@ -11,6 +13,7 @@ Count = Annotated[int, Field(ge=1)]
 Whole = Annotated[int, Field(ge=0)]
 Side = Annotated[int, Field(ge=8, le=4096)]
 """Of a square, in pixels."""
+Seed = Annotated[int, Field(ge=0, lt=2**64)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -23,10 +26,11 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
         raise UsageError(f"{name}={value!r}: {error.errors()[0]['msg'].lower()}") from error
 
 
-def check_fields(settings: Any, *, but: tuple[str, ...] = ()) -> None:
-    for field in dataclasses.fields(settings):
-        if field.name not in but:
-            object.__setattr__(settings, field.name, checked(field.name, getattr(settings, field.name), field.type))
+def check_fields(settings: Any, names: Iterable[str] | None = None) -> None:
+    """Check all fields, or those named."""
+    annotations = typing.get_type_hints(type(settings), include_extras=True)
+    for name in [field.name for field in dataclasses.fields(settings)] if names is None else names:
+        object.__setattr__(settings, name, checked(name, getattr(settings, name), annotations[name]))
 
 
 def from_options(kind: type, **options: Any) -> Any:

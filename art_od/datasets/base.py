@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -124,6 +124,15 @@ class Dataset(Sequence[Sample]):
         size = picture_size(record.path, record.size)
         check_boxes(record, size)
         return size, digest(checked_bytes(record.path))
+
+
+def content_keys(contents: Iterable[str]) -> frozenset[str]:
+    """Digests from `Dataset.inspect`, in the short form in which trained things note their images."""
+    return frozenset(content[:12] for content in contents)
+
+
+def content_keys_of(dataset: Dataset) -> frozenset[str]:
+    return content_keys(dataset.inspect(record)[1] for record in dataset.records)
 
 
 def raise_fault(record: Record) -> None:

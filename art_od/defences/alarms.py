@@ -20,6 +20,8 @@ _MOST_CALIBRATION_IMAGES = 500
 
 
 class Alarm(Step):
+    params = ["false_alarms", "threshold"]  # noqa: RUF012
+
     def __init__(self, *, false_alarms: float = 0.05) -> None:
         super().__init__()
         self.false_alarms = checked("false_alarms", false_alarms, Share)

@@ -13,7 +13,7 @@ from art_od.core.draws import Draws
 from art_od.core.errors import UsageError
 from art_od.core.progress import tracked
 from art_od.core.settings import Count, Positive, Whole, check_fields
-from art_od.datasets.base import Dataset
+from art_od.datasets.base import Dataset, content_keys_of
 from art_od.datasets.sampling import example, shuffled
 from art_od.estimators.detector import Detector
 
@@ -32,6 +32,7 @@ class Schedule:
         check_fields(self)
 
 
+@torch.inference_mode(False)
 @torch.enable_grad()
 def fine_tune(detector: Detector, data: Dataset, schedule: Schedule, variants: Variants | None = None) -> Detector:
     """Adam with a warm-up and a falling rate, on random crops and flips. The norms keep their statistics."""
@@ -41,12 +42,13 @@ def fine_tune(detector: Detector, data: Dataset, schedule: Schedule, variants: V
     tuned = detector._view(_model=copy.deepcopy(detector.model).eval())
     weights = [each.requires_grad_() for each in tuned.model.parameters() if each.is_floating_point()]
     optimiser, draws = torch.optim.Adam(weights), Draws.seeded(schedule.seed)
-    order = shuffled(data, draws)
+    order, seen = shuffled(data, draws), set()
     for step in tracked(range(schedule.steps), "fine-tuning", schedule.steps):
         done = (step + 0.5) / schedule.steps
         optimiser.param_groups[0]["lr"] = schedule.learning_rate * min(10 * done, 1, 2 * (1 - done))
         for _ in range(schedule.batch):
-            image, truth = example(data, next(order), tuned.class_names)
+            seen.add(index := next(order))
+            image, truth = example(data, index, tuned.class_names)
             assert truth is not None
             image, truth = _augmented(image.to(tuned.device), truth.to(tuned.device), draws)
             images = torch.cat(variants(tuned, image, truth, draws)) if variants else image
@@ -58,6 +60,7 @@ def fine_tune(detector: Detector, data: Dataset, schedule: Schedule, variants: V
         optimiser.step()
         optimiser.zero_grad()
     tuned.model.requires_grad_(False)
+    tuned._trained_on |= content_keys_of(data.select(list(seen)))
     return tuned
 
 

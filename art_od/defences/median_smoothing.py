@@ -47,6 +47,8 @@ class MedianSmoothing(Vote):
     gradient goes through `gradient_samples` copies.
     """
 
+    params = ["sigma", "samples", "gradient_samples"]  # noqa: RUF012
+
     def __init__(self, *, sigma: float = 0.25, samples: int = 2000, gradient_samples: int = 4) -> None:
         super().__init__()
         self.sigma, self.samples = checked("sigma", sigma, Positive), checked("samples", samples, Count)

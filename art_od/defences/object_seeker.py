@@ -20,6 +20,8 @@ class ObjectSeeker(Vote):
     The arguments are ART's. An attack's gradient goes through the image and all `4 * num_lines` masked copies.
     """
 
+    params = ["settings"]  # noqa: RUF012
+
     def __init__(
         self,
         *,

@@ -29,6 +29,8 @@ class ObjectnessAlarm(Alarm):
     cannot outweigh its neighbours, and the suspicion is the best mean of a window, counting unexplained cells only.
     """
 
+    params = [*Alarm.params, "backbone"]  # noqa: RUF012
+
     def __init__(self, *, false_alarms: float = 0.05, backbone: str = "timm/resnet18.a1_in1k") -> None:
         super().__init__(false_alarms=false_alarms)
         self.backbone = backbone

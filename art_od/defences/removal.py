@@ -20,6 +20,8 @@ class PatchRemoval(Step):
     Its gradient is straight through.
     """
 
+    params = ["finder", "confidence"]  # noqa: RUF012
+
     def __init__(self, finder: Detector | WindowAutoencoder, *, confidence: float = 0.3) -> None:
         super().__init__()
         self.finder, self.confidence = finder, checked("confidence", confidence, Share)

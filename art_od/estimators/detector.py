@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import itertools
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -15,13 +17,13 @@ from torch import Tensor, nn
 
 from art_od.core.detections import Detections
 from art_od.core.devices import has_bfloat16
-from art_od.core.errors import UsageError, unknown_name
+from art_od.core.errors import UsageError, one_line, unknown_name
 from art_od.core.identity import digest
-from art_od.estimators.acceleration.rewriting import accelerate
 from art_od.estimators.acceleration.shortcuts import allowing_shortcuts
 from art_od.estimators.capabilities import CAPABILITIES, Pass, offered_by
 from art_od.estimators.conventions import Convention, joined_like, spans
 from art_od.estimators.meter import Meter
+from art_od.estimators.preprocessing import declared
 from art_od.estimators.query import Query
 
 PRECISIONS = ("auto", "float32")
@@ -34,7 +36,7 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
     """An object detector that takes RGB images at their own size, by default as NCHW in [0, 1].
 
     Change the layout, range or defences with ART's `set_params`. A back end subclasses this, names its `Pass` in
-    `pass_type`, and reaches the network only through `self.model`, which the tuned path replaces by a copy.
+    `pass_type`, and reaches the network only through `self.model`, which the accelerated path replaces by a copy.
     """
 
     pass_type: ClassVar[type[Pass]] = Pass
@@ -47,6 +49,13 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
     max_detections = 100
     uses_nms = True
     """Whether non-maximum suppression chooses the predictions among the candidates."""
+
+    _load_model: Callable[[], nn.Module] | None = None
+    """Set on a view whose network is loaded only if someone asks for it."""
+    _not_accelerated: str | None = None
+    """Why `accelerated` gave the plain model."""
+    _trained_on: frozenset[str] = frozenset()
+    """The content keys of the images that it was fine-tuned on here."""
 
     def __init__(self, model: nn.Module, *, class_names: Sequence[str], name: str | None = None) -> None:
         if isinstance(class_names, str) or not len(class_names) or not all(isinstance(n, str) for n in class_names):
@@ -106,13 +115,26 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
             raise UsageError(f"{needed_by} attacks non-maximum suppression, which {self.name} does not use")
 
     def accelerated(self: D, precision: str = "auto") -> D:
-        """A private copy tuned for input gradients. `auto` adds bfloat16 where the hardware has it."""
+        """A private copy that is rewritten for fast input gradients. `auto` adds bfloat16 where the hardware has it.
+
+        If the copy differs from the model in outputs or gradient, or cannot be made, this warns and gives a plain one.
+        """
         if precision not in PRECISIONS:
             raise unknown_name("precision", precision, PRECISIONS)
-        tuned = self._view(_model=copy.deepcopy(self.model))
-        bare = tuned._view(preprocessing_operations=[], _meter=None)
-        accelerate(bare, bfloat16=precision == "auto" and has_bfloat16(self.device))
-        return tuned
+        try:
+            # Imported here, since it rests on private parts of torch, which a release may drop.
+            from art_od.estimators.acceleration.rewriting import accelerated_model
+
+            model = accelerated_model(self, bfloat16=precision == "auto" and has_bfloat16(self.device))
+        except Exception as error:
+            cause = one_line(error).removeprefix("ArithmeticError: ")
+            note = f"{self.name} runs without acceleration, since its accelerated copy was given up: {cause}"
+            warnings.warn(note, stacklevel=2)
+            plain = self._view(_not_accelerated=note)
+            with contextlib.suppress(Exception):  # Still private if it can be, since a subclass may go on to change it.
+                plain._model = copy.deepcopy(self.model)
+            return plain
+        return self._view(_model=model)
 
     def to(self: D, device: torch.device | str) -> D:
         """This detector if it is on `device`, and otherwise a copy that is."""
@@ -129,12 +151,18 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
 
     @property
     def fingerprint(self) -> str:
-        """A digest of everything that decides the outputs."""
+        """A digest of the weights, the settings and the defences' declared parameters."""
         thresholds = (self.confidence, self.score_threshold, self.nms_threshold, self.max_detections)
-        pipeline = (self.preprocessing_operations, vars(self.convention))
+        pipeline = ([*map(declared, self.preprocessing_operations)], vars(self.convention))
         return digest(self.model, self.class_names, self.settings(), thresholds, pipeline)
 
     # The ART interface.
+
+    @property
+    def model(self) -> Any:
+        if self._load_model is not None:
+            self._model, self._load_model = self._load_model(), None
+        return self._model
 
     @property
     def native_label_is_pytorch_format(self) -> bool:
@@ -190,6 +218,9 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, {len(self.class_names)} classes, device={self.device})"
 
+    def _use_fast_layers(self) -> None:
+        """A back end's own rewriting of the accelerated copy, which `self.model` is."""
+
     def _losses(self, x: Any, y: Any) -> dict[str, Tensor]:
         self.require("loss")
         targets = as_targets(y, len(x))
@@ -205,6 +236,8 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
     def _view(self: D, **changes: Any) -> D:
         """A detector of the same class that shares the model, since ART refuses forwarding proxies."""
         view = copy.copy(self)
+        if "_model" in changes:
+            view._load_model = None
         for name, value in {"preprocessing_operations": list(self.preprocessing_operations), **changes}.items():
             setattr(view, name, value)
         return view

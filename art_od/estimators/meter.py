@@ -7,6 +7,9 @@ from torch import Tensor
 
 from art_od.core.errors import ProtocolViolation
 
+# A network that shrinks a large photograph reads only a small share of it, but still many pixels.
+_FEWEST_SHARE, _FEWEST_PIXELS = 0.05, 10_000
+
 
 class Meter:
     """Counts the images that pass through a detector. It catches mistakes; it is not a sandbox."""
@@ -22,6 +25,7 @@ class Meter:
         self.used = 0
         # Kept as well as raised, because an attack may swallow the exception.
         self.violation: str | None = None
+        self._was_watched = False
         self._usable_gradients: list[Tensor] = []
 
     def charge(self, images: Tensor) -> Tensor:
@@ -31,7 +35,7 @@ class Meter:
             self.refuse(f"the attack went over its query budget: it asked for query {self.used} of {self.limit}")
         if not (images.requires_grad and torch.is_grad_enabled()):
             return images
-        watched = images.view_as(images)
+        watched, self._was_watched = images.view_as(images), True
         watched.register_hook(self._note_gradient)
         return watched
 
@@ -40,10 +44,13 @@ class Meter:
         raise ProtocolViolation(reason)
 
     @property
-    def gradients_failed(self) -> bool:
-        """Whether gradients were taken, and most were zero or not finite."""
-        return bool(self._usable_gradients) and torch.cat(self._usable_gradients).float().mean().item() < 0.5
+    def usable_gradients(self) -> float:
+        """The share of the gradients that were finite and reached enough pixels: 0 if none came, 1 if none was due."""
+        if not self._usable_gradients:
+            return float(not self._was_watched)
+        return torch.cat(self._usable_gradients).float().mean().item()
 
     def _note_gradient(self, gradient: Tensor) -> None:
-        size = gradient.abs().sum((1, 2, 3))
-        self._usable_gradients.append(size.isfinite() & (size > 0))
+        sizes = gradient.abs().sum(1).flatten(1)
+        fewest = min(_FEWEST_SHARE * sizes.shape[1], _FEWEST_PIXELS)
+        self._usable_gradients.append(sizes.sum(1).isfinite() & (sizes.sign().sum(1) >= fewest))

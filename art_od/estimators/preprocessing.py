@@ -66,6 +66,11 @@ def preprocess(images: Tensor, steps: Sequence[Preprocessor], default: Conventio
     return images
 
 
+def declared(step: Preprocessor) -> list[Any]:
+    """What identifies a step: its class, the settings that it lists in ART's `params`, and any weights."""
+    return [step, {name: getattr(step, name, None) for name in getattr(step, "params", ())}, step.apply_predict]
+
+
 def _declared_by(step: Preprocessor, default: Convention) -> Convention:
     clip_values = getattr(step, "clip_values", None)
     low, high = (default.low, default.high) if clip_values is None else clip_values

@@ -41,9 +41,10 @@ class Query:
         """Final detections, best first. With `class_scores`, each also has its candidate's score for every class."""
         detector = self._detector
         found = [
-            each.to(detector.device).above(detector.score_threshold).best(detector.max_detections)
+            usable(each, len(detector.class_names)).to(detector.device)
             for each in self._voted() or self._of_one_sample("predictions")
         ]
+        found = [each.above(detector.score_threshold).best(detector.max_detections) for each in found]
         return list(map(with_class_scores, found, self.candidates())) if class_scores else found
 
     def mean(self, objective: Callable[[Query], Tensor]) -> Tensor:
@@ -115,6 +116,15 @@ class Query:
             raise UsageError(f"label {int(unknown[0])} is outside the detector's classes, 0 to {count - 1}")
         target = target.without_crowds()
         return target[(target.boxes[:, 2:] > target.boxes[:, :2]).all(1)].to(self._detector.device)
+
+
+def usable(found: Detections, classes: int) -> Detections:
+    """A threshold would drop a NaN score in silence, and the object would count as hidden."""
+    if not found.scores.isfinite().all():
+        raise UsageError("the detector gave a score that is NaN or infinite")
+    if len(unknown := found.labels[(found.labels < 0) | (found.labels >= classes)]):
+        raise UsageError(f"the detector gave the label {int(unknown[0])}, and its classes are 0 to {classes - 1}")
+    return found
 
 
 def with_class_scores(found: Detections, candidates: Candidates) -> Detections:

@@ -1,11 +1,21 @@
 """The rules under which a figure is measured."""
 
 import numbers
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from art_od.core.errors import UsageError, unknown_name
 from art_od.core.settings import Count, checked
+from art_od.threats.base import Threat
+from art_od.threats.linf import LInfThreat
+from art_od.threats.patch import PatchThreat
+from art_od.threats.rendering import STANDARD_RANGES, RenderingThreat
+
+MOST_ROWS = 10_000
+LARGEST_PATCH = 0.27
+"""As a share of the pixels: APRICOT's quarter of the image, with the edge that turning it adds."""
+_OTHER_THREATS = {each.kind: each for each in (PatchThreat(LARGEST_PATCH), RenderingThreat(vars(STANDARD_RANGES)))}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +46,7 @@ class Protocol:
             value = getattr(self, name)
             if value is None and name == "jpeg_quality":
                 continue
-            if not isinstance(value, numbers.Real) or not 1 <= float(value) <= most or value % 1:
+            if not isinstance(value, numbers.Real) or not 1 <= value <= most or value % 1:  # type: ignore[operator]
                 raise UsageError(f"{name} must be a whole number from 1 to {most}, not {value!r}".removesuffix(".0"))
             object.__setattr__(self, name, int(float(value)))
 
@@ -46,6 +56,23 @@ class Protocol:
     ) -> "Protocol":
         """A larger budget for testing defences; not standard. A random defence is drawn `samples` times a step."""
         return AdaptiveProtocol(queries=queries, epsilon=epsilon, jpeg_quality=jpeg_quality, samples=samples)
+
+    @property
+    def threat(self) -> Threat:
+        return LInfThreat(self.epsilon)
+
+    def threat_for(self, kinds: Sequence[str], asked: Threat | None = None) -> Threat:
+        """What an attack may change that works under `kinds`. It gets what it has `asked` for, standard or not."""
+        offered = {self.threat.kind: self.threat, **_OTHER_THREATS}
+        if threat := asked or next((offered[kind] for kind in offered if kind in kinds), None):
+            return threat
+        raise UsageError(f"the attack works under {', '.join(kinds)}, and the protocol offers {', '.join(offered)}")
+
+    def departures_of(self, threat: Threat) -> list[str]:
+        """Why figures under `threat` do not compare with the protocol's own."""
+        limit = _OTHER_THREATS.get(threat.kind, self.threat)
+        compares = threat.kind == limit.kind and threat.compares_with(limit)
+        return [] if compares else [f"the threat is {threat.label}, where the protocol has {limit.label}"]
 
     def departures(self) -> list[str]:
         """Why figures measured this way are not standard."""
@@ -79,6 +106,11 @@ class PaperProtocol(Protocol):
 
     def departures(self) -> list[str]:
         return ["the paper's own budget", *super().departures()]
+
+
+def check_count(rows: int) -> None:
+    if rows > MOST_ROWS:
+        raise UsageError(f"this would give {rows:,} rows, and one run has at most {MOST_ROWS:,}")
 
 
 def protocol_named(name: str, *, queries: int | None, **terms: Any) -> Protocol:

@@ -20,7 +20,7 @@ from art_od.core.errors import UsageError
 from art_od.core.identity import derive_seed, digest
 from art_od.core.progress import tracked
 from art_od.core.settings import Count, Positive, Side, Weight, Whole, check_fields
-from art_od.datasets.base import Dataset, Record
+from art_od.datasets.base import Dataset, Record, content_keys
 from art_od.datasets.sampling import shuffled
 from art_od.estimators.detector import Detector, input_gradient
 from art_od.estimators.query import Query
@@ -67,7 +67,8 @@ class PatchSettings:
 
 
 def content_key(dataset: Dataset, record: Record) -> str:
-    return dataset.inspect(record)[1][:12]
+    (key,) = content_keys([dataset.inspect(record)[1]])
+    return key
 
 
 def train(detectors: Sequence[Detector], data: Dataset, settings: PatchSettings, state: Path | None = None) -> Patch:

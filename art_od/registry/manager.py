@@ -10,7 +10,7 @@ from typing import Any
 
 import pluggy
 
-from art_od.core.errors import UsageError, one_line, unknown_name
+from art_od.core.errors import FAULTS, UsageError, one_line, unknown_name
 from art_od.registry import builtins, hooks
 
 KINDS = {"attacks": "attack", "detectors": "detector scheme", "defences": "defence", "datasets": "data format"}
@@ -31,7 +31,7 @@ class Entry:
             return pkgutil.resolve_name(self.factory)
         except UsageError:
             raise
-        except Exception as error:
+        except FAULTS as error:
             raise UsageError(f"{self.name!r} of {self.distribution} cannot be loaded: {one_line(error)}") from error
 
 
@@ -42,7 +42,7 @@ def _offers() -> dict[str, list[Entry]]:
         distribution = point.dist.name if point.dist else point.name
         try:
             offered = _collect(distribution, point.load())
-        except Exception as error:
+        except FAULTS as error:
             warnings.warn(f"the plugin {point.name} of {distribution} is disabled: {one_line(error)}", stacklevel=1)
             continue
         for kind in KINDS:

@@ -81,6 +81,6 @@ def _literal(text: str) -> Any:
     for read in (int, float, lambda fraction: float(Fraction(fraction))):
         try:
             return read(text)
-        except (ValueError, ZeroDivisionError):
+        except (ValueError, ArithmeticError):
             continue
     return text

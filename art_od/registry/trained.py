@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 from art_od.core.artefacts import Artefact, FilePath
 from art_od.core.devices import pick_device
@@ -24,7 +25,11 @@ def save_tuned(detector: Detector, path: FilePath, *, base: str) -> None:
         base = spec.options.get("base") or Artefact.load(spec.target, TUNED).settings["base"]
         spec = Spec.parse(base)
     options = "".join(f",{k}={_absolute(v) if k in _FILE_OPTIONS else v}" for k, v in spec.options.items())
-    settings = {"base": f"{spec.scheme}:{_absolute(spec.target)}{options}", "class_names": detector.class_names}
+    settings: dict[str, Any] = {
+        "base": f"{spec.scheme}:{_absolute(spec.target)}{options}",
+        "class_names": detector.class_names,
+    }
+    settings["images"] = sorted(detector._trained_on)
     Artefact("detector", TUNED, detector.model.state_dict(), settings).save(path)
 
 
@@ -48,7 +53,8 @@ def load_tuned(target: str, *, base: str | None = None, trust: bool = False) -> 
         raise UsageError(
             f"{target}: its base does not load or fit ({one_line(error)}); name it with base=SPEC"
         ) from error
-    return detector._view(class_names=tuple(stored.settings["class_names"]))
+    seen = frozenset(stored.settings.get("images", ()))
+    return detector._view(class_names=tuple(stored.settings["class_names"]), _trained_on=seen)
 
 
 def remove_patches(*, finder: str | None = None, confidence: float = 0.3, trust: bool = False) -> PatchRemoval:

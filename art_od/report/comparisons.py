@@ -9,11 +9,11 @@ from art_od.report.tables import Names, footnotes, interval, marks
 
 
 def answers(cases: Sequence[dict[str, Any]], rows: Sequence[Row]) -> list[dict[str, Any]]:
-    """Each worst case with its row and its names, those under the standard L-inf budget first."""
+    """Each worst case with its row and its names, those under the standard L-inf budget first, then the newest."""
     names, found = Names(rows), []
     for case in cases:
         row = next(row for row in rows if (row["id"], row.get("run")) == (case["row"], case.get("run")))
-        budget = [f"{row['queries']} {'query' if row['queries'] == 1 else 'queries'}", _limit(row)]
+        budget = [f"{row['queries']} {'query' if row['queries'] == 1 else 'queries'}", row["threat"]]
         setting = [*budget, *names.setting(row, without=("queries", "epsilon"))]
         found.append(
             {
@@ -25,31 +25,39 @@ def answers(cases: Sequence[dict[str, Any]], rows: Sequence[Row]) -> list[dict[s
                 "interval": interval(row),
             }
         )
+    newest = {case["victim"]: _created(case) for case in sorted(found, key=_created)}
+    if len({(case["row"]["victim"], case.get("run")) for case in found}) < len(newest):
+        found.sort(key=lambda case: newest[case["victim"]], reverse=True)
     return sorted(found, key=lambda case: (not case["standard"], case["constraint"] != "linf", -case["queries"]))
 
 
-def _limit(row: Row) -> str:
-    if row["constraint"] == "patch":
-        return f"{row['patch_share']:g} % of the pixels"
-    return f"L-inf {row['epsilon']}/255" if row["constraint"] == "linf" else "another view"
+def _created(case: dict[str, Any]) -> str:
+    return case["row"]["created"] or ""
 
 
 def worst_case_table(found: Sequence[dict[str, Any]]) -> Table:
     header = ["Victim", "Budget", "Worst attack", "Attacks", "Clean AP50", "Worst AP50", "Mean AP50", "Drop %"]
-    keys = ("attacks", "clean_ap50", "worst_ap50", "mean_ap50", "ap50_drop")
+    header.append("Control AP50")
+    keys = ("attacks", "clean_ap50", "worst_ap50", "mean_ap50", "ap50_drop", "control_ap50")
     body = [
-        [case["victim"], case["setting"], case["attack"] + marks(case["row"]), *(case[k] for k in keys)]
+        [
+            case["victim"],
+            case["setting"],
+            case["attack"] + " (control)" * case["control"] + marks(case["row"]),
+            *(case[k] for k in keys),
+        ]
         for case in found
     ]
     title = "Worst cases" + " (model-labelled references)" * any(case["labels"] != "annotations" for case in found)
-    note = f"A worst case is taken within one budget and constraint. {footnotes([case['row'] for case in found])}"
+    note = "A worst case is taken within one detector, set of images, threat and budget. Controls stand apart. "
+    note += footnotes([case["row"] for case in found])
     return Table(title, header, body, text_columns=3, note=note.strip())
 
 
 def transfer_table(rows: Sequence[Row]) -> Table | None:
     """Each detector's drop on each set of images that more than one detector scored."""
     names = Names(rows)
-    keys = ("source", "attack", "surrogates", "defences", "data", "queries", "epsilon", "jpeg_quality", "run")
+    keys = ("image_set", "attack", "data", "data_digest", "run")
     sets = [group for group in grouped(rows, lambda row: [row.get(key) for key in keys]) if len(group) > 1]
     if not sets:
         return None

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from torchvision.ops import box_convert
 
-from art_od.core.files import write_atomically
-from art_od.evaluation.planning.planner import slug
+from art_od.core.files import slug, write_atomically
+from art_od.evaluation.results.combining import Row
 from art_od.evaluation.results.store import CLEAN, RunStore
 from art_od.evaluation.results.summary import RowData
 from art_od.report.page import Report
@@ -15,17 +15,17 @@ from art_od.report.page import Report
 def write_tables(report: Report, folder: Path) -> None:
     for name, table in report.tables.items():
         # The byte-order mark is what makes Excel read a CSV file as UTF-8.
-        write_atomically(folder / f"{name}.csv", table.to_csv().encode("utf-8-sig"))
-        write_atomically(folder / f"{name}.md", table.to_markdown().encode())
-        write_atomically(folder / f"{name}.tex", table.to_latex().encode())
+        write_atomically(folder / f"{name}.csv", f"\ufeff{table.to_csv()}")
+        write_atomically(folder / f"{name}.md", table.to_markdown())
+        write_atomically(folder / f"{name}.tex", table.to_latex())
 
 
-def write_coco_results(store: RunStore, folder: Path) -> None:
+def write_coco_results(store: RunStore, rows: list[Row], folder: Path) -> None:
     """Each row's detections, and each detector's clean ones, with the data's own image and category ids."""
-    written = set()
+    written, scored = set(), {row["id"] for row in rows if row["status"] == "ok"}
     for row in store.rows():
         data = RowData(store, row)
-        if row.error or not data.is_complete:
+        if row.slot not in scored:
             continue
         victim = slug(row.facts["victim"])
         _write_detections(data, row.craft, folder / f"{victim}--{slug(row.facts['attack'])}--{row.slot[:8]}.json")
@@ -43,4 +43,4 @@ def _write_detections(data: RowData, craft: str, path: Path) -> None:
             {"image_id": image_id, "category_id": class_ids[label], "bbox": box, "score": score}
             for box, label, score in zip(*columns, strict=True)
         ]
-    write_atomically(path, json.dumps(records).encode())
+    write_atomically(path, json.dumps(records))

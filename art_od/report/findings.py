@@ -1,7 +1,6 @@
 """The outcome of a patch test or of a test of a flagging method: figures, tables and one HTML page."""
 
 import io
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,12 +8,11 @@ from typing import Any
 
 from art_od.core.artefacts import FilePath
 from art_od.core.errors import UsageError
-from art_od.core.files import write_atomically
+from art_od.core.files import write_atomically, write_json
+from art_od.evaluation.results.provenance import envelope
 from art_od.metrics.curves import Curve
 from art_od.report.page import render
 from art_od.report.table import Table
-
-FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,9 @@ class Findings:
     title: str
     rows: list[dict[str, Any]]
     """As in `results.json`. Rates, AP and AUC are shares from 0 to 1, as APRICOT gives them."""
+    kind: str = "findings"
+    """`patch-test`, `flagging` or `certificate`."""
+    environment: dict[str, Any] | None = None
     remarks: list[str] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list, repr=False)
     pictures: list[Picture] = field(default_factory=list, repr=False)
@@ -36,9 +37,9 @@ class Findings:
     def write(self, folder: FilePath) -> None:
         """`results.json` and `report.html`."""
         folder = check_folder(folder)
-        content = {"format": FORMAT, "title": self.title, "rows": self.rows, "remarks": self.remarks}
-        write_atomically(folder / "results.json", json.dumps(content, indent=1, allow_nan=False).encode())
-        write_atomically(folder / "report.html", render("findings.html.j2", findings=self).encode())
+        content = {"title": self.title, "rows": self.rows, "remarks": self.remarks}
+        write_json(folder / "results.json", envelope(self.kind, self.environment, content))
+        write_atomically(folder / "report.html", render("findings.html.j2", findings=self))
 
 
 def check_folder(folder: FilePath) -> Path:

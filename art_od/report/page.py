@@ -49,12 +49,13 @@ class Report:
         return {name: table for name, table in made.items() if table is not None}
 
     def html(self) -> str:
+        subjects = grouped(self.answers, lambda case: [case["victim"], case["run"], case["data_digest"]])
         return render(
             "report.html.j2",
             runs=self.runs,
             rows=self.rows,
             names=tables.Names(self.rows),
-            headlines=[cases[0] for cases in grouped(self.answers, lambda case: [case["victim"], case["run"]])],
+            headlines=[min(cases, key=lambda case: case["control"]) for cases in subjects],
             tables=self.tables,
             remarks=tables.remarks(self.rows),
             upper_bound=tables.UPPER_BOUND,

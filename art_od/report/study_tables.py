@@ -9,7 +9,7 @@ from art_od.evaluation.results.combining import Row, grouped
 from art_od.report.table import Cell, Table
 from art_od.report.tables import SIZES, Names, field, footnotes, interval, row_table
 
-_BUDGET = ("queries", "epsilon", "jpeg_quality")
+_BUDGET = ("queries", "epsilon", "jpeg_quality", "data_digest")
 
 
 def study_tables(study: dict[str, Any], all_rows: list[Row]) -> list[Table]:
@@ -59,11 +59,11 @@ def _effectiveness(title: str, study: dict[str, Any], rows: list[Row]) -> list[T
 
 def _catalogue(study: dict[str, Any], rows: list[Row]) -> list[Table]:
     """Every attack, the strongest first, and the reasons for those that were left out."""
-    noise = {_noise_key(row): row["intervals"]["ap50_drop"] for row in rows if row["attack"] == "noise"}
+    noise = {_noise_key(row): row["intervals"]["ap50_drop"] for row in rows if row["control"]}
 
     def beats_noise(row: Row) -> str | None:
         reach = noise.get(_noise_key(row))
-        if row["attack"] == "noise" or not reach or row["ap50_drop"] is None:
+        if row["control"] or not reach or row["ap50_drop"] is None:
             return None
         return "yes" if row["ap50_drop"] > reach[1] else "no"
 
@@ -86,7 +86,8 @@ def _catalogue(study: dict[str, Any], rows: list[Row]) -> list[Table]:
 
 
 def _noise_key(row: Row) -> tuple[Any, ...]:
-    return row["victim"], row["source"], row["jpeg_quality"], 10 if row["protocol"] == "paper" else row["epsilon"]
+    epsilon = 10 if row["protocol"] == "paper" else row["epsilon"]
+    return row["scorer"], row["source"], row["data_digest"], row["jpeg_quality"], epsilon
 
 
 def _cross_model(title: str, study: dict[str, Any], rows: list[Row]) -> list[Table]:
@@ -94,11 +95,13 @@ def _cross_model(title: str, study: dict[str, Any], rows: list[Row]) -> list[Tab
     for attacked in grouped((row for row in rows if row["victim"] == row["source"]), lambda row: [row["attack"]]):
         surrogates = list(dict.fromkeys(" + ".join(row["surrogates"]) or "none" for row in attacked))
         body: list[list[Cell]] = []
-        for own in grouped(attacked, lambda row: [row["victim"]]):
+        for own in grouped(attacked, lambda row: [row["victim"], row["scorer"]]):
             drops, victim = {" + ".join(row["surrogates"]) or "none": row["ap50_drop"] for row in own}, own[0]["victim"]
             white, black = (_published(study, own[0], kind, "drop") for kind in ("white-box", "black-box"))
             others = _mean(drop for name, drop in drops.items() if name != victim)
-            body.append([victim, *map(drops.get, surrogates), white, _mean(drops.values()), others, black])
+            body.append(
+                [Names(rows).victim(own[0]), *map(drops.get, surrogates), white, _mean(drops.values()), others, black]
+            )
         header = ["Victim", *surrogates, "Published diagonal", "Mean", "Black-box mean", "Published black-box mean"]
         note = "AP50 drop in percent, by surrogate. On the diagonal the attack is white-box, and not standard."
         tables.append(Table(f"{title}: {attacked[0]['attack']}", header, body, note=note, shaded=len(surrogates)))
@@ -108,7 +111,7 @@ def _cross_model(title: str, study: dict[str, Any], rows: list[Row]) -> list[Tab
 def _transferability(title: str, study: dict[str, Any], rows: list[Row]) -> list[Table]:
     header = ["Detector", "Role", "Clean AP50", "AP50 drop %", "Published drop %", *(f"AP drop % {s}" for s in SIZES)]
     order, tables = list(study["detectors"]), []
-    for image_set in grouped(rows, lambda row: [row["source"], row["attack"], row["surrogates"]]):
+    for image_set in grouped(rows, lambda row: [row["source"], row["attack"], row["image_set"]]):
         body: list[list[Cell]] = [
             [
                 row["victim"],
@@ -134,10 +137,10 @@ def _role(row: Row) -> str:
 
 def _kinds_of_transfer(title: str, study: dict[str, Any], rows: list[Row]) -> Table:
     body: list[list[Cell]] = []
-    for image_set in grouped(rows, lambda row: [row["source"], row["attack"], row["surrogates"]]):
+    for image_set in grouped(rows, lambda row: [row["source"], row["attack"], row["image_set"]]):
         drops, first = {row["victim"]: row["ap50_drop"] for row in image_set}, image_set[0]
-        own = drops[first["source"]]
-        across = (_mean(drops[name] for name in names) for names in study["transfer"].values())
+        own = drops.get(first["source"])
+        across = (_mean(drops.get(name) for name in names) for names in study["transfer"].values())
         body.append(
             [first["source"], first["attack"], *([None, own] if first["fit_queries"] else [own, None]), *across]
         )

@@ -6,6 +6,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from art_od.core.errors import printable
+
 Cell = str | int | float | None
 
 _SHARES = ("SSIM", "AUC", "Patch AP", "Patch AP50", "Patch AR", "Patch AR50")
@@ -62,7 +64,7 @@ def shown(cell: Cell, column: str = "") -> str:
     if isinstance(cell, float):
         places = 3 if column in _SHARES else 2 if column.startswith("Seconds") else 1
         return f"{round(cell, places) + 0:.{places}f}"  # Adding zero drops the sign of -0.0.
-    return "-" if cell is None else " ".join(str(cell).split())
+    return "-" if cell is None else printable(" ".join(str(cell).split()))
 
 
 def _not_a_formula(cell: Cell) -> Cell:
@@ -71,8 +73,8 @@ def _not_a_formula(cell: Cell) -> Cell:
 
 
 def _markdown(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", text)
+    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", shown(text))
 
 
 def _latex(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in text)
+    return "".join(_LATEX.get(character, character) for character in shown(text))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from art_od.core.errors import abridged
-from art_od.evaluation.results.combining import Row
+from art_od.evaluation.results.combining import Row, grouped
 from art_od.report.table import Cell, Table, shown
 
 SIZES = ("small", "medium", "large")
@@ -30,6 +30,8 @@ class Names:
         self._data = short_names({row["data"] for row in rows})
         keys = ("queries", "epsilon", "jpeg_quality", "data", "defences", "run")
         self._varies = {key for key in keys if len({repr(row.get(key)) for row in rows}) > 1}
+        self._victim_versions = _versions(rows, ("victim", "defences", "run"), "scorer", "victim_digest")
+        self._data_versions = _versions(rows, ("data", "run"), "data_digest", "data_digest")
         users = {(row["source"], row["attack"], *row["surrogates"]) for row in rows}
         self._mixed_surrogates = {
             user[:2] for user in users for other in users if user != other and user[:2] == other[:2]
@@ -37,7 +39,8 @@ class Names:
 
     def victim(self, row: Row) -> str:
         defences = row["defences"] if "defences" in self._varies else []
-        return " + ".join([self.detectors[row["victim"]], *defences])
+        version = self._victim_versions.get((row["id"], row.get("run")))
+        return " + ".join([self.detectors[row["victim"]], *defences]) + (f" [{version}]" if version else "")
 
     def attack(self, row: Row, *, without: Sequence[str] = ()) -> str:
         name = row["attack"]
@@ -55,10 +58,35 @@ class Names:
             "data": self._data[row["data"]],
             "run": row.get("run"),
         }
-        return [text for key, text in parts.items() if text and key in self._varies and key not in without]
+        texts = [text for key, text in parts.items() if text and key in self._varies and key not in without]
+        if "data" not in without and (version := self._data_versions.get((row["id"], row.get("run")))):
+            texts.append(f"{row['images']} images [{version}]")
+        return texts
+
+    def is_one_of_several(self, row: Row) -> tuple[bool, bool]:
+        """Whether other rows have another detector under its victim's name, and other data under its data's."""
+        key = row["id"], row.get("run")
+        return key in self._victim_versions, key in self._data_versions
 
     def both(self, row: Row) -> list[Cell]:
         return [self.victim(row), self.attack(row) + marks(row)]
+
+
+def _versions(rows: Sequence[Row], name: Sequence[str], identity: str, digest: str) -> dict[Any, str]:
+    """For each row whose `name` stands for several things, a few characters that tell its own from the others."""
+    versions: dict[Any, str] = {}
+    for group in grouped((row for row in rows if row[digest]), lambda row: [row.get(key) for key in name]):
+        digests = {row[identity]: row[digest] for row in group}
+        # The same weights are identified anew on other images, and are then no other detector.
+        on_same_data = any(len({row[identity] for row in own}) > 1 for own in grouped(group, _data_digest))
+        if on_same_data or len(set(digests.values())) > 1:
+            shown_as = identity if on_same_data and len(set(digests.values())) < len(digests) else digest
+            versions |= {(row["id"], row.get("run")): row[shown_as][:8] for row in group}
+    return versions
+
+
+def _data_digest(row: Row) -> list[Any]:
+    return [row["data_digest"]]
 
 
 def marks(row: Row) -> str:
@@ -66,7 +94,7 @@ def marks(row: Row) -> str:
 
 
 def footnotes(rows: Sequence[Row]) -> str:
-    notes = {"†": "Not standard.", "‡": "Gradients may be masked, so the drop may be too low."}
+    notes = {"†": "Not standard.", "‡": "There is reason to doubt this figure; see the remarks."}
     return " ".join(f"{mark} {note}" for mark, note in notes.items() if any(mark in marks(row) for row in rows))
 
 
@@ -162,16 +190,20 @@ def remarks(rows: Sequence[Row]) -> list[str]:
     names, found = Names(rows), []
     for row in rows:
         name, victim = f"{names.victim(row)}, {names.attack(row)}", names.detectors[row["victim"]]
+        several_victims, several_data = names.is_one_of_several(row)
+        if several_victims:
+            found.append(f"{victim} changed between runs. Its versions are told apart in brackets, and never combined.")
+        if several_data:
+            found.append("The images or annotations differ between rows. Each set is named, and none are combined.")
         if row["status"] != "ok":
             found.append(f"{name} has no scores: {row['error'] or 'it is incomplete; run the same command again'}.")
         elif not row["clean"]["ap50"]:
             found.append(f"{victim} finds nothing in the clean images, so no drop can be measured.")
         found += [f"Not standard (†): {reason}." for reason in row["reasons"]]
-        if ranges := row["view_ranges"]:
-            reach = ", ".join(f"{key.replace('_', ' ')} ±{value:g}" for key, value in ranges.items())
-            found.append(f"{row['attack']} has its own constraint in place of the bound: {reach}.")
+        if row["view_ranges"]:
+            found.append(f"{row['attack']} has its own constraint in place of the bound: {row['threat']}.")
         found += [f"{name}: {warning}." for warning in row["warnings"]]
-        found += [f"{note}." for note in row["data_notes"]]
+        found += [f"{note}." for note in (*row["notes"], *row["data_notes"])]
         if row["labels"] == "model-labelled":
             found.append(
                 "The data has no annotations, so the references are model-labelled: confident clean predictions."
@@ -182,4 +214,4 @@ def remarks(rows: Sequence[Row]) -> list[str]:
             found.append(f"{victim} lacks these classes of the data, which count as missed: {abridged(unknown)}.")
         if unscored := row["unmatched_classes"]["detector"]:
             found.append(f"The data lacks these classes of {victim}, which are not scored: {abridged(unscored, 4)}.")
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(map(shown, found)))

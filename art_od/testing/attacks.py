@@ -19,7 +19,8 @@ from art_od.datasets.formats.folder import bundled
 from art_od.estimators.adapters.wrap import as_detector
 from art_od.estimators.detector import Detector
 from art_od.estimators.meter import Meter
-from art_od.evaluation.execution.referee import check_constraint, to_eight_bits, views_of
+from art_od.evaluation.execution.referee import Referee
+from art_od.evaluation.protocol import Protocol
 from art_od.registry.loading import attack_factory
 from art_od.testing.common import case, expect, photographs, untouched
 from art_od.testing.toy import ToyDetector, TwoStageToyDetector
@@ -94,18 +95,16 @@ class _Bench:
             attack = self._build(
                 victim, AttackContext(eps=epsilon / 255 * high, queries=queries, surrogates=self._surrogates)
             )
-            meter.black_box = info_of(attack if hasattr(attack, "info") else self._factory).black_box
+            info = info_of(attack if hasattr(attack, "info") else self._factory)
+            meter.black_box, referee = info.black_box, Referee(Protocol(epsilon=epsilon), attack, info.threats)
             meter.reset(queries * len(x))
             self.gives_seeds = isinstance(attack, Attack)
             result = attack.generate(*given, **({"seeds": range(len(x))} if self.gives_seeds else {}))
             if meter.violation:
                 raise ProtocolViolation(meter.violation)
-            images = to_eight_bits(result, given[0].shape, victim.convention)
-            views = views_of(attack, len(x))
-            for original, image, view in zip(self.as_bytes(x), images, views, strict=True):
-                check_constraint(attack, original, image, view, epsilon=epsilon)
+            judged = referee.judged(attack, list(self.as_bytes(x)), result, given[0].shape, victim.convention)
         expect(digest(given) == before, "the attack changed the caller's x or y; work on copies")
-        return images
+        return torch.stack([image for image, _ in judged])
 
     def _build(self, victim: Detector, context: AttackContext) -> Any:
         attack = self._factory(victim, context=context)

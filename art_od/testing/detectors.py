@@ -121,7 +121,7 @@ def _check_inner_outputs(detector: Detector, x: np.ndarray) -> None:
             not len(found) or (candidates.scores[:, found.labels[0]] - found.scores[0]).abs().min() < 0.01,
             "no candidate has the best prediction's score; candidates.logits must be log-odds of the reported scores",
         )
-        _check_tuned_copy(detector, images.detach(), candidates.objectness)
+        _check_accelerated_copy(detector, images.detach(), candidates.objectness)
     if "proposals" in detector.capabilities:
         with case("asking for proposals", advice):
             (proposals,) = query.proposals()
@@ -140,11 +140,14 @@ def _check_inner_outputs(detector: Detector, x: np.ndarray) -> None:
         check("the last feature map", stages[-1], *stages[-1].shape)
 
 
-def _check_tuned_copy(detector: Detector, images: Tensor, objectness: Tensor) -> None:
-    with case("running the tuned copy", "The model must survive copy.deepcopy and channels-last weights"):
-        (tuned,) = detector.accelerated("float32").query(images).candidates()
-    best = min(20, len(objectness), len(tuned.objectness))
+def _check_accelerated_copy(detector: Detector, images: Tensor, objectness: Tensor) -> None:
+    advice = "The model must survive copy.deepcopy and channels-last weights"
+    with case("running the accelerated copy", advice):
+        copy = detector.accelerated("float32")
+        expect(not copy._not_accelerated, f"{copy._not_accelerated}. {advice}")
+        (fast,) = copy.query(images).candidates()
+    best = min(20, len(objectness), len(fast.objectness))
     expect(
-        close(objectness.topk(best).values.sigmoid(), tuned.objectness.topk(best).values.sigmoid(), 0.02),
-        "the tuned copy gives other scores; reach the network only through `self.model`",
+        close(objectness.topk(best).values.sigmoid(), fast.objectness.topk(best).values.sigmoid(), 0.02),
+        "the accelerated copy gives other scores; reach the network only through `self.model`",
     )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,6 +12,8 @@ from torchvision.ops import box_area, clip_boxes_to_image
 from torchvision.transforms.v2.functional import adjust_contrast, adjust_hue, adjust_saturation
 
 from art_od.core.detections import Detections
+from art_od.core.errors import ProtocolViolation
+from art_od.threats.base import Evidence, Threat
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,8 +32,8 @@ class View:
     hue: float = 0
     """A share of the colour circle."""
 
-    def is_within(self, ranges: "View") -> bool:
-        return all(abs(value) <= vars(ranges)[name] + 1e-9 for name, value in vars(self).items())
+    def is_within(self, ranges: dict[str, float]) -> bool:
+        return all(abs(value) <= ranges[name] + 1e-9 for name, value in vars(self).items())
 
     def render(self, images: Tensor) -> Tensor:
         """`images` (N, 3, H, W) in [0, 1]. What comes into view repeats the border, and so shows no new object."""
@@ -64,3 +67,37 @@ class View:
         cos, sin = math.cos(math.radians(self.rotation)), math.sin(math.radians(self.rotation))
         extent = torch.tensor([size[1], size[0]])
         return torch.tensor([[cos, -sin], [sin, cos]]), extent / 2, extent * torch.tensor([self.shift_x, self.shift_y])
+
+
+STANDARD_RANGES = View(rotation=15, shift_x=0.1, shift_y=0.1, brightness=0.4, contrast=0.4, saturation=0.4, hue=0.05)
+
+
+@dataclass(frozen=True)
+class RenderingThreat(Threat):
+    """Any view within the ranges. The attack names each image's in its `views`."""
+
+    ranges: dict[str, float]
+
+    kind = "rendering"
+
+    @property
+    def label(self) -> str:
+        return "views within " + ", ".join(f"{name.replace('_', ' ')} ±{most:g}" for name, most in self.ranges.items())
+
+    def check(self, original: Tensor, changed: Tensor, evidence: Evidence) -> None:
+        if not (view := View(**evidence["view"])).is_within(self.ranges):
+            raise ProtocolViolation(f"the attack's view {view} is outside its declared ranges")
+        if (view.render(original[None] / 255)[0] * 255 - changed).abs().max() > 1:
+            raise ProtocolViolation("the attack's image is not the rendering of the view that it gave")
+
+    def fields(self) -> dict[str, Any]:
+        return {"view_ranges": self.ranges}
+
+    def compares_with(self, limit: "RenderingThreat") -> bool:
+        return View(**self.ranges).is_within(limit.ranges)
+
+    def evidence(self, attack: Any, count: int) -> list[Evidence]:
+        return [{"view": vars(view)} for view in attack.views]
+
+    def moved(self, objects: Detections, size: Sequence[int], evidence: Evidence) -> Detections:
+        return View(**evidence["view"]).moved(objects, size)

@@ -1,4 +1,4 @@
-"""The tuned path's layers against torch's own."""
+"""The accelerated path's layers against torch's own."""
 
 import copy
 import pickle

@@ -1,9 +1,8 @@
 """`auto-transfer`: the black-box attack with nothing to tune."""
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,7 +10,7 @@ from torch.nn.functional import cosine_similarity
 from torchvision.ops import box_area
 
 from art_od.attacks.auto.survival import class_weights
-from art_od.attacks.bases.attack import LEVEL, AttackContext, Batch
+from art_od.attacks.bases.attack import LEVEL, Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.loop import steps
 from art_od.attacks.bases.objectives import in_eight_bits, still_found
@@ -40,6 +39,7 @@ class _Attempt(NamedTuple):
     """How sure the victim still is of each object."""
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class AutoTransfer(SurrogateAttack):
     """Turns the surrogates' features away from the clean image's, under random crops, flips and noise.
 
@@ -47,6 +47,8 @@ class AutoTransfer(SurrogateAttack):
     last one tries an image that takes each object's region from the attempt that hid it best. An earlier `version`
     repeats the figures that were made with it.
     """
+
+    version: int = 2
 
     info = AttackInfo(
         summary="Distorts the surrogates' features; the queries steer it and combine the best regions",
@@ -56,24 +58,8 @@ class AutoTransfer(SurrogateAttack):
         version="auto-transfer-v2",
         taxonomy=Taxonomy(knowledge=("black-box",), components=("features",)),
     )
+    attack_params = ["eps", "seed"]  # noqa: RUF012 - `info` has the version.
     _takes_only_image_gradients = True
-
-    def __init__(
-        self,
-        estimator: Any,
-        *,
-        surrogates: Sequence[Any] | None = None,
-        version: int = 2,
-        eps: float | None = None,
-        seed: int | None = None,
-        context: AttackContext | None = None,
-    ) -> None:
-        if version not in _STEPS:
-            raise UsageError(f"auto-transfer's version must be {' or '.join(map(str, _STEPS))}, not {version!r}")
-        self._steps = _STEPS[version]
-        if version != max(_STEPS):
-            self.info = replace(self.info, version=f"auto-transfer-v{version}")
-        super().__init__(estimator, surrogates=surrogates, eps=eps, seed=seed, context=context)
 
     def perturb(self, batch: Batch) -> Tensor:
         objects, draws = batch.references[0].without_crowds().to("cpu"), Draws(batch.generators[0])
@@ -86,10 +72,11 @@ class AutoTransfer(SurrogateAttack):
             crop = Crop.around(draws.choice(boxes, focus), images.shape[-2:], _CROP_SHARES, draws)
             return _feature_likeness(next(surrogates), crop(images), crop(batch.images), draws)
 
+        count = _STEPS[self.version]
         # The first half only warms up. One query could choose nothing, so it is not spent.
-        looks = set(torch.linspace(self._steps, self._steps // 2, self.queries - 1).int().tolist())
+        looks = set(torch.linspace(count, count // 2, self.queries - 1).int().tolist())
         inside, attempts = LInf(batch, self.bound), []
-        walk = steps(likeness, batch.images, inside, [_STEP_SHARE * self.bound] * self._steps, momentum=_MOMENTUM)
+        walk = steps(likeness, batch.images, inside, [_STEP_SHARE * self.bound] * count, momentum=_MOMENTUM)
         for number, step in enumerate(walk, 1):
             if number in looks:
                 attempts.append(self._attempt(step.following, objects))
@@ -106,6 +93,13 @@ class AutoTransfer(SurrogateAttack):
         """One query."""
         images = in_eight_bits(images)
         return _Attempt(images, still_found(self.estimator.query(images).predictions()[0].to("cpu"), objects))
+
+    def _check_params(self) -> None:
+        if self.version not in _STEPS:
+            raise UsageError(f"auto-transfer's version must be {' or '.join(map(str, _STEPS))}, not {self.version!r}")
+        if self.version != max(_STEPS):
+            self.info = replace(self.info, version=f"auto-transfer-v{self.version}")
+        super()._check_params()
 
 
 def _feature_likeness(surrogate: Detector, attacked: Tensor, clean: Tensor, draws: Draws) -> Tensor:

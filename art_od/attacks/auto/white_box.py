@@ -1,13 +1,12 @@
 """`auto`: the white-box attack with nothing to tune."""
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from art_od.attacks.auto.survival import survival
-from art_od.attacks.bases.attack import LEVEL, Attack, AttackContext, Batch
+from art_od.attacks.bases.attack import LEVEL, Attack, Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.loop import steps
 from art_od.attacks.bases.soft_backward import SoftBackward
@@ -18,6 +17,7 @@ _MOMENTUM = 0.75
 _FULL_STEP = 10 * LEVEL
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Auto(Attack):
     """Lowers AP itself: it hides or moves each object's detections, and raises false ones that outrank the rest.
 
@@ -32,14 +32,8 @@ class Auto(Attack):
         taxonomy=Taxonomy(components=("class confidence", "objectness", "shape regression")),
     )
     batch_size = 8
+    uses_surrogates = False
     _takes_only_image_gradients = True
-
-    def __init__(
-        self, estimator: Any, *, eps: float | None = None, seed: int | None = None, context: AttackContext | None = None
-    ) -> None:
-        super().__init__(estimator, eps=eps, seed=seed, context=context)
-        self.info = replace(Auto.info, needs=("candidates" if "candidates" in self.estimator.capabilities else "loss",))
-        self._check_params()
 
     def perturb(self, batch: Batch) -> Tensor:
         sizes = [self.bound * (1 - index / self.queries) for index in range(self.queries)]
@@ -52,7 +46,7 @@ class Auto(Attack):
         def objective(images: Tensor) -> Tensor:
             with SoftBackward(next(strengths)):
                 query = self.estimator.query(images)
-                if "loss" in self.info.needs:
+                if self._capability == "loss":
                     return -query.loss(batch.references)
                 query.candidates()  # The pass runs here; the objective keeps its exact gradient.
             return query.mean(survivors)
@@ -63,3 +57,11 @@ class Auto(Attack):
             is_best = (step.value <= lowest)[:, None, None, None]
             best, lowest = step.images.where(is_best, best), torch.fmin(step.value, lowest)
         return step.following.where(is_best, best)
+
+    @property
+    def _capability(self) -> str:
+        return "candidates" if "candidates" in self.estimator.capabilities else "loss"
+
+    def _check_params(self) -> None:
+        self._describe(Auto.info, replace(Auto.info, needs=(self._capability,)))
+        super()._check_params()

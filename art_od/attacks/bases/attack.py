@@ -1,31 +1,34 @@
 """The base of our attacks: ART's `generate` outside, batched tensors inside."""
 
-from __future__ import annotations
-
 import functools
 import numbers
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import InitVar, dataclass, field, fields, replace
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
 from art.attacks.attack import EvasionAttack
 from torch import Tensor
 
+from art_od.attacks.bases.requests import narrowed
 from art_od.attacks.bases.taxonomy import AttackInfo
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError
 from art_od.core.identity import derive_seed
+from art_od.core.settings import check_fields
+from art_od.estimators.acceleration.memory import keeping_freed_memory
 from art_od.estimators.acceleration.shortcuts import allowing_shortcuts
 from art_od.estimators.adapters.wrap import as_detector
 from art_od.estimators.conventions import joined_like, spans
 from art_od.estimators.detector import Detector, as_targets
 from art_od.metrics.outcomes import Goal
+from art_od.threats.base import Threat
 from art_od.threats.rendering import View
 
 LEVEL = 1 / 255
 """One step of an 8-bit pixel, in the inner range [0, 1]."""
+_NOT_OPTIONS = ("context", "surrogates", "file")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +62,7 @@ class Batch:
     mask: Tensor | None = None
     """Broadcasts to `images`; false where pixels must stay."""
 
-    def within(self, mask: Tensor) -> Batch:
+    def within(self, mask: Tensor) -> "Batch":
         """The same batch, in which only the pixels of `mask` may change."""
         return replace(self, mask=mask if self.mask is None else mask & self.mask)
 
@@ -69,6 +72,7 @@ class Batch:
         return noise.to(self.images.device) * (high - low) + low
 
 
+@dataclass(init=False, kw_only=True, eq=False, repr=False)
 class Attack(EvasionAttack):
     """An ART evasion attack on detectors. A subclass sets `info` and implements `perturb`.
 
@@ -76,18 +80,24 @@ class Attack(EvasionAttack):
     range. Without a `seed`, randomness comes from NumPy's global generator.
     """
 
+    estimator: InitVar[Any] = field(kw_only=False)
+    eps: float | None = None
+    seed: int | None = None
+    context: AttackContext | None = None
+
     info = AttackInfo()
-    attack_params: list[str] = ["eps", "seed"]  # noqa: RUF012
+    attack_params: ClassVar[list[str]] = ["eps", "seed"]
     _estimator_requirements = (Detector,)
 
     batch_size = 1
     """How many images `perturb` may get at once. Above 1, it must spend the same number of queries on each."""
-    changed_share: float | None = None
-    """For a patch attack, the largest share of pixels that it changes. The L-inf bound then does not apply."""
-    view_ranges: View | None = None
-    """For an attack that renders the scene anew, how far it may go. The L-inf bound then does not apply."""
-    views: list[View]
-    """After such an attack's `generate`, the view of each image."""
+    changed_share = cast(float | None, None)
+    """Asks for a patch threat on this share of the pixels, in place of the L-inf bound."""
+    view_ranges = cast(View | None, None)
+    """Asks for the threat of other views within these ranges. `generate` then leaves each image's in `views`."""
+    uses_surrogates = True
+    """Whether it may use the context's surrogates, so that its rows name them."""
+    _options = cast(Sequence[str], ())
 
     def __init__(
         self, estimator: Any, *, eps: float | None = None, seed: int | None = None, context: AttackContext | None = None
@@ -97,6 +107,15 @@ class Attack(EvasionAttack):
         self.goals: list[Goal | None] = []
         """After `generate`, what a targeted attack aimed at in each image."""
         Attack._check_params(self)
+
+    def __post_init__(self, estimator: Any) -> None:
+        """Runs for a subclass that is a dataclass: its fields are its options, checked against their annotations."""
+        self._options = [each.name for each in fields(self) if each.init and each.name not in _NOT_OPTIONS]
+        if "attack_params" not in vars(type(self)):
+            self.__dict__["attack_params"] = list(dict.fromkeys([*self.attack_params, *self._options]))
+        EvasionAttack.__init__(self, estimator=as_detector(estimator))
+        self.goals = []
+        self._check_params()
 
     @property
     def bound(self) -> float:
@@ -135,7 +154,7 @@ class Attack(EvasionAttack):
         self.goals, results = [], []
         # Not inherited: a subclass may take other derivatives.
         shortcuts = allowing_shortcuts(vars(type(self)).get("_takes_only_image_gradients", False))
-        with torch.inference_mode(False), torch.enable_grad(), shortcuts:
+        with torch.inference_mode(False), torch.enable_grad(), shortcuts, keeping_freed_memory():
             for place, outer in spans(x, self.batch_size):
                 given = convention.checked(outer, detector.device).detach().clone()
                 images = convention.to_inner(given)
@@ -170,7 +189,18 @@ class Attack(EvasionAttack):
             raise UsageError(f"a mask of {tuple(mask.shape)} does not fit images of {tuple(given.shape)}") from error
         return replace(self.estimator.convention, low=0, high=1).to_inner(allowed)
 
+    def _narrower_threat(self, levels: int) -> Threat:
+        """The part of an L-inf threat of `levels` to which its options keep it."""
+        return narrowed(levels, "inf", self.bound)
+
+    def _describe(self, declared: AttackInfo, info: AttackInfo) -> None:
+        """Replace the class's `declared` info by one that fits the options, unless a subclass has its own."""
+        if self.info is declared or self.info is vars(self).get("_described"):
+            self.info = self._described = info
+
     def _check_params(self) -> None:
+        if self._options:
+            check_fields(self, self._options)
         check_positive(eps=self.eps)
         self.estimator.require(*self.info.needs, needed_by=type(self).__name__)
 

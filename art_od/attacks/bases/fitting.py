@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from art_od.attacks.bases.published import PublishedAttack, WithSurrogates
+from art_od.attacks.bases.published import PublishedAttack
+from art_od.attacks.bases.surrogates import SurrogateAttack
 from art_od.core.artefacts import Artefact, FilePath
 from art_od.core.detections import Detections
 from art_od.core.draws import Draws
@@ -95,7 +96,7 @@ class LearningAttack(PublishedAttack):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class FittedAttack(LearningAttack, WithSurrogates):
+class FittedAttack(SurrogateAttack, LearningAttack):
     """It is fitted on the surrogates, or if there are none on the victim, whose capabilities `info.needs` names."""
 
     @property

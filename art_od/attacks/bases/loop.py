@@ -73,11 +73,15 @@ def descend(
     return images
 
 
+@dataclass(init=False, kw_only=True, eq=False, repr=False)
 class GradientAttack(Attack):
     """Sign steps down an objective, from a random start within the L-inf bound. A subclass gives the `objective`.
 
     `max_iter` defaults to the query budget, and `eps_step` to 2/255 of the range.
     """
+
+    eps_step: float | None = None
+    max_iter: int | None = None
 
     attack_params = [*Attack.attack_params, "eps_step", "max_iter"]  # noqa: RUF012
     batch_size = 8

@@ -55,10 +55,15 @@ class SoftBackward(TorchFunctionMode):
         return values
 
     def _damp_branch(self, first: Tensor, second: Any) -> None:
-        if isinstance(second, Tensor) and first.shape == second.shape and first.grad_fn and second.grad_fn:
+        if isinstance(second, Tensor) and first.shape == second.shape and _is_ordered(first) and _is_ordered(second):
             skip, branch = sorted((first, second), key=lambda each: each.grad_fn._sequence_nr())  # type: ignore[union-attr]
             if _is_made_from(branch.grad_fn, skip.grad_fn):
                 branch.register_hook(lambda gradient: gradient * (1 - self.strength * (1 - BRANCH_WEIGHT)))
+
+
+def _is_ordered(values: Tensor) -> bool:
+    """Whether torch tells when `values` was made, which it does only through a private method."""
+    return hasattr(values.grad_fn, "_sequence_nr")
 
 
 def _is_attention_among_patches(func: Any, args: Any) -> bool:

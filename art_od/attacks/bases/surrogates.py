@@ -1,25 +1,21 @@
 """What attacks share that work on other detectors, and only look at the victim's predictions."""
 
 import functools
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from art_od.attacks.bases.attack import Attack, AttackContext, Batch, check_positive
+from art_od.attacks.bases.attack import Attack, Batch
 from art_od.attacks.bases.loop import Objective
 from art_od.attacks.bases.objectives import in_eight_bits
 from art_od.core.classes import find_class, match_classes
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError
+from art_od.core.settings import Count, Positive
 from art_od.estimators.adapters.wrap import as_detector
-from art_od.estimators.detector import Detector
 from art_od.metrics.outcomes import Goal
-
-
-def surrogates_of(given: Sequence[Any] | None, context: AttackContext | None) -> tuple[Detector, ...]:
-    return tuple(map(as_detector, given)) if given is not None else context.surrogates if context else ()
 
 
 def draw_relabelling(batch: Batch, classes: Tensor, *, absent_only: bool) -> tuple[Detections, int] | None:
@@ -36,21 +32,17 @@ def draw_relabelling(batch: Batch, classes: Tensor, *, absent_only: bool) -> tup
     return Detections(boxes=objects.boxes, labels=labels, scores=objects.scores), chosen
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class SurrogateAttack(Attack):
-    """Holds the surrogates: those given, or else the context's."""
+    """Holds the `surrogates` given, or else the context's."""
 
-    def __init__(
-        self,
-        estimator: Any,
-        *,
-        surrogates: Sequence[Any] | None = None,
-        eps: float | None = None,
-        seed: int | None = None,
-        context: AttackContext | None = None,
-    ) -> None:
-        super().__init__(estimator, eps=eps, seed=seed, context=context)
-        self.surrogates = surrogates_of(surrogates, context)
-        SurrogateAttack._check_params(self)
+    surrogates: Any = None
+
+    def __post_init__(self, estimator: Any) -> None:
+        offered = self.context.surrogates if self.context else ()
+        self.surrogates = offered if self.surrogates is None else tuple(map(as_detector, self.surrogates))
+        super().__post_init__(estimator)
+        self.uses_surrogates = bool(self.info.surrogate_needs or self.info.trains)
 
     @functools.cached_property
     def _tables(self) -> list[Tensor]:
@@ -59,31 +51,21 @@ class SurrogateAttack(Attack):
     def _check_params(self) -> None:
         super()._check_params()
         name = type(self).__name__
-        if not self.surrogates:
+        if self.info.surrogate_needs and not self.surrogates:
             raise UsageError(f"{name} works on other detectors; give it at least one in `surrogates`")
         for surrogate in self.surrogates:
             surrogate.require(*self.info.surrogate_needs, needed_by=name)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class RelabellingAttack(SurrogateAttack):
     """Turns one object, drawn at random, into the class `target`, or into a class that the image does not show."""
 
-    attack_params = [*Attack.attack_params, "target", "success_iou", "steps"]  # noqa: RUF012
+    target: str | None = None
+    steps: Count = 50
+    success_iou: Positive = 0.3
 
-    def __init__(
-        self,
-        estimator: Any,
-        *,
-        surrogates: Sequence[Any] | None,
-        target: str | None,
-        success_iou: float,
-        steps: int,
-        eps: float | None,
-        seed: int | None,
-        context: AttackContext | None,
-    ) -> None:
-        super().__init__(estimator, surrogates=surrogates, eps=eps, seed=seed, context=context)
-        self.target, self.success_iou, self.steps = target, success_iou, steps
+    attack_params = [*Attack.attack_params, "target", "success_iou", "steps"]  # noqa: RUF012
 
     def perturb(self, batch: Batch) -> Tensor:
         if (drawn := draw_relabelling(batch, self.target_classes(), absent_only=self.target is None)) is None:
@@ -119,8 +101,6 @@ class RelabellingAttack(SurrogateAttack):
 
     def _check_params(self) -> None:
         super()._check_params()
-        check_positive(success_iou=self.success_iou)
-        check_positive(steps=self.steps, whole=True)
         name = type(self).__name__
         if not RelabellingAttack.target_classes(self).any():
             raise UsageError(

@@ -43,6 +43,10 @@ class AttackInfo:
     after: bool = False
     """Whether it follows a description that was not checked against the authors' code."""
     taxonomy: Taxonomy = field(default_factory=Taxonomy)
+    threats: tuple[str, ...] = ("linf",)
+    """The kinds of threat that it works under, such as `linf` or `patch`. The protocol sets their limits."""
+    control: bool = False
+    """Whether it only shows what chance does. Controls stay out of worst cases and means."""
 
 
 def info_of(attack: object) -> AttackInfo:

@@ -107,7 +107,7 @@ class ADC(QueryingAttack, LearningAttack):
     def _check_params(self) -> None:
         outcome = {"mislabeling": "miscategorization"}.get(self.mode, self.mode)
         taxonomy = replace(ADC.info.taxonomy, outcome=outcome)  # type: ignore[arg-type]
-        self.info = replace(ADC.info, trains=self.checker is None, taxonomy=taxonomy)
+        self._describe(ADC.info, replace(ADC.info, trains=self.checker is None, taxonomy=taxonomy))
         super()._check_params()
         if self.target is not None:
             find_class(self.target, self.estimator.class_names)

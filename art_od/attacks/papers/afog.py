@@ -1,28 +1,33 @@
 """AFOG: sign steps on a perturbation that a learnt attention map scales."""
 
-from dataclasses import replace
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from art_od.attacks.bases.attack import AttackContext, Batch
+from art_od.attacks.bases.attack import Batch
 from art_od.attacks.bases.loop import GradientAttack, Objective
 from art_od.attacks.bases.taxonomy import AttackInfo, Outcome, Taxonomy
 from art_od.core.detections import Detections
-from art_od.core.errors import UsageError, unknown_name
+from art_od.core.settings import Weight
 from art_od.estimators.detector import input_gradient
 
 _OUTCOMES: dict[str, Outcome] = {"generic": "random output", "vanishing": "vanishing", "fabrication": "fabrication"}
 _DETR_TERMS = {"loss_ce", "loss_bbox", "loss_giou"}
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class AFOG(GradientAttack):
     """After each sign step the perturbation is multiplied by a map, which starts at 1 and learns at `attention_rate`.
 
     `generic` raises the loss for the reference objects. `vanishing` lowers it for none, and `fabrication` for every
     clean prediction whatever its score. `damp` turns on the authors' damping of the box terms in DETR's loss.
     """
+
+    mode: Literal["generic", "vanishing", "fabrication"] = "generic"
+    attention_rate: Weight = 0.01
+    damp: bool = True
 
     info = AttackInfo(
         summary="Sign steps on the loss, scaled by a learnt attention map",
@@ -31,24 +36,8 @@ class AFOG(GradientAttack):
         taxonomy=Taxonomy(components=("class confidence", "objectness", "shape regression")),
     )
     attack_params = [*GradientAttack.attack_params, "mode", "attention_rate", "damp"]  # noqa: RUF012
+    uses_surrogates = False
     _takes_only_image_gradients = True
-
-    def __init__(
-        self,
-        estimator: Any,
-        *,
-        mode: Literal["generic", "vanishing", "fabrication"] = "generic",
-        attention_rate: float = 0.01,
-        damp: bool = True,
-        eps: float | None = None,
-        eps_step: float | None = None,
-        max_iter: int | None = None,
-        seed: int | None = None,
-        context: AttackContext | None = None,
-    ) -> None:
-        super().__init__(estimator, eps=eps, eps_step=eps_step, max_iter=max_iter, seed=seed, context=context)
-        self.mode, self.attention_rate, self.damp = mode, attention_rate, damp
-        self._check_params()
 
     def objective(self, batch: Batch) -> Objective:
         empty = [Detections.empty()] * len(batch.images)
@@ -79,12 +68,8 @@ class AFOG(GradientAttack):
 
     def _check_params(self) -> None:
         super()._check_params()
-        if self.mode not in _OUTCOMES:
-            raise unknown_name("AFOG mode", self.mode, _OUTCOMES)
-        if self.attention_rate < 0:
-            raise UsageError(f"attention_rate must not be negative, and is {self.attention_rate}")
         taxonomy = replace(AFOG.info.taxonomy, outcome=_OUTCOMES[self.mode], targeted=self.mode != "generic")
-        self.info = replace(AFOG.info, taxonomy=taxonomy)
+        self._describe(AFOG.info, replace(AFOG.info, taxonomy=taxonomy))
 
 
 def afog_step(

@@ -48,6 +48,7 @@ class ApricotPatch(FittedAttack):
     info = AttackInfo(
         summary="One printable patch that makes a chosen class appear",
         trains=True,
+        threats=("patch",),
         citation="Braunegg et al., APRICOT: A Dataset of Physical Adversarial Attacks on Object Detection, ECCV 2020",
         after=True,
         taxonomy=Taxonomy(

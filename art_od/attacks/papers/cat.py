@@ -3,12 +3,13 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from art_od.attacks.bases.attack import LEVEL, AttackContext, Batch
+from art_od.attacks.bases.attack import LEVEL, Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.loop import descend
 from art_od.attacks.bases.surrogates import RelabellingAttack
@@ -22,12 +23,16 @@ from art_od.metrics.outcomes import Goal
 _LEAST_HELPER_PROBABILITY = 0.05
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class CAT(RelabellingAttack):
     """Makes the wrong label plausible, by adding one helper object that suits it with each query. Call `fit` first.
 
     Every plan restarts from the clean image and takes `steps` steps on the surrogates' losses, summed with `weights`
     (numbers, or text such as `4,1`; equal by default). With `helpers=False` only the first plan is tried.
     """
+
+    weights: Sequence[float] | str | None = None
+    helpers: bool = True
 
     info = AttackInfo(
         summary="Relabels one object through surrogates, with helper objects that suit the new label",
@@ -44,31 +49,9 @@ class CAT(RelabellingAttack):
     )
     attack_params = [*RelabellingAttack.attack_params, "helpers", "weights"]  # noqa: RUF012
 
-    def __init__(
-        self,
-        estimator: Any,
-        *,
-        surrogates: Sequence[Any] | None = None,
-        weights: Sequence[float] | str | None = None,
-        helpers: bool = True,
-        target: str | None = None,
-        steps: int = 50,
-        success_iou: float = 0.3,
-        eps: float | None = None,
-        seed: int | None = None,
-        context: AttackContext | None = None,
-    ) -> None:
-        shared: dict[str, Any] = {
-            "target": target,
-            "success_iou": success_iou,
-            "steps": steps,
-            "eps": eps,
-            "seed": seed,
-        }
-        super().__init__(estimator, surrogates=surrogates, context=context, **shared)
-        self.helpers, self.weights = helpers, weights
+    def __post_init__(self, estimator: Any) -> None:
         self._statistics: ContextStatistics | None = None
-        self._check_params()
+        super().__post_init__(estimator)
 
     def fit(self, dataset: Dataset) -> "CAT":
         """Learn the context from annotations. It takes no pass through any model."""

@@ -1,22 +1,24 @@
 """DPatch: one square that overwrites the image."""
 
 import math
-from typing import Any
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
-from art_od.attacks.bases.attack import LEVEL, Attack, AttackContext, Batch, check_positive
+from art_od.attacks.bases.attack import LEVEL, Attack, Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.loop import descend
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.classes import find_class
 from art_od.core.detections import Detections
+from art_od.core.settings import Count, Positive
 from art_od.metrics.outcomes import NEARBY_IOU, Goal
 
 _FULL_SIZE_FROM = 200
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class DPatch(Attack):
     """Optimises a square of `size` pixels at a random place in each image, starting from noise.
 
@@ -24,9 +26,16 @@ class DPatch(Attack):
     square. `eps_step` defaults to 5/255 of the range. In an image smaller than 200x200 the square shrinks in step.
     """
 
+    size: Count = 40
+    target: str | None = None
+    eps_step: Positive | None = None
+    max_iter: Count | None = None
+    eps: None = field(default=None, init=False)
+
     info = AttackInfo(
         summary="One unbounded square patch for each image",
         needs=("loss",),
+        threats=("patch",),
         citation="Liu et al., DPatch: An Adversarial Patch Attack on Object Detectors, AAAI SafeAI workshop 2019",
         taxonomy=Taxonomy(
             knowledge=("white-box", "gray-box", "black-box"),
@@ -37,21 +46,7 @@ class DPatch(Attack):
     )
     attack_params = ["size", "target", "eps_step", "max_iter", "seed"]  # noqa: RUF012
     batch_size = 8
-
-    def __init__(
-        self,
-        estimator: Any,
-        *,
-        size: int = 40,
-        target: str | None = None,
-        eps_step: float | None = None,
-        max_iter: int | None = None,
-        seed: int | None = None,
-        context: AttackContext | None = None,
-    ) -> None:
-        super().__init__(estimator, seed=seed, context=context)
-        self.size, self.target, self.eps_step, self.max_iter = size, target, eps_step, max_iter
-        self._check_params()
+    uses_surrogates = False
 
     def perturb(self, batch: Batch) -> Tensor:
         height, width = batch.images.shape[-2:]
@@ -74,8 +69,6 @@ class DPatch(Attack):
 
     def _check_params(self) -> None:
         super()._check_params()
-        check_positive(eps_step=self.eps_step)
-        check_positive(size=self.size, max_iter=self.max_iter, whole=True)
         if self.target is not None:
             find_class(self.target, self.estimator.class_names)
         self.changed_share = min(1, (self.size / _FULL_SIZE_FROM) ** 2)

@@ -1,17 +1,18 @@
 """DPAttack: thin lines drawn over the objects."""
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Literal
 
 import torch
 from torch import Tensor
 from torchvision.ops import box_area, clip_boxes_to_image
 
-from art_od.attacks.bases.attack import LEVEL, Attack, AttackContext, Batch, check_positive
+from art_od.attacks.bases.attack import LEVEL, Attack, Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.loop import steps
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
-from art_od.core.errors import unknown_name
+from art_od.core.settings import Count, Positive
 
 _LARGEST_SHARE = {"grid": 0.018, "asterisk": 0.02}
 _MOST_ASTERISKS = 10
@@ -20,6 +21,7 @@ _CLOSEST_LINES = 32
 Line = tuple[int, int, int, int]
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class DPAttack(Attack):
     """Draws grey one-pixel lines over the objects, and steps their colours to make the objects vanish.
 
@@ -27,9 +29,17 @@ class DPAttack(Attack):
     survivors. `eps_step` defaults to 1/255 of the range. With `optimise=False` the lines stay grey: the control.
     """
 
+    shape: Literal["grid", "asterisk"] = "grid"
+    lines: Count = 3
+    optimise: bool = True
+    eps_step: Positive | None = None
+    max_iter: Count | None = None
+    eps: None = field(default=None, init=False)
+
     info = AttackInfo(
         summary="Unbounded thin lines over the objects",
         needs=("candidates",),
+        threats=("patch",),
         citation="Wu et al., DPAttack: Diffused Patch Attacks against Universal Object Detection, CIKM AnalytiCup 2020",
         taxonomy=Taxonomy(
             outcome="vanishing",
@@ -41,22 +51,7 @@ class DPAttack(Attack):
         ),
     )
     attack_params = ["shape", "lines", "optimise", "eps_step", "max_iter", "seed"]  # noqa: RUF012
-
-    def __init__(
-        self,
-        estimator: Any,
-        *,
-        shape: Literal["grid", "asterisk"] = "grid",
-        lines: int = 3,
-        optimise: bool = True,
-        eps_step: float | None = None,
-        max_iter: int | None = None,
-        seed: int | None = None,
-        context: AttackContext | None = None,
-    ) -> None:
-        super().__init__(estimator, seed=seed, context=context)
-        self.shape, self.lines, self.optimise, self.eps_step, self.max_iter = shape, lines, optimise, eps_step, max_iter
-        self._check_params()
+    uses_surrogates = False
 
     def perturb(self, batch: Batch) -> Tensor:
         # The paper's thresholds are for detectors that are confident from 0.2 up.
@@ -112,10 +107,6 @@ class DPAttack(Attack):
 
     def _check_params(self) -> None:
         super()._check_params()
-        check_positive(eps_step=self.eps_step)
-        check_positive(lines=self.lines, max_iter=self.max_iter, whole=True)
-        if self.shape not in _LARGEST_SHARE:
-            raise unknown_name("shape", self.shape, _LARGEST_SHARE)
         self.changed_share = _LARGEST_SHARE[self.shape]
 
 

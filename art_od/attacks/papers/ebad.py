@@ -1,19 +1,19 @@
 """EBAD: ensemble-based black-box attacks on dense prediction."""
 
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
-from art_od.attacks.bases.attack import AttackContext, Batch
+from art_od.attacks.bases.attack import Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.loop import steps
 from art_od.attacks.bases.surrogates import RelabellingAttack
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.detections import Detections
-from art_od.core.errors import unknown_name
+from art_od.core.settings import Count, Positive
 from art_od.metrics.outcomes import Goal
 
 _WEIGHT_STEP = 0.01
@@ -27,6 +27,7 @@ class _Attempt(NamedTuple):
     succeeded: bool
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class EBAD(RelabellingAttack):
     """Takes `steps` steps on a weighted sum of the surrogates' losses before each query, until the victim is fooled.
 
@@ -35,6 +36,13 @@ class EBAD(RelabellingAttack):
     one surrogate, each query follows further steps at the same weights. `single` leaves the other objects out of the
     loss, so that they are not preserved.
     """
+
+    steps: Count = 10
+    success_iou: Positive = 0.9
+    balance: bool = True
+    search: bool = True
+    single: bool = False
+    watch: Literal["original", "target"] = "original"
 
     info = AttackInfo(
         summary="Relabels one object through a surrogate ensemble whose weights the queries tune",
@@ -49,33 +57,6 @@ class EBAD(RelabellingAttack):
         ),
     )
     attack_params = [*RelabellingAttack.attack_params, "balance", "search", "single", "watch"]  # noqa: RUF012
-
-    def __init__(
-        self,
-        estimator: Any,
-        *,
-        surrogates: Sequence[Any] | None = None,
-        target: str | None = None,
-        steps: int = 10,
-        balance: bool = True,
-        search: bool = True,
-        single: bool = False,
-        watch: Literal["original", "target"] = "original",
-        success_iou: float = 0.9,
-        eps: float | None = None,
-        seed: int | None = None,
-        context: AttackContext | None = None,
-    ) -> None:
-        shared: dict[str, Any] = {
-            "target": target,
-            "success_iou": success_iou,
-            "steps": steps,
-            "eps": eps,
-            "seed": seed,
-        }
-        super().__init__(estimator, surrogates=surrogates, context=context, **shared)
-        self.balance, self.search, self.single, self.watch = balance, search, single, watch
-        self._check_params()
 
     def relabel(self, batch: Batch, plan: Detections, chosen: int, goal: Goal) -> Tensor:
         watched = int((batch.references[0].without_crowds() if self.watch == "original" else plan).labels[chosen])
@@ -104,11 +85,6 @@ class EBAD(RelabellingAttack):
             weights = kept.weights.clamp(min=0) + _WEIGHT_FLOOR
             best = kept._replace(weights=weights / weights.sum())
         return LInf(batch, self.bound).project(best.images)
-
-    def _check_params(self) -> None:
-        super()._check_params()
-        if self.watch not in ("original", "target"):
-            raise unknown_name("label to watch", self.watch, ("original", "target"))
 
 
 def _victim_loss(found: Detections, goal: Goal, label: int, ensemble_loss: float) -> float:

@@ -49,5 +49,5 @@ class GUAP(UniversalAttack):
     def _check_params(self) -> None:
         super()._check_params()
         if self.refine:
-            self.info = replace(self.info, black_box=False, needs=GUAP.info.needs)
+            self.info = replace(self.info, black_box=False, needs=type(self).info.needs)
             self.estimator.require(*self.info.needs, needed_by="refining g-uap")

@@ -34,6 +34,7 @@ class InvisibilityPatch(QueryingAttack):
     info = AttackInfo(
         summary="A patch on each object, made for that image under transformations",
         needs=("candidates",),
+        threats=("patch",),
         citation='Yang et al., Building Towards "Invisible Cloak": Robust Physical Adversarial Attack on YOLO Object '
         "Detector, IEEE UEMCON 2018",
         after=True,

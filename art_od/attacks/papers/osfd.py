@@ -1,19 +1,19 @@
 """OSFD: object-aware significant feature distortion."""
 
-from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss, pad
 from torchvision.transforms.v2.functional import InterpolationMode, rotate
 
-from art_od.attacks.bases.attack import LEVEL, AttackContext, Batch, check_positive
+from art_od.attacks.bases.attack import LEVEL, Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.loop import descend
 from art_od.attacks.bases.surrogates import SurrogateAttack
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.draws import Draws
+from art_od.core.settings import Count, Positive
 from art_od.estimators.resizing import resize
 
 _LARGEST_ANGLE = 7
@@ -23,11 +23,16 @@ _LARGEST_ZOOM = 1.1
 _NOISE = 6 * LEVEL
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class OSFD(SurrogateAttack):
     """Drives the surrogates' backbone features away from `amplify` times the clean ones. It takes no query.
 
     Each of the `steps` sees two noisy views: one turned about an object, and that one shrunk by a share of an object.
     """
+
+    steps: Count = 200
+    amplify: Positive = 3
+    eps_step: Positive | None = None
 
     info = AttackInfo(
         summary="Distorts the surrogates' backbone features under rotations and resizing",
@@ -39,22 +44,6 @@ class OSFD(SurrogateAttack):
     )
     attack_params = [*SurrogateAttack.attack_params, "steps", "amplify", "eps_step"]  # noqa: RUF012
     _takes_only_image_gradients = True
-
-    def __init__(
-        self,
-        estimator: Any,
-        *,
-        surrogates: Sequence[Any] | None = None,
-        steps: int = 200,
-        amplify: float = 3,
-        eps: float | None = None,
-        eps_step: float | None = None,
-        seed: int | None = None,
-        context: AttackContext | None = None,
-    ) -> None:
-        super().__init__(estimator, surrogates=surrogates, eps=eps, seed=seed, context=context)
-        self.steps, self.amplify, self.eps_step = steps, amplify, eps_step
-        self._check_params()
 
     def perturb(self, batch: Batch) -> Tensor:
         draws, boxes = Draws(batch.generators[0]), batch.references[0].boxes.tolist()
@@ -78,11 +67,6 @@ class OSFD(SurrogateAttack):
         inside = LInf(batch, self.bound)
         start = inside.project(batch.images + batch.uniform(-2.5, 2.5).round() * LEVEL)
         return descend(closeness, start, inside, [self.inner_size(self.eps_step, LEVEL)] * self.steps, momentum=1)
-
-    def _check_params(self) -> None:
-        super()._check_params()
-        check_positive(amplify=self.amplify, eps_step=self.eps_step)
-        check_positive(steps=self.steps, whole=True)
 
 
 def _whole(images: Tensor) -> list[float]:

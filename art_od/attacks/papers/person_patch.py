@@ -57,6 +57,7 @@ class PersonPatch(FittedAttack):
         summary="One printable patch that hides every person who carries it",
         needs=("candidates",),
         trains=True,
+        threats=("patch",),
         citation="Thys et al., Fooling Automated Surveillance Cameras: Adversarial Patches to Attack Person Detection, "
         "CVPR workshops 2019",
         taxonomy=Taxonomy(

@@ -9,10 +9,10 @@ from art_od.attacks.bases.attack import LEVEL, Batch, Budget
 from art_od.attacks.bases.constraints import LInf, unit
 from art_od.attacks.bases.loop import descend
 from art_od.attacks.bases.objectives import confidence
-from art_od.attacks.bases.published import WithSurrogates
+from art_od.attacks.bases.published import PublishedAttack
+from art_od.attacks.bases.surrogates import SurrogateAttack
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.detections import Detections
-from art_od.core.errors import UsageError
 from art_od.core.settings import Count
 from art_od.estimators.detector import Detector
 
@@ -21,7 +21,7 @@ _INTENSITIES = {1: 2, 1 / 2: 1, 1 / 4: 1, 1 / 8: 1}  # With how often each count
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class RAD(WithSurrogates):
+class RAD(SurrogateAttack, PublishedAttack):
     """Suppresses the surrogates' relevance maps for `steps` steps, on ever darker copies. It takes no query."""
 
     steps: Count = 10
@@ -50,11 +50,6 @@ class RAD(WithSurrogates):
 
     def clean_objects(self, images: Tensor) -> list[Detections]:
         return [Detections.empty()] * len(images)
-
-    def _check_params(self) -> None:
-        super()._check_params()
-        if not self.surrogates:
-            raise UsageError("RAD works on other detectors; give it at least one in `surrogates`")
 
 
 def relevance(model: Detector, image: Tensor) -> Tensor:

@@ -8,7 +8,8 @@ from torch import Tensor
 from art_od.attacks.bases.attack import LEVEL, Batch, Budget
 from art_od.attacks.bases.constraints import LInf, unit
 from art_od.attacks.bases.objectives import confidence, in_eight_bits, mean_of
-from art_od.attacks.bases.published import QueryingAttack, WithSurrogates
+from art_od.attacks.bases.published import QueryingAttack
+from art_od.attacks.bases.surrogates import SurrogateAttack
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.boxes import coverage
 from art_od.estimators.detector import Detector, input_gradient
@@ -17,7 +18,7 @@ _PATIENCE = 30
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class RPAttack(QueryingAttack, WithSurrogates):
+class RPAttack(SurrogateAttack, QueryingAttack):
     """Makes everything vanish by changing the objects' boxes, and then gives up the pixels that matter least.
 
     With `ensemble`, the surrogates must be blinded too. It returns the success with the fewest changed pixels.
@@ -61,7 +62,7 @@ class RPAttack(QueryingAttack, WithSurrogates):
         return images if best is None else best
 
     def _check_params(self) -> None:
-        self.info = replace(RPAttack.info, surrogate_needs=("candidates",) if self.ensemble else ())
+        self._describe(RPAttack.info, replace(RPAttack.info, surrogate_needs=("candidates",) * self.ensemble))
         super()._check_params()
 
 

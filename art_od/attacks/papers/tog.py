@@ -1,13 +1,13 @@
 """TOG: targeted objectness gradient attacks."""
 
 import math
-from dataclasses import replace
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from art_od.attacks.bases.attack import AttackContext, Batch, variant
+from art_od.attacks.bases.attack import Batch, variant
 from art_od.attacks.bases.constraints import L0, L2, LInf
 from art_od.attacks.bases.loop import GradientAttack, Objective
 from art_od.attacks.bases.objectives import absence, presence
@@ -17,6 +17,9 @@ from art_od.core.detections import Detections
 from art_od.core.errors import UsageError, unknown_name
 from art_od.estimators.query import with_class_scores
 from art_od.metrics.outcomes import Goal
+from art_od.threats.base import Threat
+from art_od.threats.length import LengthThreat
+from art_od.threats.sparse import SparseThreat
 
 CITATION = "Chow et al., Adversarial Objectness Gradient Attacks in Real-time Object Detection Systems, IEEE TPS 2020"
 
@@ -29,9 +32,10 @@ def _info(summary: str, outcome: Outcome, components: tuple[str, ...], *needs: s
         components=components,
         constraints=("L0", "L2", "L-inf"),
     )
-    return AttackInfo(summary=summary, needs=needs, citation=CITATION, taxonomy=taxonomy)
+    return AttackInfo(summary=summary, needs=needs, citation=CITATION, taxonomy=taxonomy, threats=("linf", "l2", "l0"))
 
 
+_SPARSE_SHARE = 0.01
 _ALL_TERMS = ("class confidence", "objectness", "shape regression")
 MODES = {
     "untargeted": _info("Raises the training loss", "random output", _ALL_TERMS, "loss"),
@@ -43,6 +47,7 @@ MODES = {
 }
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class TOG(GradientAttack):
     """Steps down one of four objectives from a random start.
 
@@ -54,29 +59,16 @@ class TOG(GradientAttack):
     it always does in an evaluation.
     """
 
+    mode: Literal["untargeted", "vanishing", "fabrication", "mislabeling"] = "untargeted"
+    norm: float | str = "inf"
+    target: str = "most-likely"
+    source: str | None = None
+    annotations: bool = False
+
     info = MODES["untargeted"]
     attack_params = [*GradientAttack.attack_params, "mode", "norm", "target", "source", "annotations"]  # noqa: RUF012
+    uses_surrogates = False
     _takes_only_image_gradients = True
-
-    def __init__(
-        self,
-        estimator: Any,
-        *,
-        mode: Literal["untargeted", "vanishing", "fabrication", "mislabeling"] = "untargeted",
-        norm: float | str = "inf",
-        eps: float | None = None,
-        eps_step: float | None = None,
-        max_iter: int | None = None,
-        target: str = "most-likely",
-        source: str | None = None,
-        annotations: bool = False,
-        seed: int | None = None,
-        context: AttackContext | None = None,
-    ) -> None:
-        self.mode, self.norm, self.target, self.source, self.annotations = mode, norm, target, source, annotations
-        self._check_mode()
-        super().__init__(estimator, eps=eps, eps_step=eps_step, max_iter=max_iter, seed=seed, context=context)
-        self._check_params()
 
     def objective(self, batch: Batch) -> Objective:
         query, two_stage = self.estimator.query, "proposals" in self.estimator.capabilities
@@ -109,7 +101,7 @@ class TOG(GradientAttack):
         if self._order == 2:
             return L2(batch, self.bound, self.inner_size(self.eps, self.bound * math.sqrt(values / 3)))
         if self._order == 0:
-            amount = self.eps or 0.01
+            amount = self.eps or _SPARSE_SHARE
             return L0(batch, self.bound, max(1, int(amount if amount >= 1 else amount * values / 3)))
         return LInf(batch, self.bound)
 
@@ -141,13 +133,15 @@ class TOG(GradientAttack):
     def _order(self) -> float:
         return float(self.norm)
 
-    def _check_mode(self) -> None:
-        if self.mode not in MODES:
-            raise unknown_name("TOG mode", self.mode, MODES)
-        self.info = replace(MODES[self.mode], uses_annotations=self.annotations)
+    def _narrower_threat(self, levels: int) -> Threat:
+        if self._order == 2:
+            return LengthThreat(levels, 2, self.eps and self.inner_size(self.eps, 0))
+        return SparseThreat(levels, self.eps or _SPARSE_SHARE) if self._order == 0 else super()._narrower_threat(levels)
 
     def _check_params(self) -> None:
-        self._check_mode()
+        if self.mode not in MODES:
+            raise unknown_name("TOG mode", self.mode, MODES)
+        self._describe(TOG.info, replace(MODES[self.mode], uses_annotations=self.annotations))
         if str(self.norm).removesuffix(".0") not in ("inf", "2", "0"):
             raise UsageError(f"norm must be inf, 2 or 0, not {self.norm!r}")
         for name in {self.target, self.source} - {"most-likely", "least-likely", None}:

@@ -44,4 +44,5 @@ class UniversalTOG(UniversalAttack):
 
     def _check_params(self) -> None:
         super()._check_params()
-        self.info = replace(self.info, taxonomy=replace(self.info.taxonomy, outcome=self.mode))
+        if type(self).info is UniversalTOG.info:
+            self.info = replace(self.info, taxonomy=replace(self.info.taxonomy, outcome=self.mode))

@@ -12,14 +12,13 @@ from art_od.attacks.bases.attack import LEVEL, Batch, Budget
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.fitting import LearningAttack
 from art_od.attacks.bases.loop import descend
-from art_od.attacks.bases.published import WithSurrogates
 from art_od.attacks.bases.surrogates import RelabellingAttack, draw_relabelling
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.classes import match_classes
 from art_od.core.detections import Detections
 from art_od.core.draws import Draws
 from art_od.core.progress import tracked
-from art_od.core.settings import Count, Share, Whole
+from art_od.core.settings import Share, Whole
 from art_od.datasets.base import Dataset
 from art_od.datasets.context import ContextStatistics
 from art_od.datasets.sampling import shuffled
@@ -27,15 +26,13 @@ from art_od.metrics.outcomes import Goal
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ZQA(LearningAttack, WithSurrogates, RelabellingAttack):
+class ZQA(RelabellingAttack, LearningAttack):
     """Relabels one object, and all others so that every pair of labels co-occurs above `least_together`.
 
     `fit` counts the pairs. It also runs `trials` attacks on the surrogates, to learn which changes of label succeed;
     without any, the other labels are drawn at random.
     """
 
-    target: str | None = None
-    steps: Count = 50
     trials: Whole = 0
     least_together: Share = 0
     success_iou: Share = 0.3

@@ -11,6 +11,7 @@ import yaml
 
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError, abridged, one_line
+from art_od.core.yaml_files import load_yaml
 from art_od.datasets.base import Dataset, DeferredRecord, Record
 from art_od.datasets.files import absolute, beginning, files_in, folded, lines, locate, path_parts, read_bytes, walk
 from art_od.datasets.images import SUFFIXES, picture_size
@@ -76,8 +77,8 @@ def _descriptions(path: Path) -> list[Path]:
 def _parse(file: Path) -> dict[str, Any]:
     try:
         # This loader leaves every value as text, so that classes called `no`, `on` or `010` keep their names.
-        settings = yaml.load(read_bytes(file), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
+        settings = load_yaml(read_bytes(file), yaml.BaseLoader)
+    except yaml.YAMLError as error:
         raise UsageError(f"{file}: this is not valid YAML: {one_line(error)}") from error
     if not isinstance(settings, dict):
         raise UsageError(f"{file}: this is not a YOLO data file, with 'names' and 'val'")

@@ -15,7 +15,7 @@ from art_od.core.detections import Detections
 from art_od.core.errors import UsageError
 from art_od.core.identity import digest
 from art_od.core.progress import tracked
-from art_od.datasets.base import Dataset
+from art_od.datasets.base import Dataset, content_keys_of
 from art_od.datasets.formats.apricot import patch_boxes
 from art_od.defences.flagging.embeddings import Embedded, classifiers, embed
 from art_od.estimators.adapters.wrap import as_detector
@@ -35,6 +35,8 @@ class DetectionFlagger:
         self.detector = as_detector(detector)
         classifiers(self.detector)
         self._learnt: dict[str, Tensor] = {}
+        self._trained_on: frozenset[str] = frozenset()
+        self._device = self.detector.device
 
     def fit(self, clean: Dataset, dev: Dataset) -> "DetectionFlagger":
         """The densities come from `clean` images, and the combination from `dev`, whose patches are annotated."""
@@ -55,6 +57,7 @@ class DetectionFlagger:
         model = LogisticRegression().fit((scores - mean) / spread, is_event)
         weights = model.coef_[0] / spread
         self._learnt["combination"] = torch.tensor([*weights, model.intercept_[0] - weights @ mean])
+        self._trained_on = content_keys_of(clean) | content_keys_of(dev)
         return self
 
     def score(self, image: Tensor) -> tuple[Detections, dict[str, np.ndarray]]:
@@ -64,14 +67,19 @@ class DetectionFlagger:
         return embedded.found, dict(zip(SCORES, (*scores.T, expit(scores @ weights + bias)), strict=True))
 
     def save(self, path: FilePath) -> None:
-        Artefact("defence", self.kind, self._fitted, {"weights": digest(self.detector.model.state_dict())}).save(path)
+        settings = {"weights": digest(self.detector.model.state_dict()), "images": sorted(self._trained_on)}
+        Artefact("defence", self.kind, self._fitted, settings).save(path)
 
     def load(self, path: FilePath) -> "DetectionFlagger":
         stored = Artefact.load(path, self.kind)
         if stored.settings["weights"] != digest(self.detector.model.state_dict()):
             raise UsageError(f"{path}: this was fitted on another detector than {self.detector.name}")
-        self._learnt = dict(stored.tensors)
+        self._learnt, self._trained_on = dict(stored.tensors), frozenset(stored.settings.get("images", ()))
         return self
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.detector.model.state_dict(), self._fitted)
 
     @property
     def _fitted(self) -> dict[str, Tensor]:

@@ -15,7 +15,7 @@ from art_od.core.errors import UsageError
 from art_od.core.identity import digest, seeded
 from art_od.core.progress import tracked
 from art_od.core.settings import Count, Positive, checked
-from art_od.datasets.base import Dataset
+from art_od.datasets.base import Dataset, content_keys_of
 from art_od.defences.flagging import acai
 from art_od.estimators.resizing import resize
 
@@ -38,7 +38,9 @@ class WindowAutoencoder:
         self._device = pick_device(device)
         self._model: acai.Autoencoder | None = None
         self._learnt: dict[str, Tensor] = {}
+        self._trained_on: frozenset[str] = frozenset()
 
+    @torch.inference_mode(False)
     def fit(
         self, clean: Dataset, *, steps: int = 20_000, batch: int = 64, learning_rate: float = 1e-4, seed: int = 0
     ) -> "WindowAutoencoder":
@@ -47,12 +49,13 @@ class WindowAutoencoder:
         rate, draws = checked("learning_rate", learning_rate, Positive), Draws.seeded(seed)
         chosen = draws.order(len(clean))[:_MOST_IMAGES]
         windows = torch.cat([_windows(clean[i].image / 255) for i in tracked(chosen, "cutting windows", len(chosen))])
+        self._trained_on = content_keys_of(clean.select(chosen))
         with seeded(seed, torch.device("cpu")):
             model, critic = acai.Autoencoder(self.width, self.latent), acai.encoder(self.width, self.latent)
         self._model = model.to(self._device)
         acai.train(model, critic.to(self._device), windows, steps=steps, batch=batch, rate=rate, draws=draws)
         errors, codes = self._measured(windows[draws.order(len(windows))[:_MOST_FOR_THE_MIXTURE]])
-        mixture = GaussianMixture(_COMPONENTS, random_state=seed).fit(codes.numpy())
+        mixture = GaussianMixture(_COMPONENTS, random_state=seed % 2**32).fit(codes.numpy())
         self._learnt = {
             name: torch.tensor(getattr(mixture, f"{name}_")) for name in ("weights", "means", "covariances")
         }
@@ -72,11 +75,13 @@ class WindowAutoencoder:
         return over_image(suspect.float(), image.shape[-2:]) > 0
 
     def save(self, path: FilePath) -> None:
-        Artefact("defence", self.kind, self._tensors, {"width": self.width, "latent": self.latent}).save(path)
+        settings = {"width": self.width, "latent": self.latent, "images": sorted(self._trained_on)}
+        Artefact("defence", self.kind, self._tensors, settings).save(path)
 
     def load(self, path: FilePath) -> "WindowAutoencoder":
         stored = Artefact.load(path, self.kind)
         self.width, self.latent = stored.settings["width"], stored.settings["latent"]
+        self._trained_on = frozenset(stored.settings.get("images", ()))
         self._model = acai.Autoencoder(self.width, self.latent).to(self._device)
         self._model.load_state_dict({key: value for key, value in stored.tensors.items() if "." in key})
         self._learnt = {key: value for key, value in stored.tensors.items() if "." not in key}

@@ -1,4 +1,4 @@
-"""Layers for the tuned path on x86 CPUs. Each computes what the layer that it replaces does, with frozen weights.
+"""Layers for the accelerated path on x86 CPUs. Each computes what the layer that it replaces does, with frozen weights.
 
 They call oneDNN directly, with weights packed once. Left to itself, torch repacks the weights in every call, and
 sends small maps, 1x1 kernels on one thread and linear layers to routines that are two to eight times slower.
@@ -30,6 +30,12 @@ def use_cpu_layers(model: nn.Module, *, bfloat16: bool = False) -> None:
     for module in model.modules():
         if type(module) is nn.Sequential and _Rectified.suits(module):
             module.__class__ = _Rectified
+
+
+def forget_kernels(model: nn.Module) -> None:
+    for module in model.modules():
+        if isinstance(module, _Packed):
+            module._kernel = None
 
 
 def unchanged(maps: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""CUDA graphs for the tuned path. On a GPU a small network's time goes into launching kernels, which a graph saves."""
+"""CUDA graphs. On a GPU a small network's time goes into launching kernels, which a graph saves."""
 
 import warnings
 from collections import Counter

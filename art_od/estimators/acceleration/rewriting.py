@@ -1,7 +1,8 @@
-"""The tuned path: rewriting a private copy of a model for fast input gradients."""
+"""Rewriting a private copy of a model for fast input gradients."""
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -12,23 +13,34 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 from torch.utils._pytree import tree_map_only
 
-from art_od.core.detections import Detections
-from art_od.estimators.acceleration.cpu_layers import PlainAttention, is_plain_convolution, unchanged, use_cpu_layers
-from art_od.estimators.acceleration.memory import heap
-from art_od.estimators.acceleration.replay import Replayed
+from art_od.estimators.acceleration import self_check
+from art_od.estimators.acceleration.cpu_layers import (
+    PlainAttention,
+    forget_kernels,
+    is_plain_convolution,
+    unchanged,
+    use_cpu_layers,
+)
 
 if TYPE_CHECKING:
     from art_od.estimators.detector import Detector
 
-_PROBE_SIZE = (192, 256)
 
-
-def accelerate(detector: Detector, *, bfloat16: bool) -> None:
-    """Rewrite `detector.model` in place. The caller has made it a private copy."""
-    model = detector.model.eval().requires_grad_(False)
+@torch.inference_mode(False)
+@torch.enable_grad()
+def accelerated_model(original: Detector, *, bfloat16: bool) -> nn.Module:
+    """A copy of the detector's model, which has been compared with it. It raises if the two differ."""
+    original = original._view(preprocessing_operations=[], _meter=None)
+    model = copy.deepcopy(original.model).eval().requires_grad_(False)
     model.stays_frozen = True  # Nobody trains the copy, so queries need not check its flags.
-    if next(model.parameters(), None) is None or not detector.capabilities & {"loss", "candidates"}:
-        return
+    if next(model.parameters(), None) is None or not original.capabilities & {"loss", "candidates"}:
+        return model
+    detector, expected = original._view(_model=model), self_check.read(original)
+
+    def check(tolerance: self_check.Tolerance) -> None:
+        self_check.compare(expected, self_check.read(detector), tolerance)
+        forget_kernels(model)  # They were packed for the probe's size, and for the present type of the weights.
+
     _fold_batch_norms(detector)
     for module in model.modules():
         if isinstance(module, nn.Conv2d):
@@ -37,11 +49,18 @@ def accelerate(detector: Detector, *, bfloat16: bool) -> None:
                 module.register_forward_pre_hook(_to_channels_last)
     if detector.device.type == "cpu":
         use_cpu_layers(model, bfloat16=bfloat16)
-        heap.keep_freed()
-    for part in detector.bfloat16_modules() if bfloat16 else ():
-        _run_in_bfloat16(part, detector.device.type)
-    for part in detector.replayable_modules() if detector.device.type == "cuda" else ():
-        part.forward = Replayed(part.forward, detector.device, list(part.modules())[1:])
+    detector._use_fast_layers()
+    check(self_check.EXACT)
+    if bfloat16 and (parts := detector.bfloat16_modules()):
+        for part in parts:
+            _run_in_bfloat16(part, detector.device.type)
+        check(self_check.ROUNDED)
+    if detector.device.type == "cuda":
+        from art_od.estimators.acceleration.replay import Replayed  # It checks each recording itself.
+
+        for part in detector.replayable_modules():
+            part.forward = Replayed(part.forward, detector.device, list(part.modules())[1:])
+    return model
 
 
 def _fold_batch_norms(detector: Detector) -> None:
@@ -86,7 +105,7 @@ def _foldable_pairs(detector: Detector) -> list[tuple[Any, Any]]:
     hooks = [module.register_forward_hook(after_norm) for module in norms]
     hooks += [module.register_forward_hook(after_convolution) for module in modules if is_plain_convolution(module)]
     try:
-        readers = _count_readers(_probe(detector))
+        readers = _count_readers(self_check.probe_outputs(detector)[1])
     finally:
         for hook in hooks:
             hook.remove()
@@ -95,17 +114,6 @@ def _foldable_pairs(detector: Detector) -> list[tuple[Any, Any]]:
         for node, norm in inputs_of_norms
         if node in made_by and readers[node] == calls[made_by[node]] == calls[norm] == 1
     ]
-
-
-def _probe(detector: Detector) -> list[Tensor]:
-    """Outputs that depend on the whole model."""
-    noise = torch.rand(1, 3, *_PROBE_SIZE, generator=torch.Generator().manual_seed(0))
-    with torch.inference_mode(False), torch.enable_grad():
-        query = detector.query(noise.requires_grad_())
-        if "candidates" in detector.capabilities:
-            candidates = query.candidates()[0]
-            return [candidates.logits, candidates.boxes]
-        return [query.loss([Detections.empty()])]
 
 
 def _count_readers(outputs: list[Tensor]) -> Counter[Any]:

@@ -1,4 +1,4 @@
-"""Whether the tuned path may take the shortcuts that are right for a first derivative in the image, and no other."""
+"""Whether the accelerated path may take shortcuts that are right only for a first derivative in the image."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

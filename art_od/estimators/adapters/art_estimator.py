@@ -23,6 +23,7 @@ from art_od.estimators.adapters.predict_function import UNCOUNTED, OpaqueDetecto
 from art_od.estimators.capabilities import Pass
 from art_od.estimators.conventions import Convention
 from art_od.estimators.detector import PRECISIONS, Detector
+from art_od.estimators.preprocessing import declared
 from art_od.estimators.resizing import resize
 
 _DEFAULT_LOSSES = inspect.signature(PyTorchObjectDetector).parameters["attack_losses"].default
@@ -171,7 +172,8 @@ class ArtDetector(OpaqueDetector):
     def settings(self) -> dict[str, Any]:
         estimator = self.estimator
         names = set(estimator.estimator_params) - {"optimizer", "device_type"}
-        return {"estimator": estimator, "parameters": {name: getattr(estimator, name, None) for name in names}}
+        steps = [*map(declared, getattr(estimator, "preprocessing_operations", ()))]
+        return {"class": type(estimator), "steps": steps, **{name: getattr(estimator, name, None) for name in names}}
 
     def accelerated(self, precision: str = "auto") -> "ArtDetector":
         """The same detector: only the estimator knows how its model runs."""

@@ -6,7 +6,9 @@ import numpy as np
 from art.defences.preprocessor.preprocessor import Preprocessor, PreprocessorPyTorch
 from torch import Tensor
 
+from art_od.core.identity import digest
 from art_od.estimators.conventions import Convention
+from art_od.estimators.preprocessing import declared
 
 
 def pinned(step: Preprocessor, convention: Convention) -> Preprocessor:
@@ -26,6 +28,10 @@ class _Pinned(Preprocessor):
         self.label_type = (
             "object_detection" if "EoTImageRotation" in type(step).__name__ else getattr(step, "label_type", None)
         )
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(declared(self.step), self.channels_first, self.clip_values)
 
 
 class _PinnedNumpyStep(_Pinned):

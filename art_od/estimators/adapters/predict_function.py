@@ -1,6 +1,5 @@
 """A detector of which only the predictions can be seen, such as the client of a service."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +9,6 @@ from torch import nn
 
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError, one_line
-from art_od.core.identity import digest
 from art_od.estimators.capabilities import Pass
 from art_od.estimators.detector import Detector
 
@@ -75,10 +73,3 @@ class FunctionDetector(OpaqueDetector):
         name = getattr(function, "__name__", type(function).__name__)
         super().__init__(nn.Module(), class_names=class_names, name=name)
         self.function = function
-        # Taken once, since a function may count or log its calls. A global that it reads may hold its weights.
-        self._identity = digest(
-            function, inspect.getclosurevars(function).globals if inspect.isfunction(function) else {}
-        )
-
-    def settings(self) -> dict[str, Any]:
-        return {"function": self._identity}

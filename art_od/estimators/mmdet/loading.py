@@ -19,6 +19,7 @@ from art_od.estimators.detector import Detector
 from art_od.estimators.mmdet import seeding
 from art_od.estimators.mmdet import weights as checkpoints
 from art_od.estimators.mmdet.catalogue import Model, find_model
+from art_od.estimators.mmdet.compat import applied
 from art_od.estimators.mmdet.compat.bert import without_pretrained_weights
 from art_od.estimators.mmdet.compat.configs import repair_config, repair_model, sections, type_of
 from art_od.estimators.mmdet.detector import GroundedDetector, MMDetector
@@ -28,6 +29,7 @@ _SEEDED = "seeded"
 _SMALLEST_SIZE = 32
 
 
+@applied()
 def load(
     target: str,
     *,
@@ -69,6 +71,7 @@ def load(
     return detector
 
 
+@applied()
 def downloads(target: str, *, weights: str | Path | None = None, **_: Any) -> list[str]:
     """What `load` would fetch with the same arguments. Files that are already in a cache are left out."""
     source, wanted = find_model(target), []
@@ -81,7 +84,7 @@ def downloads(target: str, *, weights: str | Path | None = None, **_: Any) -> li
     return wanted
 
 
-load.downloads = downloads  # type: ignore[attr-defined]
+load.downloads = downloads
 
 
 def _official_url(target: str, source: Model) -> str:

@@ -10,11 +10,13 @@ from torch.nn.utils.rnn import pad_sequence
 
 from art_od.core.errors import UsageError
 from art_od.estimators.capabilities import NEVER
+from art_od.estimators.mmdet.compat import applied
 
 
 class Prompt:
     """The caption is the same for every image, so the language model reads it once."""
 
+    @applied()
     def __init__(self, model: Any, class_names: Sequence[str]) -> None:
         tokenized, caption, spans, _ = model.get_tokens_and_prompts(list(class_names), True)
         length, most = int(tokenized.attention_mask.sum()), model.language_model.max_tokens

@@ -3,8 +3,8 @@
 import copy
 from typing import Any
 
-from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
+from mmengine.utils import apply_to
+from torch import is_tensor, nn
 
 
 def variant(module: nn.Module, **changes: Any) -> Any:
@@ -22,4 +22,4 @@ def returning(value: Any) -> Any:
 
 def only_image(outputs: Any, index: int, dim: int = 0) -> Any:
     """Nested batches of tensors, each cut down to a batch of one."""
-    return tree_map_only(Tensor, lambda batch: batch.narrow(dim, index, 1), outputs)
+    return apply_to(outputs, is_tensor, lambda batch: batch.narrow(dim, index, 1))

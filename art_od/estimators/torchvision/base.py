@@ -84,10 +84,7 @@ class TorchvisionDetector(Detector):
 
     def settings(self) -> dict[str, Any]:
         # Sizes, anchors, matching thresholds and each norm's epsilon are attributes, which no state dict holds.
-        attributes = {
-            name: {key: value for key, value in vars(module).items() if _is_setting(key)}
-            for name, module in self.model.named_modules()
-        }
+        attributes = {name: _settings_of(module) for name, module in self.model.named_modules()}
         return {"components": self.components, "attributes": attributes}
 
     def bfloat16_modules(self) -> list[nn.Module]:
@@ -114,6 +111,15 @@ def _trunk(model: Any) -> nn.Module:
     """The backbone without its feature pyramid."""
     backbone = model.backbone
     return backbone.body if type(backbone).forward is BackboneWithFPN.forward else backbone
+
+
+def _settings_of(part: Any) -> dict[str, Any]:
+    """torchvision keeps some of its settings in helpers, such as a head's matcher."""
+    return {
+        key: [type(value), _settings_of(value)] if type(value).__module__.endswith("detection._utils") else value
+        for key, value in vars(part).items()
+        if _is_setting(key)
+    }
 
 
 def _is_setting(attribute: str) -> bool:

@@ -1,4 +1,4 @@
-"""RoIAlign for the tuned path on the CPU, where torchvision's kernel walks the maps one channel at a time."""
+"""RoIAlign for the accelerated path on the CPU, where torchvision's kernel walks the maps one channel at a time."""
 
 from collections.abc import Mapping
 from typing import Any

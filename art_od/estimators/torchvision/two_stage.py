@@ -136,9 +136,7 @@ class RcnnDetector(TorchvisionDetector):
         tower = [self.model.rpn.head.conv] if hasattr(self.model.rpn.head, "conv") else []
         return [*super().bfloat16_modules(), *tower, self.model.roi_heads.box_head]
 
-    def accelerated(self, precision: str = "auto") -> "RcnnDetector":
-        tuned = super().accelerated(precision)
-        pooler = tuned.model.roi_heads.box_roi_pool
-        if tuned.device.type == "cpu" and RoIAlignByRows.suits(pooler):
+    def _use_fast_layers(self) -> None:
+        pooler = self.model.roi_heads.box_roi_pool
+        if self.device.type == "cpu" and RoIAlignByRows.suits(pooler):
             pooler.__class__ = RoIAlignByRows
-        return tuned

@@ -1,12 +1,11 @@
 """One attack on one metered victim: where the protocol's rules are applied."""
 
 import copy
-import functools
-import inspect
 import sys
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -14,20 +13,20 @@ from art.attacks.attack import EvasionAttack
 from torch import Tensor
 
 from art_od.attacks.bases.attack import Attack, AttackContext
-from art_od.attacks.bases.fitting import LearningAttack
-from art_od.attacks.bases.published import PublishedAttack
 from art_od.attacks.bases.taxonomy import info_of
 from art_od.core.detections import Detections
 from art_od.core.errors import ProtocolViolation, UsageError
-from art_od.core.identity import derive_seed, digest, seeded
+from art_od.core.identity import derive_seed, digest, seeded, source_digest
 from art_od.datasets.base import Sample
 from art_od.estimators.meter import Meter
 from art_od.estimators.preprocessing import Repeat
-from art_od.evaluation.execution.referee import check_constraint, decode, encode, ranges_of, to_eight_bits, views_of
+from art_od.evaluation.execution.referee import Referee, decode, encode
 from art_od.evaluation.execution.shipping import pack, unpack
 from art_od.evaluation.planning.models import Models
 from art_od.evaluation.planning.trials import AttackProfile, Setup, Trial
+from art_od.evaluation.protocol import PaperProtocol
 from art_od.registry.loading import attack_factory
+from art_od.registry.specs import Spec
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +37,7 @@ class Attacked:
 
 
 class Attacker:
-    """Building one checks that the trial can run, and is cheap. Tuning and fitting wait for the first image."""
+    """Building one checks that the trial can run, and is cheap. Accelerating and fitting wait for `get_ready`."""
 
     def __init__(self, trial: Trial, setup: Setup, models: Models) -> None:
         self.trial, self._setup, self._models = trial, setup, models
@@ -46,54 +45,58 @@ class Attacker:
         self._victim = models.get(trial.victim)._view(_meter=self._meter)
         self._samples = min(getattr(trial.protocol, "samples", 1), trial.protocol.queries)
         self._fit: dict[str, int] = {}
+        self._findings: dict[str, Any] = {}
+        """What building, accelerating and fitting showed, which holds for every image."""
         self._largest_batch = sys.maxsize
         source = trial.attack.source
         self._factory = attack_factory(source) if isinstance(source, str) else source
         self._info = info_of(self._factory)
-        # Our own attacks leave surrogates alone until they run, so a study need not load every pair twice.
-        self._is_ours = getattr(getattr(self._factory, "func", None), "__module__", "").startswith("art_od.")
-        surrogate = models.outline if self._is_ours else functools.partial(models.get, defended=False)
-        self._surrogates = [surrogate(each)._view(_meter=self._surrogate_meter) for each in trial.surrogates]
+        self._surrogates = [models.outline(each)._view(_meter=self._surrogate_meter) for each in trial.surrogates]
         held = getattr(source, "surrogates", ()) if isinstance(source, Attack) else ()
         self._own_surrogates: list[Any] = list(held)
         self._detectors = [self._victim, *self._surrogates]
-        if self._is_ours and self._info.trains:
-            # Its options and surrogates decide whether it must be fitted, and on which detector.
-            self._info = replace(self._info, needs=(), trains=False)
-        self._check_needs()
-        self._attack = self._build()
-        if hasattr(self._attack, "info"):
-            self._info = info_of(self._attack)
+        if not self._info.trains:  # Otherwise its options and surrogates decide whether it is fitted, and on what.
             self._check_needs()
-        self._meter.black_box = self._info.black_box
-        self._average_over_randomness()
+        with self._guarding(self._findings):
+            self._attack = self._build()
+            self._info = info_of(self._attack if hasattr(self._attack, "info") else self._factory)
+            self._check_needs()
+            self._meter.black_box = self._info.black_box
+            self._average_over_randomness()
+        self._protocol = trial.protocol
+        if budget := getattr(self._attack, "own_budget", None):
+            terms = {"queries": budget.queries, "epsilon": budget.levels, "jpeg_quality": trial.protocol.jpeg_quality}
+            self._protocol = PaperProtocol(**terms)
+        self._referee = Referee(self._protocol, self._attack, self._info.threats)
 
     def profile(self) -> AttackProfile:
-        attack, info, models = self._attack, self._info, self._models
-        is_known = type(attack).__module__.startswith(("art_od.", "art."))
-        uses_none = not info.surrogate_needs and (not info.trains or not hasattr(attack, "surrogates"))
-        surrogates = () if is_known and uses_none else self.trial.surrogates
-        weights = [models.profile(each).weights for each in surrogates]
+        attack, info, models, trial = self._attack, self._info, self._models, self.trial
+        is_built = isinstance(self._factory, EvasionAttack)  # It never sees the context.
+        named = trial.surrogates if getattr(attack, "uses_surrogates", True) and not is_built else ()
+        victim, surrogates = models.profile(trial.victim), [models.profile(each) for each in named]
+        weights = [models.profile(each).weights for each in trial.surrogates]
         weights += [digest(each.model.state_dict()) for each in self._own_surrogates]
         settings = {name: getattr(attack, name, None) for name in attack.attack_params}
-        # Other people's attacks count by their code too, so that editing one never brings back old results.
-        code = None if is_known else [self._factory, [f for f in vars(type(attack)).values() if inspect.isfunction(f)]]
-        tuned = surrogates if info.black_box else (self.trial.victim, *surrogates)
-        is_mixed = self._setup.precision == "auto" and any(models.profile(each).uses_bfloat16 for each in tuned)
-        surrogate_keys = [models.profile(each).key for each in surrogates] + self._own_surrogates
+        options, surrogate_keys = getattr(self._factory, "keywords", {}), [each.fingerprint for each in surrogates]
+        is_readable = isinstance(trial.attack.source, str) and all(each.weights and each.code for each in surrogates)
+        code: list[Any] = [
+            source_digest([attack, self._factory]),
+            trial.attack.files(),
+            [each.code for each in surrogates],
+        ]
+        code.append(Spec.parse(trial.attack.source).target if is_readable else None)
+        is_mixed = any(each.uses_bfloat16 for each in (surrogates if info.black_box else (victim, *surrogates)))
         return AttackProfile(
-            key=digest(
-                type(attack), info.version, settings, getattr(self._factory, "keywords", {}), code, surrogate_keys
-            ),
             info=info,
+            protocol=self._protocol,
+            threat=self._referee.threat,
+            key=digest(type(attack), info.version, settings, options, None, surrogate_keys + self._own_surrogates),
+            code=digest(code) if is_readable else None,
             batch_size=attack.batch_size if isinstance(attack, Attack) else 1,
-            changed_share=getattr(attack, "changed_share", None),
-            precision="bfloat16" if is_mixed else "float32",
-            surrogates=(*(each.label for each in surrogates), *(each.name for each in self._own_surrogates)),
-            victim_is_surrogate=models.profile(self.trial.victim).weights in weights,
-            own_budget=attack.own_budget if isinstance(attack, PublishedAttack) else None,
-            view_ranges=vars(ranges) if (ranges := ranges_of(attack)) else None,
-            is_loaded=isinstance(attack, LearningAttack) and attack.is_loaded,
+            precision="bfloat16" if is_mixed and self._setup.precision == "auto" else "float32",
+            surrogates=(*(each.label for each in named), *(each.name for each in self._own_surrogates)),
+            victim_is_surrogate=trial.victim in trial.surrogates or victim.weights in set(weights) - {None},
+            is_loaded=getattr(attack, "is_loaded", False) is True,
         )
 
     @property
@@ -101,25 +104,32 @@ class Attacker:
         return "NMS" in self._info.taxonomy.components
 
     def get_ready(self, fitted: bytes | None = None) -> None:
-        """Swap the tuned models in behind the attack's detectors, and fit, unless another worker has."""
+        """Swap the accelerated models in behind the attack's detectors, and fit, unless another worker has."""
         if self._fit:
             return
-        if not self._info.black_box:
-            self._victim._model = self._models.get(self.trial.victim, tuned=True).model
+        pairs = [(self._victim, self.trial.victim)] * (not self._info.black_box)
         if self._info.surrogate_needs or self._info.trains:
-            for surrogate, named in zip(self._surrogates, self.trial.surrogates, strict=True):
-                surrogate._model = self._models.get(named, tuned=True).model
+            pairs += zip(self._surrogates, self.trial.surrogates, strict=True)
+        notes = []
+        for detector, named in pairs:
+            fast = self._models.get(named, accelerated=True)
+            detector._model, detector._load_model = fast.model, None
+            notes.append(fast._not_accelerated)
+        if any(notes):
+            self._findings |= {"not_accelerated": list(filter(None, notes)), "is_plain": all(notes)}
         if fitted is not None:
-            self._attack, self._fit = unpack(fitted, self._detectors)
+            self._attack, self._fit, self._findings = unpack(fitted, self._detectors)
             return
         if self._info.trains:
-            with seeded(derive_seed(self._setup.seed, "fit"), self._victim.device):
+            with seeded(derive_seed(self._setup.seed, "fit"), self._victim.device), self._guarding(self._findings):
                 self._attack.fit(self._setup.train_data)
+            if not (self._meter.usable_gradients and self._surrogate_meter.usable_gradients):
+                self._findings["gradients_failed"] = True
         self._fit = {"fit_victim_queries": self._meter.used, "fit_surrogate_queries": self._surrogate_meter.used}
 
     def fitted(self) -> bytes:
         self.get_ready()
-        return pack((self._attack, self._fit), self._detectors)
+        return pack((self._attack, self._fit, self._findings), self._detectors)
 
     def attack_in_parts(self, samples: Sequence[Sample], references: Sequence[Detections]) -> list[Attacked]:
         """`attack`, in batches that are halved for good whenever the device runs out of memory."""
@@ -136,7 +146,7 @@ class Attacker:
 
     def attack(self, samples: Sequence[Sample], references: Sequence[Detections]) -> list[Attacked]:
         """Attack images of one size, raising if a rule is broken."""
-        victim, protocol, count = self._victim, self.trial.protocol, len(samples)
+        victim, protocol, count = self._victim, self._protocol, len(samples)
         x = victim.convention.from_inner(torch.stack([sample.image for sample in samples]) / 255).contiguous().numpy()
         seeds = [derive_seed(self._setup.seed, "attack", str(sample.id)) for sample in samples]
         y, keywords = [each.to_dict() for each in references], {"seeds": seeds}
@@ -145,36 +155,46 @@ class Attacker:
 
         self._meter.reset(protocol.queries * count)
         self._surrogate_meter.reset(None)
-        started = time.perf_counter()
+        facts: dict[str, Any] = {"device": str(victim.device)}
         try:
-            with seeded(seeds[0], victim.device):
+            with seeded(seeds[0], victim.device), self._guarding(facts):
+                started = time.perf_counter()
                 result = self._attack.generate(x, y, **keywords)
+                facts["seconds"] = (time.perf_counter() - started) / count
         finally:
             if self._meter.violation:
                 raise ProtocolViolation(self._meter.violation)
-        facts = {
-            "seconds": (time.perf_counter() - started) / count,
+        failed = self._meter.usable_gradients < 0.5 or not self._surrogate_meter.usable_gradients
+        facts |= {
             "queries": -(-self._meter.used // count),
             "surrogate_queries": -(-self._surrogate_meter.used // count),
-            "gradients_failed": self._meter.gradients_failed,
+            # With nothing to attack, an objective may rightly have no gradient.
+            "gradients_failed": None if failed and not any(map(len, references)) else failed,
             **self._fit,
+            **self._findings,
         }
-        images = to_eight_bits(result, x.shape, victim.convention)
+        originals = [sample.image for sample in samples]
+        judged = self._referee.judged(self._attack, originals, result, x.shape, victim.convention)
         goals = (self._attack.goals if isinstance(self._attack, Attack) else None) or [None] * count
-        views = views_of(self._attack, count)
-        return [self._refereed(*each, facts) for each in zip(samples, images, goals, views, strict=True)]
+        return [self._finished(image, goal, facts | own) for (image, own), goal in zip(judged, goals, strict=True)]
 
-    def _refereed(self, sample: Sample, image: Tensor, goal: Any, view: Any, facts: dict[str, Any]) -> Attacked:
-        protocol = self.trial.protocol
-        check_constraint(self._attack, sample.image, image, view, epsilon=protocol.epsilon)
-        if view is not None:
-            facts = {**facts, "view": vars(view)}
-        if protocol.jpeg_quality is not None:
-            image = decode(encode(image, "JPEG", quality=protocol.jpeg_quality))
+    def _finished(self, image: Tensor, goal: Any, facts: dict[str, Any]) -> Attacked:
+        if (quality := self._protocol.jpeg_quality) is not None:
+            image = decode(encode(image, "JPEG", quality=quality))
         if goal is not None:
             objects = {"boxes": goal.objects.boxes.tolist(), "labels": goal.objects.labels.tolist()}
-            facts = {**facts, "goal": {"objects": objects, "iou": goal.iou, "hidden": goal.hidden}}
+            facts["goal"] = {"objects": objects, "iou": goal.iou, "hidden": goal.hidden}
         return Attacked(image, facts)
+
+    @contextmanager
+    def _guarding(self, facts: dict[str, Any]) -> Iterator[None]:
+        """Whatever the attack does to a model's weights is undone, and noted in `facts`."""
+        self._models.guard_weights()
+        try:
+            yield
+        finally:
+            if self._models.restore_weights():
+                facts["changed_weights"] = True
 
     def _check_needs(self) -> None:
         info, name = self._info, f"the attack {self.trial.attack.label}"

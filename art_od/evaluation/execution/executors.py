@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from art_od.core.errors import WorkFailed, one_line
+from art_od.core.errors import FAULTS, UsageError, WorkFailed
 from art_od.evaluation.execution.worker import Worker
 from art_od.evaluation.planning.trials import Setup
 
@@ -27,10 +27,10 @@ class Executor(typing.Protocol):
     workers: int
 
     def call(self, call: Call) -> Any:
-        """Run one call, raising what it raises."""
+        """Run one call. What it raises is a `UsageError`, or else becomes `WorkFailed`."""
 
     def map(self, tasks: Iterable[Task]) -> Iterator[tuple[Any, Any]]:
-        """Each task's tag and result, in any order. A call that raises ends it with `WorkFailed`."""
+        """Each task's tag and result, in any order. A call that raises ends it with `WorkFailed` and its tag."""
 
     def close(self) -> None: ...
 
@@ -45,17 +45,22 @@ class LocalExecutor:
         self._threads = ThreadPoolExecutor(4)
 
     def call(self, call: Call) -> Any:
-        return call(self._worker)
+        try:
+            return call(self._worker)
+        except UsageError:
+            raise
+        except FAULTS as error:
+            raise WorkFailed.of(error) from error
 
     def map(self, tasks: Iterable[Task]) -> Iterator[tuple[Any, Any]]:
         finishing: deque[tuple[Any, Future[Any]]] = deque()
         for task in tasks:
             try:
                 result = task.call(self._worker)
-            except Exception as error:
+            except FAULTS as error:
                 yield from ((tag, future.result()) for tag, future in finishing)
-                raise WorkFailed(one_line(error)) from error
-            finishing.append((task.tag, self._threads.submit(task.then, result)))
+                raise WorkFailed.of(error, task.tag) from error
+            finishing.append((task.tag, self._threads.submit(_finished, task, result)))
             while finishing and (finishing[0][1].done() or len(finishing) > 1):
                 tag, future = finishing.popleft()
                 yield tag, future.result()
@@ -63,6 +68,13 @@ class LocalExecutor:
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
+
+
+def _finished(task: Task, result: Any) -> Any:
+    try:
+        return task.then(result)
+    except Exception as error:
+        raise WorkFailed.of(error, task.tag) from error
 
 
 def read_ahead(read: Callable[[Any], Any], items: Iterable[Any], depth: int = 2) -> Iterator[Any]:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from art_od.core.errors import UsageError, WorkFailed, one_line
+from art_od.core.errors import FAULTS, UsageError, WorkFailed, one_line
+from art_od.estimators.acceleration.memory import keeping_freed_memory
 from art_od.evaluation.execution.cluster import share_out
 from art_od.evaluation.execution.executors import Call, Task
 from art_od.evaluation.execution.shipping import pack, unpack
@@ -25,6 +26,7 @@ class _Failure:
 
     message: str
     is_usage_error: bool
+    trace: str = ""
 
 
 class _Host:
@@ -34,6 +36,8 @@ class _Host:
         with contextlib.suppress(OSError):  # Where a machine has the user's folder, relative paths work as typed.
             os.chdir(folder)
         self._parcel: bytes | None = parcel
+        self._for_life = contextlib.ExitStack()
+        self._for_life.enter_context(keeping_freed_memory())
 
     def ready(self) -> None:
         """Answers once Ray has found the worker a place."""
@@ -45,8 +49,8 @@ class _Host:
                 self._worker, self._parcel = Worker(setup), None
             call, then = unpack(packed, self._shared)
             return pack(then(call(self._worker)), ())
-        except Exception as error:
-            return _Failure(one_line(error), isinstance(error, UsageError))
+        except FAULTS as error:
+            return _Failure(one_line(error), isinstance(error, UsageError), WorkFailed.of(error).trace)
 
 
 @dataclass(frozen=True)
@@ -80,13 +84,13 @@ class RayExecutor:
     def call(self, call: Call) -> Any:
         ((_, result),) = self._results([Task(None, call)])
         if isinstance(result, _Failure):
-            raise (UsageError if result.is_usage_error else WorkFailed)(result.message)
+            raise UsageError(result.message) if result.is_usage_error else WorkFailed(result.message, result.trace)
         return result
 
     def map(self, tasks: Iterable[Task]) -> Iterator[tuple[Any, Any]]:
         for tag, result in self._results(tasks):
             if isinstance(result, _Failure):
-                raise WorkFailed(result.message)
+                raise WorkFailed(result.message, result.trace, tag)
             yield tag, result
 
     def close(self) -> None:
@@ -145,6 +149,6 @@ class RayExecutor:
             waiting.appendleft(replace(running, deaths=running.deaths + 1))
         elif running is not None:
             yield (
-                None,
+                running.task.tag,
                 _Failure(f"{_MOST_DEATHS} workers died on the same image, perhaps out of memory: {cause}", False),
             )

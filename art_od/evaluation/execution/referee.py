@@ -1,58 +1,55 @@
-"""Turning what an attack returns into the 8-bit image that is scored, or refusing it."""
+"""Turning what an attack returns into the 8-bit images that are scored, or refusing it."""
 
 import io
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from art.attacks.attack import EvasionAttack
 from PIL import Image
 from torch import Tensor
 
+from art_od.attacks.bases.requests import asked_threat, narrower_threat
 from art_od.core.errors import ProtocolViolation
 from art_od.datasets.images import to_picture, to_tensor
 from art_od.estimators.conventions import Convention
-from art_od.threats.rendering import View
+from art_od.evaluation.protocol import Protocol
 
 
-def to_eight_bits(result: Any, expected_shape: tuple[int, ...], convention: Convention) -> Tensor:
-    """An attack's output as (N, 3, H, W) uint8, rounded: truncating would turn 10 levels into 11."""
+class Referee:
+    """Holds one attack to the threat that the protocol allows it."""
+
+    def __init__(self, protocol: Protocol, attack: EvasionAttack, kinds: Sequence[str]) -> None:
+        self.allowed = protocol.threat_for(kinds, asked_threat(attack))
+        self.threat = narrower_threat(attack, protocol.epsilon) if self.allowed == protocol.threat else self.allowed
+        """What its rows name: `allowed`, or the part of it to which the attack's own options keep it."""
+
+    def judged(
+        self, attack: EvasionAttack, originals: Sequence[Tensor], result: Any, shape: Any, convention: Convention
+    ) -> list[tuple[Tensor, dict[str, Any]]]:
+        """Each image of the `result` for inputs of `shape`, in 8 bits, with the facts to store of it."""
+        judged, evidence = [], self.threat.evidence(attack, len(originals))
+        for original, levels, own in zip(originals, _in_levels(result, shape, convention), evidence, strict=True):
+            image, facts = self.threat.rounded(original, levels), dict(own)
+            self.allowed.check(original, image, own)
+            try:
+                if self.threat != self.allowed:
+                    self.threat.check(original, image, own)
+            except ProtocolViolation:
+                facts["left_own_limit"] = True  # No rule is broken, but the row must not claim that limit.
+            judged.append((image, facts))
+        return judged
+
+
+def _in_levels(result: Any, expected_shape: tuple[int, ...], convention: Convention) -> Tensor:
     if not isinstance(result, np.ndarray | Tensor) or tuple(result.shape) != expected_shape:
         got = f"shape {tuple(result.shape)}" if hasattr(result, "shape") else f"a {type(result).__name__}"
         raise ProtocolViolation(f"the attack must return images of shape {expected_shape}, and returned {got}")
     images = result.detach().cpu() if isinstance(result, Tensor) else torch.from_numpy(np.array(result, np.float32))
     if not images.isfinite().all():
         raise ProtocolViolation("the attack returned pixels that are NaN or infinite")
-    return (convention.to_inner(images.float()) * 255).round().clamp(0, 255).to(torch.uint8)
-
-
-def ranges_of(attack: Any) -> View | None:
-    ranges = getattr(attack, "view_ranges", None)
-    return ranges if isinstance(ranges, View) else None
-
-
-def views_of(attack: Any, count: int) -> list[Any]:
-    """One for each of the images that were just attacked; `None` unless the attack renders them anew."""
-    return attack.views if ranges_of(attack) else [None] * count
-
-
-def check_constraint(attack: Any, original: Tensor, changed: Tensor, view: View | None, *, epsilon: int) -> None:
-    """Hold one 8-bit image to whichever constraint the attack declares."""
-    if (ranges := ranges_of(attack)) is None:
-        check_bound(original, changed, epsilon=epsilon, changed_share=getattr(attack, "changed_share", None))
-    elif view is None or not view.is_within(ranges):
-        raise ProtocolViolation(f"the attack's view {view} is outside its declared ranges")
-    elif (view.render(original[None] / 255)[0] * 255 - changed).abs().max() > 1:
-        raise ProtocolViolation("the attack's image is not the rendering of the view that it gave")
-
-
-def check_bound(original: Tensor, changed: Tensor, *, epsilon: int, changed_share: float | None = None) -> None:
-    """Hold one 8-bit image to the L-inf bound, or to the share of pixels that a patch attack declared."""
-    difference = torch.maximum(original, changed) - torch.minimum(original, changed)
-    if changed_share is None:
-        if (largest := int(difference.max())) > epsilon:
-            raise ProtocolViolation(f"the attack broke the L-inf bound: a pixel moved {largest} levels of {epsilon}")
-    elif (share := int(difference.amax(0).count_nonzero()) / difference[0].numel()) > changed_share + 1e-9:
-        raise ProtocolViolation(f"the attack changed {share:.2%} of the pixels, and declared {changed_share:.2%}")
+    return convention.to_inner(images.float()) * 255
 
 
 def encode(image: Tensor, kind: str, **settings: Any) -> bytes:

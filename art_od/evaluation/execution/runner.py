@@ -8,22 +8,23 @@ from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
-import torch
 from rich.progress import Progress
 
 from art_od.core.detections import Detections
 from art_od.core.errors import WorkFailed
-from art_od.core.files import write_atomically
+from art_od.core.files import slug, write_atomically
 from art_od.core.identity import digest
 from art_od.datasets.base import Sample
 from art_od.evaluation.execution.executors import Executor, Task, read_ahead
 from art_od.evaluation.execution.exhibits import offer_exhibit
+from art_od.evaluation.execution.faults import FaultLog
 from art_od.evaluation.execution.referee import decode
 from art_od.evaluation.execution.worker import Crafted, finish
-from art_od.evaluation.planning.planner import Plan, Planner, slug
+from art_od.evaluation.planning.planner import Plan, Planner, failed_on
 from art_od.evaluation.planning.selection import Picked, Selection
 from art_od.evaluation.planning.trials import Named
-from art_od.evaluation.results.store import CLEAN, REFERENCE, RunStore
+from art_od.evaluation.results.provenance import now
+from art_od.evaluation.results.store import CLEAN, REFERENCE, RunStore, StoredRow
 
 
 class Runner:
@@ -35,14 +36,16 @@ class Runner:
         executor: Executor,
         store: RunStore,
         progress: Progress,
+        faults: FaultLog,
     ) -> None:
         self._planner, self._selection, self._executor = planner, selection, executor
-        self._store, self._progress = store, progress
+        self._store, self._progress, self._faults = store, progress, faults
         selection_key = selection.save(store)
-        self._rows = {plan: planner.rows(plan, selection_key) for plan in plans}
+        self._rows = {plan: [*map(self._dated, planner.rows(plan, selection_key))] for plan in plans}
 
     def register(self) -> list[str]:
         """Put the rows into the store, clearing earlier failures, and return their slots."""
+        self._planner.keys.save(self._store)
         rows = {row.slot: row for row in itertools.chain(*self._rows.values())}
         for row in rows.values():
             self._store.put_row(row)
@@ -53,35 +56,45 @@ class Runner:
         crafted = []
         for plan in self._rows:
             keep_png = save_images or len(self._rows[plan]) > 1
-            if plan.error is None and self._attempt(plan, None, functools.partial(self._craft, plan, keep_png)):
+            if self._attempt(plan, None, functools.partial(self._craft, plan, keep_png)):
                 crafted.append(plan)
         transfers = [(scorer, plan) for plan in crafted for scorer in plan.trial.score_on]
         for scorer, plan in sorted(transfers, key=lambda pair: pair[0].label):
             self._attempt(plan, scorer, functools.partial(self._transfer, plan, scorer))
 
+    def _dated(self, row: StoredRow) -> StoredRow:
+        """The row with the time and device of the first run that asked for these very results."""
+        key = f"made:{digest(row.craft, row.scorer, row.selection)}"
+        if not (made := self._store.document(key)):
+            self._store.put_document(key, made := {"created": now(), "device": row.facts["device"]})
+        return replace(row, facts=row.facts | made)
+
     def _attempt(self, plan: Plan, scorer: Named | None, work: Callable[[], None]) -> bool:
         """Do `work`; if a model or attack raises, fail the scorer's row, or without a scorer all of the plan's."""
+        failure = self._planner.failures.get(scorer.label) if scorer else plan.failure
         try:
-            work()
-        except WorkFailed as error:
-            with self._store.transaction():
-                for row in self._rows[plan]:
-                    if scorer is None or row.facts["victim"] == scorer.label:
-                        self._store.put_row(replace(row, error=str(error)))
-            return False
-        return True
+            if failure is None:
+                work()
+                return True
+        except WorkFailed as raised:
+            failure = failed_on(raised.tag or (), raised)  # type: ignore[arg-type]
+        self._faults.write(f"{plan.trial.attack.label} on {(scorer or plan.trial.victim).label}", failure)
+        with self._store.transaction():
+            for row in self._rows[plan]:
+                if scorer is None or row.facts["victim"] == scorer.label:
+                    self._store.put_row(replace(row, error=str(failure)))
+        return False
 
     def _score_clean(self, named: Named) -> None:
-        profile = self._planner.detectors[named.label]
-        images = self._unscored(CLEAN, profile.key)
+        key, confidence = self._planner.identities[named.label].key, self._planner.detectors[named.label].confidence
+        images = self._unscored(CLEAN, key)
         for image, found in self._score(named, images, self._selection.sample, f"{slug(named.label)}: clean", True):
             with self._store.transaction():
-                self._store.put_score(CLEAN, profile.key, image.key, replace(found, class_scores=None))
-                self._store.put_score(REFERENCE, profile.key, image.key, found.above(profile.confidence))
+                self._store.put_clean(key, image.key, found, confidence)
 
     def _transfer(self, plan: Plan, scorer: Named) -> None:
         self._score_clean(scorer)
-        key = self._planner.detectors[scorer.label].key
+        key = self._planner.identities[scorer.label].key
 
         def attacked(image: Picked) -> Sample:
             return Sample(image.record.id, decode(self._png_path(plan, image).read_bytes()), None)
@@ -95,7 +108,8 @@ class Runner:
         self, named: Named, images: list[Picked], read: Callable[[Picked], Sample], title: str, class_scores: bool
     ) -> Iterator[tuple[Picked, Detections]]:
         calls = (methodcaller("score", named, sample, class_scores=class_scores) for sample in read_ahead(read, images))
-        yield from self._tracked(self._executor.map(map(Task, images, calls)), title, len(images))
+        results = self._executor.map(Task([image], call) for image, call in zip(images, calls, strict=True))
+        yield from self._tracked(((image, found) for (image,), found in results), title, len(images))
 
     def _craft(self, plan: Plan, keep_png: bool) -> None:
         trial = plan.trial
@@ -107,13 +121,15 @@ class Runner:
             if image.key not in stored or (keep_png and not self._has_png(plan, image, stored[image.key]))
         ]
         batches, fitted = _batches(images, plan.attack.batch_size), None
-        if images and plan.attack.info.trains and self._executor.workers > 1:
-            ((_, fitted),) = self._executor.map([Task(None, methodcaller("fit", plan.craft, trial))])
+        if images and plan.attack.info.trains:
+            step = "fit" if self._executor.workers > 1 else "get_ready"
+            ((_, fitted),) = self._executor.map([Task(None, methodcaller(step, plan.craft, trial))])
+        reference = functools.partial(self._planner.reference, plan, store=self._store)
         decoded = read_ahead(lambda batch: [self._selection.sample(image) for image in batch], batches)
         tasks = (
             Task(
                 batch,
-                methodcaller("craft", plan.craft, trial, samples, [self._reference(plan, i) for i in batch], fitted),
+                methodcaller("craft", plan.craft, trial, samples, [*map(reference, batch)], fitted),
                 functools.partial(finish, keep_png=keep_png),
             )
             for batch, samples in zip(batches, decoded, strict=True)
@@ -122,32 +138,24 @@ class Runner:
         for image, crafted in self._tracked(results, f"{slug(trial.victim.label)}: {trial.attack.label}", len(images)):
             self._save(plan, image, crafted)
 
-    def _reference(self, plan: Plan, image: Picked) -> Detections:
-        """The objects that the attack gets as `y`, in the victim's labels."""
-        profile, truth = self._planner.detectors[plan.trial.victim.label], image.record.truth
-        if not plan.aims_at_annotations or truth is None:
-            return self._store.score(REFERENCE, profile.key, image.key)
-        to_data = self._planner.class_table(plan.trial.victim)
-        classes = range(len(self._selection.dataset.class_names))
-        return truth.relabelled(torch.tensor([to_data.index(label) if label in to_data else -1 for label in classes]))
-
     def _save(self, plan: Plan, image: Picked, crafted: Crafted) -> None:
-        store, facts, victim = self._store, crafted.facts, self._planner.detectors[plan.trial.victim.label]
+        store, facts, label = self._store, crafted.facts, plan.trial.victim.label
+        key, confidence = self._planner.identities[label].key, self._planner.detectors[label].confidence
         if crafted.png is not None:
             write_atomically(self._png_path(plan, image), crafted.png)
             facts = {**facts, "png": digest(crafted.png)}
         with store.transaction():
             store.put_craft(plan.craft, image.key, facts)
-            store.put_score(plan.craft, victim.key, image.key, crafted.found)
-            clean = store.score(REFERENCE, victim.key, image.key)
-            offer_exhibit(store, plan.craft, image.key, crafted, clean, victim.confidence)
+            store.put_score(plan.craft, key, image.key, crafted.found)
+            clean = store.score(REFERENCE, key, image.key)
+            offer_exhibit(store, plan.craft, image.key, crafted, clean, confidence)
 
     def _unscored(self, craft: str, scorer: str) -> list[Picked]:
         done = self._store.scored(craft, scorer)
         return [image for image in self._selection.images if image.key not in done]
 
     def _png_path(self, plan: Plan, image: Picked) -> Path:
-        return self._store.folder / plan.folder / f"{image.stem}.png"
+        return self._store.folder / self._planner.folder(plan) / f"{image.stem}.png"
 
     def _has_png(self, plan: Plan, image: Picked, facts: dict[str, Any]) -> bool:
         path = self._png_path(plan, image)

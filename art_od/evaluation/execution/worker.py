@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from art_od.core.detections import Detections
+from art_od.core.errors import UsageError
 from art_od.core.identity import derive_seed, seeded
 from art_od.datasets.base import Sample
 from art_od.evaluation.execution.attacker import Attacker
@@ -46,10 +47,22 @@ class Worker:
         self._hold([trial.victim, *trial.surrogates])
         return Attacker(trial, self._setup, self._models).profile()
 
-    def score(self, named: Named, sample: Sample, *, class_scores: bool = False) -> Detections:
-        """The unmodified float32 model's predictions, one image at a time so that no neighbour can change them."""
+    def score(self, named: Named, sample: Sample, *, class_scores: bool = False, draw: int = 0) -> Detections:
+        """The unmodified float32 model's predictions, one image at a time so that no neighbour can change them.
+
+        Another `draw` seeds any randomness differently.
+        """
         self._hold([named])
-        return self._predict(named, sample, class_scores=class_scores)
+        return self._predict(named, sample, class_scores=class_scores, draw=draw)
+
+    def repeat(self, key: str, trial: Trial, sample: Sample, reference: Detections) -> tuple[Any, Detections]:
+        """The facts and predictions of one attacked image, to compare with stored ones."""
+        (crafted,) = finish(self.craft(key, trial, [sample], [reference]), keep_png=False)
+        self._attacker = None
+        return crafted.facts, crafted.found
+
+    def get_ready(self, key: str, trial: Trial) -> None:
+        self._attacker_for(key, trial).get_ready()
 
     def fit(self, key: str, trial: Trial) -> bytes:
         """The attack after its training, for `craft` on other workers."""
@@ -90,11 +103,18 @@ class Worker:
         self._attacker = None
         self._models.keep_only(needed)
 
-    def _predict(self, named: Named, sample: Sample, *, class_scores: bool = False) -> Detections:
+    def _predict(self, named: Named, sample: Sample, *, class_scores: bool = False, draw: int = 0) -> Detections:
         detector = self._models.get(named)
-        with torch.no_grad(), seeded(derive_seed(self._setup.seed, "score", str(sample.id)), detector.device):
+        has_candidates = "candidates" in detector.capabilities
+        with torch.no_grad(), seeded(derive_seed(self._setup.seed, "score", str(sample.id)) + draw, detector.device):
             query = detector.query((sample.image[None].to(detector.device) / 255).contiguous())
-            return query.predictions(class_scores=class_scores and "candidates" in detector.capabilities)[0].to("cpu")
+            found = query.predictions(class_scores=class_scores and has_candidates)[0].to("cpu")
+            # A model's own threshold drops NaN scores before they can be seen among its predictions.
+            if has_candidates and query.candidates()[0].logits.isnan().any():
+                raise UsageError("the detector gave a score that is NaN")
+        if not found.boxes.isfinite().all():
+            raise UsageError("the detector gave a box that is NaN or infinite")
+        return found
 
 
 def finish(batch: list[Crafted], *, keep_png: bool) -> list[Crafted]:

@@ -1,20 +1,22 @@
 """Loading detectors for a run, and holding no more of them than the present work needs."""
 
 import copy
+import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
 from art_od.core.devices import has_bfloat16, pick_device
 from art_od.core.errors import UsageError
-from art_od.core.identity import digest, seeded
+from art_od.core.identity import digest, seeded, source_digest
 from art_od.defences.alarms import Alarm
-from art_od.estimators.acceleration.memory import heap
 from art_od.estimators.adapters.wrap import as_detector
 from art_od.estimators.detector import Detector
-from art_od.estimators.preprocessing import preprocess
+from art_od.estimators.preprocessing import declared, preprocess
 from art_od.evaluation.planning.selection import Selection
 from art_od.evaluation.planning.trials import DetectorProfile, Named, Setup
+from art_od.evaluation.planning.weights import Snapshot
 from art_od.evaluation.protocol import Protocol
 from art_od.registry.loading import load_defence, load_detector
 
@@ -25,8 +27,6 @@ class Models:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self.device = pick_device(setup.device)
-        if self.device.type == "cpu":
-            heap.keep_freed()
         built = {d.label: load_defence(d.source) if isinstance(d.source, str) else d.source for d in setup.defences}
         self._alarms = {label: each for label, each in built.items() if isinstance(each, Alarm)}
         self._defences = [built[each.label] for each in setup.defences if each.label not in self._alarms]
@@ -35,21 +35,35 @@ class Models:
             if alarm.threshold is None and setup.train_data is None:
                 raise UsageError(f"the defence {label} learns from other images first; name them with --train-data")
         self._plain: dict[str, Detector] = {}
-        self._tuned: dict[str, Detector] = {}
+        self._accelerated: dict[str, Detector] = {}
+        self._snapshots: dict[tuple[str, bool], Snapshot] = {}
         self._profiles: dict[str, DetectorProfile] = {}
         self._outlines: dict[str, Detector] = {}
 
     def keep_only(self, needed: Sequence[Named]) -> None:
-        for held in (self._plain, self._tuned):
+        for is_accelerated, held in enumerate((self._plain, self._accelerated)):
             for label in held.keys() - {each.label for each in needed}:
                 del held[label]
+                self._snapshots.pop((label, bool(is_accelerated)), None)
 
-    def get(self, named: Named, *, tuned: bool = False, defended: bool = True) -> Detector:
+    def guard_weights(self) -> None:
+        """Call before an attack's code runs."""
+        for is_accelerated, held in enumerate((self._plain, self._accelerated)):
+            for label, detector in held.items():
+                if (key := (label, bool(is_accelerated))) not in self._snapshots:
+                    self._snapshots[key] = Snapshot(detector.model)
+
+    def restore_weights(self) -> bool:
+        """Undo what an attack has done to any model that is held, and say whether it did anything."""
+        return any([snapshot.restore() for snapshot in self._snapshots.values()])  # noqa: C419 - each must run.
+
+    def get(self, named: Named, *, accelerated: bool = False, defended: bool = True) -> Detector:
         if named.label not in self._plain:
             self._plain[named.label] = pinned(named, self._setup.class_names, self.device)
-        if tuned and named.label not in self._tuned:
-            self._tuned[named.label] = self._plain[named.label].accelerated(self._setup.precision)
-        detector = (self._tuned if tuned else self._plain)[named.label]._view()
+        accelerated &= self._setup.acceleration
+        if accelerated and named.label not in self._accelerated:
+            self._accelerated[named.label] = self._plain[named.label].accelerated(self._setup.precision)
+        detector = (self._accelerated if accelerated else self._plain)[named.label]._view()
         if defended and self._defences:
             detector.set_params(preprocessing_defences=[*self._defences, *(detector.preprocessing_defences or ())])
         return detector
@@ -70,41 +84,65 @@ class Models:
     def profile(self, named: Named) -> DetectorProfile:
         if named.label not in self._profiles:
             detector = self.get(named)
-            is_random, key = _is_random(detector), detector.fingerprint
-            weights = detector.model.state_dict()
+            is_random, fingerprint = _is_random(detector), detector.fingerprint
+            fingerprint = digest(fingerprint, self._setup.seed) if is_random else fingerprint
+            files = tuple(file for each in (named, *self._setup.defences) for file in each.files())
+            weights, by_spec = detector.model.state_dict(), all(isinstance(d.source, str) for d in self._setup.defences)
             self._profiles[named.label] = DetectorProfile(
-                key=digest(key, self._setup.seed) if is_random else key,
-                weights=digest(weights) if weights else key,
+                key=digest(named.label, fingerprint, files),
+                fingerprint=fingerprint,
+                weights=digest(weights) if weights else None,
+                files=files,
+                code=source_digest([*_code_of(detector), *self._alarms.values()]) if by_spec else None,
+                trained_on=detector._trained_on,
                 class_names=detector.class_names,
                 confidence=detector.confidence,
                 is_random=is_random,
                 device=str(detector.device),
-                uses_bfloat16=has_bfloat16(detector.device) and bool(detector.bfloat16_modules()),
+                uses_bfloat16=self._setup.acceleration
+                and has_bfloat16(detector.device)
+                and bool(detector.bfloat16_modules()),
                 alarms=self._alarms_key(),
             )
             self._outlines[named.label] = self.get(named, defended=False)._view(_model=torch.nn.Module())
         return self._profiles[named.label]
 
     def outline(self, named: Named) -> Detector:
-        """The detector without its network: enough to check an attack's needs, and small enough to keep."""
+        """The undefended detector, whose network is loaded only if it is used, so planning a study stays quick."""
+
+        def load() -> torch.nn.Module:
+            model = self.get(named).model
+            self.guard_weights()
+            return model
+
         self.profile(named)
-        return self._outlines[named.label]
+        return self._outlines[named.label]._view(_load_model=load)
 
     def _alarms_key(self) -> str | None:
         if not self._alarms:
             return None
         data = self._setup.train_data
-        return digest(self._alarms, data and [image.key for image in Selection(data).images])
+        alarms = {label: declared(alarm) for label, alarm in self._alarms.items()}
+        return digest(alarms, data and [image.key for image in Selection(data).images])
 
 
 def pinned(named: Named, class_names: Sequence[str], device: str | torch.device) -> Detector:
     """The detector with the protocol's thresholds. An open-vocabulary one is prompted with `class_names`."""
     source, device = named.source, pick_device(device)
     detector = load_detector(source, device=device) if isinstance(source, str) else as_detector(source).to(device)
+    if any(each.is_inference() for each in itertools.chain(detector.model.parameters(), detector.model.buffers())):
+        with torch.inference_mode(False):  # Weights that were made in inference mode can take no part in a gradient.
+            detector = detector._view(_model=copy.deepcopy(detector.model))
     if class_names:
         detector = detector.prompted(class_names)
     rules = Protocol()
     return detector._view(name=named.label, score_threshold=rules.score_threshold, max_detections=rules.max_detections)
+
+
+def _code_of(detector: Detector) -> list[Any]:
+    wrapped = [getattr(detector, name, None) for name in ("function", "estimator")]
+    layers = {type(module) for module in detector.model.modules()}
+    return [detector, detector.pass_type, *wrapped, *layers, *detector.preprocessing_operations]
 
 
 def _is_random(detector: Detector) -> bool:

@@ -1,51 +1,58 @@
-"""Checking every trial before any work, and deciding the keys under which its results are stored."""
+"""Checking every trial before any work, and describing the rows that it will give."""
+
+from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from operator import methodcaller
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import torch
 
 from art_od.attacks.bases.taxonomy import AttackInfo
 from art_od.core.classes import find_class, match_classes
-from art_od.core.errors import UsageError, abridged, one_line
+from art_od.core.detections import Detections
+from art_od.core.errors import UsageError, WorkFailed, abridged
+from art_od.core.files import slug
 from art_od.core.identity import digest
-from art_od.evaluation.execution.executors import Executor
-from art_od.evaluation.planning.selection import Selection
+from art_od.datasets.base import content_keys
+from art_od.evaluation.planning.keys import Identity, Keys
+from art_od.evaluation.planning.selection import Picked, Selection
 from art_od.evaluation.planning.trials import AttackProfile, DetectorProfile, Named, Setup, Trial
-from art_od.evaluation.protocol import PaperProtocol
-from art_od.evaluation.results.store import StoredRow
+from art_od.evaluation.results.store import REFERENCE, RunStore, StoredRow
+from art_od.threats.length import LengthThreat
+
+if TYPE_CHECKING:
+    from art_od.evaluation.execution.executors import Executor
 
 _LOADED = "fitted elsewhere, on a detector and images that cannot be checked"
-_UNBUILT = AttackProfile(
-    key="",
-    info=AttackInfo(),
-    batch_size=1,
-    changed_share=None,
-    precision="float32",
-    surrogates=(),
-    victim_is_surrogate=False,
-)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Plan:
     trial: Trial
-    craft: str
     attack: AttackProfile
     aims_at_annotations: bool
-    folder: str
-    """Where its images go, relative to the run folder."""
-    error: str | None
+    failure: WorkFailed | None
     """Why the attack could not be built."""
+    craft: str = ""
+    """The key of its images in the store."""
 
 
 class Planner:
-    def __init__(self, setup: Setup, selection: Selection, training: Selection | None, executor: Executor) -> None:
-        self._setup, self._selection, self._executor = setup, selection, executor
+    """`store` is the run's, if it has one already."""
+
+    def __init__(
+        self, setup: Setup, selection: Selection, training: Selection | None, executor: Executor, store: RunStore | None
+    ) -> None:
+        self._setup, self._selection, self._executor, self._store = setup, selection, executor, store
         self._training = training and [image.key for image in training.images]
+        self.keys = Keys(store, selection)
         self.detectors: dict[str, DetectorProfile] = {}
+        self.identities: dict[str, Identity] = {}
+        self.failures: dict[str, WorkFailed] = {}
+        """Of the detectors that threw while they were loaded or first tried."""
         self.unsuited: list[tuple[str, str, str]] = []
         """The victim, attack and reason of each optional trial that was left out."""
         self.class_table = functools.cache(self._class_table)
@@ -59,14 +66,27 @@ class Planner:
         plans = [plan for trial in trials for plan in self._suitable(trial)]
         if not plans:
             raise UsageError(f"no attack suits these detectors; the first: {self.unsuited[0][2]}")
-        for name in self._setup.class_map:
+        for name in () if self.failures else self._setup.class_map:
             find_class(name, [known for profile in self.detectors.values() for known in profile.class_names])
-        return plans
+        return [replace(plan, craft=self._craft_key(plan)) for plan in plans]
 
     def rows(self, plan: Plan, selection_key: str) -> list[StoredRow]:
         trial = plan.trial
         scorers = {each.label: each for each in (trial.victim, *trial.score_on)}
         return [self._row(plan, scorer, selection_key) for scorer in scorers.values()]
+
+    def folder(self, plan: Plan) -> str:
+        """Where its images go, relative to the run folder."""
+        name = f"{slug(plan.trial.victim.label)}--{slug(plan.trial.attack.label)}"
+        return f"images/{name}--{digest(plan.craft, self._selection.dataset.name)[:8]}"
+
+    def reference(self, plan: Plan, image: Picked, store: RunStore) -> Detections:
+        """The objects that the attack gets as `y`, in the victim's labels."""
+        victim, truth = plan.trial.victim, image.record.truth
+        if not plan.aims_at_annotations or truth is None:
+            return store.score(REFERENCE, self.identities[victim.label].key, image.key)
+        to_data, classes = self.class_table(victim), range(len(self._selection.dataset.class_names))
+        return truth.relabelled(torch.tensor([to_data.index(label) if label in to_data else -1 for label in classes]))
 
     def _class_table(self, named: Named) -> list[int]:
         """For each label of a detector, that of the data, or -1."""
@@ -77,16 +97,30 @@ class Planner:
         overrides = {key: value for (key, value), own in zip(self._setup.class_map.items(), known, strict=True) if own}
         return match_classes(names, self._setup.class_names, overrides).tolist()
 
-    def _describe(self, named: Named) -> DetectorProfile:
-        if named.label not in self.detectors:
-            profile = self.detectors[named.label] = self._executor.call(methodcaller("describe_detector", named))
+    def _describe(self, named: Named) -> None:
+        if (label := named.label) in self.detectors:
+            return
+        self.detectors[label], self.identities[label] = DetectorProfile(), Identity(key="", digest="")
+        try:
+            profile = self.detectors[label] = self._executor.call(methodcaller("describe_detector", named))
             if max(self.class_table(named)) < 0:
                 raise UsageError(
-                    f"no class of {named.label} ({abridged(list(profile.class_names), 4)}) is in the data "
+                    f"no class of {label} ({abridged(list(profile.class_names), 4)}) is in the data "
                     f"({abridged(list(self._setup.class_names), 4)}); give the detector its class names, "
                     "or pair them with --class-map MODEL_CLASS=DATA_CLASS"
                 )
-        return self.detectors[named.label]
+            defences = [each.label for each in self._setup.defences]
+            predict = functools.partial(self._predict, named)
+            self.identities[label] = self.keys.identify(label, defences, profile, predict)
+        except WorkFailed as failure:
+            self.failures[label] = failure
+
+    def _predict(self, named: Named, image: Picked, draw: int) -> Detections:
+        call = methodcaller("score", named, self._selection.sample(image), class_scores=True, draw=draw)
+        try:
+            return self._executor.call(call)
+        except (UsageError, WorkFailed) as error:
+            raise failed_on([image], WorkFailed.of(error)) from error
 
     def _suitable(self, trial: Trial) -> list[Plan]:
         """An optional attack that cannot use the surrogates may still be fitted on the victim."""
@@ -103,56 +137,82 @@ class Planner:
         return []
 
     def _plan(self, trial: Trial) -> Plan:
-        victim, error = self._describe(trial.victim), None
+        victim, failure = self.detectors[trial.victim.label], self.failures.get(trial.victim.label)
+        attack = AttackProfile(info=AttackInfo(), protocol=trial.protocol, threat=trial.protocol.threat)
         try:
-            attack = self._executor.call(methodcaller("describe_attack", trial))
-        except UsageError:
-            raise
-        except Exception as raised:
-            attack, error = _UNBUILT, one_line(raised)
-        if budget := attack.own_budget:
-            terms = {"queries": budget.queries, "epsilon": budget.levels, "jpeg_quality": trial.protocol.jpeg_quality}
-            trial = replace(trial, protocol=PaperProtocol(**terms))
-        aims_at_annotations = attack.info.uses_annotations and self._selection.dataset.annotated
-        craft = digest(
-            victim.key,
+            if victim.class_names:
+                attack = self._executor.call(methodcaller("describe_attack", trial))
+        except WorkFailed as raised:
+            failure = failure or raised
+        if victim.device == "cpu" or victim.is_random:
+            # The CPU gains little from batches, and without them every figure repeats to the last bit.
+            attack = replace(attack, batch_size=1)
+        return Plan(
+            trial=replace(trial, protocol=attack.protocol),
+            attack=attack,
+            aims_at_annotations=attack.info.uses_annotations and self._selection.dataset.annotated,
+            failure=failure,
+        )
+
+    def _craft_key(self, plan: Plan) -> str:
+        trial, attack = plan.trial, plan.attack
+        victim, scorer = self.detectors[trial.victim.label], self.identities[trial.victim.label].key
+        declared = digest(
+            scorer,
             attack.key,
             attack.precision,
             asdict(trial.protocol),
             self._setup.seed,
             attack.info.trains and self._training,
-            aims_at_annotations and self.class_table(trial.victim),
+            plan.aims_at_annotations and self.class_table(trial.victim),
             *[victim.alarms] * bool(victim.alarms),
+            *["not accelerated"] * (not self._setup.acceleration),
         )
-        if victim.device == "cpu" or victim.is_random:
-            # The CPU gains little from batches, and without them every figure repeats to the last bit.
-            attack = replace(attack, batch_size=1)
-        name = f"{slug(trial.victim.label)}--{slug(trial.attack.label)}"
-        folder = f"images/{name}--{digest(craft, self._selection.dataset.name)[:8]}"
-        return Plan(
-            trial=trial, craft=craft, attack=attack, aims_at_annotations=aims_at_annotations, folder=folder, error=error
+        if plan.failure:
+            return declared
+        is_readable = attack.code and victim.code
+        return self.keys.craft(
+            declared,
+            digest(self._names(plan, trial.victim)),
+            scorer,
+            attack=trial.attack.label,
+            code=digest(attack.code, victim.code, victim.key) if is_readable else None,
+            # The first release rounded a short change without regard to its length.
+            is_proven=scorer == victim.fingerprint and not isinstance(attack.threat, LengthThreat),
+            repeat=functools.partial(self._repeat, plan, declared),
         )
 
-    def _row(self, plan: Plan, scorer: Named, selection_key: str) -> StoredRow:
-        trial, attack, profile = plan.trial, plan.attack, self.detectors[scorer.label]
-        names: dict[str, Any] = {
+    def _repeat(self, plan: Plan, key: str, image: Picked) -> tuple[dict[str, Any], Detections] | None:
+        assert self._store is not None
+        sample, reference = self._selection.sample(image), self.reference(plan, image, self._store)
+        try:
+            return self._executor.call(methodcaller("repeat", key, plan.trial, sample, reference))
+        except (UsageError, WorkFailed):
+            return None  # The run itself will meet the fault, and report it.
+
+    def _names(self, plan: Plan, scorer: Named) -> dict[str, Any]:
+        return {
             "victim": scorer.label,
-            "source": trial.victim.label,
-            "attack": trial.attack.label,
-            "surrogates": attack.surrogates,
+            "source": plan.trial.victim.label,
+            "attack": plan.trial.attack.label,
+            "surrogates": plan.attack.surrogates,
             "defences": [defence.label for defence in self._setup.defences],
             "data": self._selection.dataset.name,
-            "protocol": asdict(trial.protocol),
+            "protocol": asdict(plan.trial.protocol),
         }
+
+    def _row(self, plan: Plan, scorer: Named, selection_key: str) -> StoredRow:
+        trial, attack, names = plan.trial, plan.attack, self._names(plan, scorer)
+        profile, identity = self.detectors[scorer.label], self.identities[scorer.label]
         facts = {
             **names,
             "seed": self._setup.seed,
             "precision": attack.precision,
             "attack_version": attack.info.version,
             "black_box": attack.info.black_box,
+            "control": attack.info.control,
             "outcome": attack.info.taxonomy.outcome,
-            "changed_share": attack.changed_share,
-            **({"view_ranges": attack.view_ranges} if attack.view_ranges else {}),
+            "threat": attack.threat.key,
             "aims_at_annotations": plan.aims_at_annotations,
             "victim_is_surrogate": attack.victim_is_surrogate,
             "departures": trial.protocol.departures() + [_LOADED] * attack.is_loaded,
@@ -161,13 +221,15 @@ class Planner:
             "source_class_names": self.detectors[trial.victim.label].class_names,
             "confidence": profile.confidence,
             "is_random": profile.is_random,
-            "folder": plan.folder,
+            "outputs_vary": identity.outputs_vary,
+            "trained_on": len(profile.trained_on & content_keys(each.content for each in self._selection.images)),
+            "device": profile.device,
+            "folder": self.folder(plan),
         }
-        return StoredRow(digest(names), plan.craft, profile.key, selection_key, facts, plan.error)
+        return StoredRow(digest(names), plan.craft, identity.key, selection_key, facts)
 
 
-def slug(label: str) -> str:
-    """The end of a label, as a short and safe part of a file name."""
-    head, _, options = label.partition(",")
-    last = re.split(r"[/\\]", head.rstrip("/\\"))[-1]
-    return re.sub(r"[^A-Za-z0-9.]+", "-", f"{last} {options}").strip("-.")[:40] or "unnamed"
+def failed_on(images: Sequence[Picked], failure: WorkFailed) -> WorkFailed:
+    """`failure`, naming the images that were being worked on."""
+    names = abridged([image.record.path.name for image in images])
+    return WorkFailed(f"{names}: {failure}", failure.trace) if images else failure

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from art_od.attacks.bases.attack import Budget
 from art_od.attacks.bases.taxonomy import AttackInfo
 from art_od.core.errors import UsageError
+from art_od.core.identity import files_digest
 from art_od.datasets.base import Dataset
 from art_od.evaluation.protocol import Protocol
 from art_od.registry.loading import attack_factory, detector_factory
 from art_od.registry.specs import Spec
+from art_od.threats.base import Threat
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,11 @@ class Named:
             return cls(source, Spec.parse(source).label)
         name = getattr(source, "name", None) or getattr(source, "__name__", None)
         return cls(source, name if isinstance(name, str) else type(source).__name__)
+
+    def files(self) -> list[str]:
+        """Digests of the files that a spec names."""
+        spec = Spec.parse(self.source) if isinstance(self.source, str) else None
+        return files_digest([spec.target, *spec.options.values()] if spec else [])
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -54,34 +60,47 @@ class Setup:
     seed: int = 0
     device: str = "auto"
     precision: str = "auto"
+    acceleration: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
 class DetectorProfile:
-    key: str
-    """Equal for detectors whose scores may be reused for each other."""
-    weights: str
-    class_names: tuple[str, ...]
-    confidence: float
-    is_random: bool
-    device: str
-    uses_bfloat16: bool
+    """The defaults are those of a detector that could not be loaded."""
+
+    key: str = ""
+    """Digests its label and all that it declares."""
+    fingerprint: str = ""
+    """The same without the label and files, which is all that the first release keyed scores by."""
+    weights: str | None = None
+    files: tuple[str, ...] = ()
+    """Digests of those that its spec and the defences' name."""
+    code: str | None = None
+    """A digest of its source and the defences'; `None` if a defence is an object, which may hold anything."""
+    class_names: tuple[str, ...] = ()
+    confidence: float = 0
+    is_random: bool = False
+    """Whether its defences are."""
+    trained_on: frozenset[str] = frozenset()
+    device: str | None = None
+    uses_bfloat16: bool = False
     alarms: str | None = None
     """Equal for equal alarms, if there are any."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class AttackProfile:
-    key: str
-    """Equal for attacks with the same code, options and surrogates."""
     info: AttackInfo
-    batch_size: int
-    changed_share: float | None
-    precision: str
-    surrogates: tuple[str, ...]
-    victim_is_surrogate: bool
-    own_budget: Budget | None = None
-    view_ranges: dict[str, float] | None = None
+    protocol: Protocol
+    """The trial's, or that of the attack's preset."""
+    threat: Threat
+    key: str = ""
+    """Equal for attacks with the same class, version, options and surrogates."""
+    code: str | None = None
+    """A digest of its source and the surrogates'; `None` if it is an object, or a surrogate has no weights."""
+    batch_size: int = 1
+    precision: str = "float32"
+    surrogates: tuple[str, ...] = ()
+    victim_is_surrogate: bool = False
     is_loaded: bool = False
     """Whether what it has learnt came from a file."""
 

@@ -1,28 +1,21 @@
-"""`results.json`: every row of a store, and what they say together."""
+"""`results.json`: every row of a store, and what they say together. Figures combine only within a setting."""
 
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from art_od.evaluation.results.store import RunStore
+from art_od.evaluation.checks import warn_of_masking
+from art_od.evaluation.results.provenance import envelope
+from art_od.evaluation.results.store import RunStore, StoredRow
 from art_od.evaluation.results.summary import Summariser
 from art_od.metrics.robustness import effective_robustness, relative_robustness
 
-FORMAT = 1
 Row = dict[str, Any]
 
-_SETTING = (
-    "data",
-    "images",
-    "defences",
-    "queries",
-    "epsilon",
-    "jpeg_quality",
-    "constraint",
-    "patch_share",
-    "view_ranges",
-)
+CONDITIONS = ("data", "data_digest", "defences", "threat", "epsilon", "queries", "jpeg_quality")
+"""What two detectors must share to be compared. With the scorer's identity, they are a row's setting."""
+_OF_A_CASE = ("victim", "victim_digest", "source", "attack", "standard", "labels", "images", "control", "setting")
 
 
 def collect(store: RunStore) -> dict[str, Any]:
@@ -31,57 +24,49 @@ def collect(store: RunStore) -> dict[str, Any]:
     by_slot = {row.slot: summariser.summarise(row) for row in sorted(stored, key=lambda row: row.scorer)}
     rows = [{"id": row.slot, **by_slot[row.slot]} for row in stored]
     scored = [row for row in rows if row["adversarial"]["ap50"] is not None]
-    _warn_of_masking(scored)
+    warn_of_masking(grouped(scored, lambda row: [row["setting"]]))
     _compare_models(rows, scored)
-    return {
-        "format": FORMAT,
-        "protocol": store.document("protocol"),
-        "environment": store.document("environment"),
-        "rows": rows,
-        "worst_cases": worst_cases(scored),
-    }
+    content = {"protocol": _common_protocol(stored), "rows": rows, "worst_cases": worst_cases(scored)}
+    return envelope("evaluation", store.document("environment"), content)
 
 
 def worst_cases(scored: list[Row]) -> list[dict[str, Any]]:
-    """Each victim's worst and mean result over the attacks that share a budget and a constraint."""
+    """The worst and mean result in each setting. Controls count only where there is nothing else."""
     cases = []
-    for rows in grouped(scored, lambda row: [row[key] for key in ("victim", "standard", *_SETTING)]):
+    for group in grouped(scored, lambda row: [row["setting"], row["standard"]]):
+        rows = [row for row in group if not row["control"]] or group
         worst = min(rows, key=lambda row: row["adversarial"]["ap50"])
+        controls = [row["adversarial"]["ap50"] for row in group if row["control"]]
         cases.append(
             {
-                **{key: worst[key] for key in ("victim", "source", "attack", "standard", "labels", *_SETTING)},
+                **{key: worst[key] for key in (*_OF_A_CASE, *CONDITIONS, "constraint", "patch_share", "view_ranges")},
                 "row": worst["id"],
                 "attacks": len(rows),
                 "clean_ap50": worst["clean"]["ap50"],
                 "worst_ap50": worst["adversarial"]["ap50"],
                 "mean_ap50": statistics.fmean(row["adversarial"]["ap50"] for row in rows),
+                "control_ap50": min(controls, default=None),
                 "ap50_drop": worst["ap50_drop"],
             }
         )
     return cases
 
 
-def _warn_of_masking(scored: list[Row]) -> None:
-    """Gradients that lose to no gradients are suspect. Only each victim's best white-box attack is held to that."""
-    for rows in grouped(scored, lambda row: [row[key] for key in ("victim", *_SETTING)]):
-        white = [row for row in rows if row["knowledge"] == "white-box"]
-        blind = [row for row in rows if row["knowledge"] != "white-box"]
-        if white and blind:
-            best, rival = (min(group, key=lambda row: row["adversarial"]["ap50"]) for group in (white, blind))
-            if rival["adversarial"]["ap50"] < best["adversarial"]["ap50"]:
-                best["warnings"].append(
-                    f"gradients may be masked: {rival['attack']} ({rival['knowledge']}) beats every white-box attack"
-                )
+def _common_protocol(rows: list[StoredRow]) -> dict[str, Any]:
+    """A term in which the rows differ is `None`."""
+    terms = [row.facts["protocol"] for row in rows]
+    names = dict.fromkeys(name for own in terms for name in own)
+    return {name: terms[0].get(name) if len({own.get(name) for own in terms}) == 1 else None for name in names}
 
 
 def _compare_models(rows: list[Row], scored: list[Row]) -> None:
     """Set each model against the others that faced the same images, or the same attack made on themselves."""
 
     def comparison(row: Row) -> list[Any]:
-        shared_images = row["source"] if row["source"] in sources_of_transfer else None
-        return [shared_images, *(row[key] for key in ("attack", "surrogates", *_SETTING))]
+        shared_images = row["image_set"] if row["image_set"] in transferred else None
+        return [shared_images, *(row[key] for key in ("attack", "attack_version", "surrogates", *CONDITIONS))]
 
-    sources_of_transfer = {row["source"] for row in scored if row["source"] != row["victim"]}
+    transferred = {row["image_set"] for row in scored if row["source"] != row["victim"]}
     for row in rows:
         row.update(effective_robustness=None, relative_robustness={})
     for group in grouped(scored, comparison):

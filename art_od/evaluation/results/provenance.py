@@ -1,14 +1,32 @@
-"""The versions and hardware that a run states."""
+"""What every kind of result says about where it came from."""
 
 import platform
+from collections.abc import Iterable
+from datetime import datetime, timezone
 from importlib.metadata import version
 from typing import Any
 
 import torch
 
 from art_od import __version__
+from art_od.core.identity import digest
 
+FORMAT = 1
 _LIBRARIES = ("adversarial-robustness-toolbox", "numpy", "pycocotools", "torch", "torchvision", "transformers")
+
+
+def envelope(kind: str, environment: dict[str, Any] | None, content: dict[str, Any]) -> dict[str, Any]:
+    """The content of a `results.json`. Each of its `rows` holds its own `provenance`."""
+    return {"format": FORMAT, "kind": kind, "environment": environment, **content}
+
+
+def provenance(victim: str | None, images: Iterable[str], created: str | None, device: str | None) -> dict[str, Any]:
+    """`victim` is the detector's digest, and `images` are the keys of the images with their annotations."""
+    return {"victim_digest": victim, "data_digest": digest(sorted(images)), "created": created, "device": device}
+
+
+def now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="milliseconds")
 
 
 def environment(device: str) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,8 @@ import safetensors.numpy
 from filelock import FileLock, Timeout
 
 from art_od.core.detections import Detections
-from art_od.core.errors import UsageError
+from art_od.core.errors import UsageError, printable
+from art_od.core.files import PARTIAL
 
 FORMAT = 1
 FILE_NAME = "run.sqlite"
@@ -91,10 +92,11 @@ class RunStore:
         return [StoredRow(slot, *keys, json.loads(facts), error) for slot, *keys, facts, error in found]  # type: ignore[call-arg]
 
     def put_row(self, row: StoredRow) -> None:
+        error = row.error and printable(row.error)
         self._database.execute(
             "INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (slot) DO UPDATE SET (craft, scorer, selection,"
             " facts, error) = (excluded.craft, excluded.scorer, excluded.selection, excluded.facts, excluded.error)",
-            (row.slot, row.craft, row.scorer, row.selection, json.dumps(row.facts), row.error),
+            (row.slot, row.craft, row.scorer, row.selection, json.dumps(row.facts), error),
         )
 
     def crafts(self, craft: str) -> dict[str, dict[str, Any]]:
@@ -123,6 +125,10 @@ class RunStore:
     def put_score(self, craft: str, scorer: str, image: str, found: Detections) -> None:
         self._put("scores", craft, scorer, image, _packed(found))
 
+    def put_clean(self, scorer: str, image: str, found: Detections, confidence: float) -> None:
+        self.put_score(CLEAN, scorer, image, replace(found, class_scores=None))
+        self.put_score(REFERENCE, scorer, image, found.above(confidence))
+
     def exhibits(self, craft: str) -> list[Exhibit]:
         """Worst first."""
         found = self._database.execute("SELECT * FROM exhibits WHERE craft = ? ORDER BY damage DESC, image", (craft,))
@@ -140,6 +146,8 @@ class RunStore:
 @contextmanager
 def open_store(folder: Path, *, create: bool = False) -> Iterator[RunStore]:
     """The store in `folder`, locked against other processes. Trouble with the disk becomes one clear line."""
+    from art_od.evaluation.results.upgrading import upgrade  # It is written in terms of this module.
+
     path = folder / FILE_NAME
     if not create and not path.is_file():
         raise UsageError(f"{folder}: this is not a run folder; it has no {FILE_NAME}")
@@ -149,12 +157,20 @@ def open_store(folder: Path, *, create: bool = False) -> Iterator[RunStore]:
             database = sqlite3.connect(path)
             try:
                 _check_format(database, path)
-                yield RunStore(folder, database)
+                for left_by_a_kill in folder.glob(f"images/*/.*{PARTIAL}"):
+                    left_by_a_kill.unlink()
+                upgrade(store := RunStore(folder, database))
+                yield store
             finally:
                 database.close()
     except Timeout as error:
         raise UsageError(f"{folder}: another process is using this run folder") from error
     except (OSError, sqlite3.Error) as error:
+        if type(error) is sqlite3.DatabaseError:
+            raise UsageError(
+                f"{path}: this file is damaged ({error}); restore it from a copy, "
+                "or move the folder away and run the command again"
+            ) from error
         raise UsageError(f"{folder}: cannot use this run folder: {error}; what was stored before is kept") from error
 
 
@@ -162,6 +178,9 @@ def _check_format(database: sqlite3.Connection, path: Path) -> None:
     (version,) = database.execute("PRAGMA user_version").fetchone()
     if version > FORMAT:
         raise UsageError(f"{path}: this store has format {version}, and this art-od reads up to {FORMAT}; upgrade it")
+    pages, page_size = (database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "page_size"))
+    if path.stat().st_size < pages * page_size:  # SQLite itself reads what is missing of a page as zeros.
+        raise sqlite3.DatabaseError("it is cut short")
     if version == 0:
         database.executescript(_SCHEMA)
 

@@ -3,22 +3,29 @@
 import functools
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from art_od.core.classes import is_placeholder, match_classes
 from art_od.core.detections import Detections
+from art_od.core.errors import UsageError, one_line
 from art_od.core.identity import digest
+from art_od.estimators.query import usable
+from art_od.evaluation import checks
+from art_od.evaluation.protocol import Protocol
+from art_od.evaluation.results.provenance import provenance
 from art_od.evaluation.results.store import CLEAN, RunStore, StoredRow
 from art_od.metrics.bootstrap import draw_resamples
 from art_od.metrics.outcomes import Goal, error_rates, fates, fooled, percentage
 from art_od.metrics.precision import SCORES, Precision, average_precision
 from art_od.metrics.robustness import drop, drop_interval
-from art_od.threats.rendering import View
+from art_od.threats.base import Threat
+from art_od.threats.kinds import from_key
 
-_METRICS_VERSION = 1  # Part of the key of stored figures: raise it when a figure is added or changed.
-_COPIED = ("victim", "source", "attack", "surrogates", "defences", "data", "seed", "precision", "attack_version")
+_METRICS_VERSION = 2  # Part of the key of stored figures: raise it when a figure is added or changed.
+_COPIED = ("victim", "source", "attack", "surrogates", "defences", "data", "seed", "attack_version", "control")
 _MEANS = ("psnr", "ssim", "l0", "l1", "l2", "changed_share")
 _RATES = ("false_negative_rate", "false_positive_rate", "false_positives_per_image")
 _BLIND_DEGREES = ("image_blind_degree", "instance_blind_degree")
@@ -32,6 +39,7 @@ class RowData:
         self.selection = store.document(row.selection)
         self.images: list[str] = self.selection["images"]
         self.class_names = self.selection["class_names"] if self.selection["annotated"] else row.facts["class_names"]
+        self.threat = from_key(row.facts["threat"])
         self._table = torch.tensor(row.facts["class_table"])
 
     @property
@@ -40,7 +48,10 @@ class RowData:
         return all(self.store.scored(craft, row.scorer).issuperset(self.images) for craft in (CLEAN, row.craft))
 
     def detections(self, craft: str, image: str) -> Detections:
-        return self.store.score(craft, self.row.scorer, image).relabelled(self._table)
+        try:
+            return usable(self.store.score(craft, self.row.scorer, image), len(self._table)).relabelled(self._table)
+        except UsageError as error:  # The first release stored whatever a detector gave.
+            raise UsageError(f"{self.store.image(image)[0]['file']}: {error}") from error
 
     @functools.cached_property
     def clean(self) -> list[Detections]:
@@ -59,7 +70,7 @@ class RowData:
     def as_attacked(self, objects: list[Detections], crafts: list[dict[str, Any]]) -> list[Detections]:
         """The objects of the clean images, where they are in the attacked ones."""
         return [
-            View(**craft["view"]).moved(each, self.store.image(image)[0]["size"]) if "view" in craft else each
+            self.threat.moved(each, self.store.image(image)[0]["size"], craft)
             for each, craft, image in zip(objects, crafts, self.images, strict=True)
         ]
 
@@ -72,22 +83,28 @@ class Summariser:
         self._clean: tuple[str, Precision] | None = None
 
     def summarise(self, row: StoredRow) -> dict[str, Any]:
+        try:
+            return self._summary(row)
+        except UsageError as error:
+            return self._summary(replace(row, error=one_line(error)))
+
+    def _summary(self, row: StoredRow) -> dict[str, Any]:
         data, facts = RowData(self._store, row), row.facts
         status = "failed" if row.error else "ok" if data.is_complete else "incomplete"
         stored = self._store.crafts(row.craft) if status == "ok" else {}
         crafts = [stored[image] for image in data.images if image in stored]
-        reasons = _departures(facts, crafts)
+        protocol = Protocol(epsilon=facts["protocol"]["epsilon"])
+        threat = protocol.threat if any("left_own_limit" in craft for craft in crafts) else data.threat
+        reasons = [*facts["departures"], *protocol.departures_of(threat), *_leaks(facts, crafts)]
+        notes = list(dict.fromkeys(note for craft in crafts for note in craft.get("not_accelerated", ())))
         return {
             **{name: facts[name] for name in _COPIED},
+            **self._setting(data, threat, crafts),
             "status": status,
             "error": row.error,
             "standard": not reasons,
             "reasons": reasons,
-            **{name: facts["protocol"][name] for name in ("queries", "epsilon", "jpeg_quality")},
-            "protocol": facts["protocol"]["name"],
-            "constraint": _constraint(facts),
-            "view_ranges": facts.get("view_ranges"),
-            "patch_share": facts["changed_share"] and 100 * facts["changed_share"],
+            "precision": "float32" if any(craft.get("is_plain") for craft in crafts) else facts["precision"],
             "knowledge": _knowledge(facts, crafts),
             "reference": "annotations" if facts["aims_at_annotations"] else "predictions",
             "labels": "annotations" if data.selection["annotated"] else "model-labelled",
@@ -100,7 +117,27 @@ class Summariser:
             **_observations(crafts if facts["victim"] == facts["source"] else []),
             "images_dir": facts["folder"] if crafts and all("png" in craft for craft in crafts) else None,
             "data_notes": data.selection["notes"],
-            "warnings": _warnings(facts, crafts),
+            "warnings": checks.warnings_of({**facts, "images": len(data.images)}, crafts),
+            "notes": notes + checks.few_images(len(data.images)),
+        }
+
+    def _setting(self, data: RowData, threat: Threat, crafts: list[dict[str, Any]]) -> dict[str, Any]:
+        """What was measured, on what, and under which rules."""
+        row, facts = data.row, data.facts
+        devices = dict.fromkeys(craft.get("device", facts["device"]) for craft in crafts or [{}])
+        victim = self._store.document(f"detector:{row.scorer}") or row.scorer or None
+        made = provenance(victim, data.images, facts["created"], ", ".join(filter(None, devices)) or None)
+        budget = {name: facts["protocol"][name] for name in ("queries", "epsilon", "jpeg_quality")}
+        limits = {**budget, "patch_share": None, "view_ranges": None, **threat.fields(), "threat": threat.label}
+        names = [facts[name] for name in ("victim", "data", "defences", "class_table")]
+        return {
+            **made,
+            **limits,
+            "constraint": threat.kind,
+            "protocol": facts["protocol"]["name"],
+            "scorer": digest(row.scorer, facts["class_table"]),
+            "image_set": row.craft,
+            "setting": digest(names, row.scorer, made["data_digest"], limits),
         }
 
     def _figures(self, data: RowData, crafts: list[dict[str, Any]]) -> dict[str, Any]:
@@ -128,7 +165,10 @@ class Summariser:
             "adversarial": dict(attacked.scores),
             **{f"{name}_drop": drop(clean.scores[name], attacked.scores[name]) for name in SCORES},
             "intervals": {
-                f"{name}_drop": drop_interval(clean.resampled[name], attacked.resampled[name]) for name in SCORES
+                f"{name}_drop": drop_interval(clean.resampled[name], attacked.resampled[name])
+                if len(data.images) > 1
+                else None
+                for name in SCORES
             },
             "per_class": {
                 data.class_names[label]: {
@@ -157,8 +197,7 @@ def _add_outcomes(figures: dict[str, Any], data: RowData, crafts: list[dict[str,
     successes = []
     for image, craft in zip(data.images, crafts, strict=True):
         before, after = (data.store.score(key, row.scorer, image).above(confidence) for key in (CLEAN, row.craft))
-        if "view" in craft:
-            before = View(**craft["view"]).moved(before, data.store.image(image)[0]["size"]).without_crowds()
+        before = data.threat.moved(before, data.store.image(image)[0]["size"], craft).without_crowds()
         goal = None
         if aim := craft.get("goal"):
             objects = Detections.from_dict(aim["objects"]).relabelled(to_scorer)
@@ -207,10 +246,6 @@ def _observations(crafts: list[dict[str, Any]]) -> dict[str, Any]:
     return {"alarms": alarms, "nms": {name: {key: _mean(own, key) for key in own[0]} for name, own in loads.items()}}
 
 
-def _constraint(facts: dict[str, Any]) -> str:
-    return "rendering" if "view_ranges" in facts else "linf" if facts["changed_share"] is None else "patch"
-
-
 def _mean(crafts: Sequence[dict[str, Any]], name: str) -> float | None:
     values = [craft[name] for craft in crafts if craft[name] is not None]
     return statistics.fmean(values) if values else None
@@ -224,10 +259,6 @@ def _leaks(facts: dict[str, Any], crafts: list[dict[str, Any]]) -> list[str]:
         "fitted on the victim": any(craft["fit_victim_queries"] for craft in crafts),
     }
     return [leak for leak, applies in leaks.items() if applies]
-
-
-def _departures(facts: dict[str, Any], crafts: list[dict[str, Any]]) -> list[str]:
-    return [*facts["departures"], *_leaks(facts, crafts)]
 
 
 def _knowledge(facts: dict[str, Any], crafts: list[dict[str, Any]]) -> str:
@@ -244,12 +275,3 @@ def _unmatched_classes(data: RowData) -> dict[str, list[str]]:
             name for label, name in enumerate(data.class_names) if label not in table and not is_placeholder(name)
         ],
     }
-
-
-def _warnings(facts: dict[str, Any], crafts: list[dict[str, Any]]) -> list[str]:
-    warnings = []
-    if (failed := sum(craft["gradients_failed"] for craft in crafts)) > len(crafts) / 4:
-        warnings.append(f"gradients may be masked: they were zero or NaN on {failed} of {len(crafts)} images")
-    if facts["is_random"] and not facts["black_box"] and facts["victim"] == facts["source"]:
-        warnings.append("gradients may be masked: the forward pass is random, which weakens a gradient attack")
-    return warnings

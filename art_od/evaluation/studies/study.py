@@ -12,9 +12,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt,
 
 from art_od.attacks.bases.taxonomy import info_of
 from art_od.core.errors import UsageError, one_line, unknown_name
+from art_od.core.settings import Seed
+from art_od.core.yaml_files import load_yaml
 from art_od.datasets.base import Dataset
 from art_od.evaluation.planning.trials import Named, Trial
-from art_od.evaluation.protocol import Protocol, protocol_named
+from art_od.evaluation.protocol import Protocol, check_count, protocol_named
 from art_od.registry.catalogue import describe
 from art_od.registry.loading import attack_factory, detector_downloads, load_defence
 
@@ -75,11 +77,17 @@ class Study(_Strict):
     class_map: dict[str, str] = {}
     images: PositiveInt | None = None
     sample: Literal["first", "random"] = "first"
-    seed: Annotated[int, Field(ge=0)] = 0
+    seed: Seed = 0
     published: list[Published] = []
 
+    def most_rows(self) -> int:
+        sets = sum(len(self.victims) if each.surrogates == ["each"] else 1 for each in self.all_attacks().values())
+        budgets = len(set(self.queries)) * len(set(self.epsilon)) * len(set(self.jpeg_quality))
+        return len(set(self.victims)) * budgets * sets * (1 + len(set(self.score_on).union(*self.transfer.values())))
+
     def trials(self) -> list[Trial]:
-        named = {name: Named(spec, name) for name, spec in self.detectors.items()}
+        check_count(self.most_rows())
+        named, attacks = {name: Named(spec, name) for name, spec in self.detectors.items()}, self.all_attacks()
         scorers = tuple(named[name] for name in dict.fromkeys(itertools.chain(self.score_on, *self.transfer.values())))
         return [
             Trial(
@@ -92,7 +100,7 @@ class Study(_Strict):
             )
             for victim in dict.fromkeys(self.victims)
             for protocol in self.protocols()
-            for label, attack in self.all_attacks().items()
+            for label, attack in attacks.items()
             for surrogates in (
                 [[name] for name in self.victims] if attack.surrogates == ["each"] else [attack.surrogates]
             )
@@ -180,8 +188,8 @@ def read_study(path: Path) -> Study:
     if path.stat().st_size > _LARGEST_FILE:
         raise UsageError(f"{path}: a study file has at most {_LARGEST_FILE:,} bytes")
     try:
-        content = yaml.load(path.read_bytes(), _Loader)
-    except (OSError, yaml.YAMLError) as error:
+        content = load_yaml(path.read_bytes(), _Loader)
+    except (OSError, ValueError, yaml.YAMLError) as error:
         raise UsageError(f"{path}: this is not valid YAML: {one_line(error)}") from error
     if not isinstance(content, dict):
         raise UsageError(f"{path}: a study file holds keys such as title, detectors, victims and attacks")
@@ -215,6 +223,7 @@ def _check_references(study: Study, path: Path) -> None:
         for name in names:
             if name not in study.detectors:
                 raise UsageError(f"{path}: {key}: {unknown_name('detector', name, study.detectors)}")
+    _at_key(path, "size", check_count, study.most_rows())
     _at_key(path, "epsilon", study.protocols)
 
 

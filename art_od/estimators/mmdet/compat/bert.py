@@ -36,7 +36,7 @@ def without_pretrained_weights() -> Iterator[None]:
         yield
 
 
-def adapt() -> None:
+def replacements() -> list[tuple[Any, str, Any]]:
     from mmdet.models.language_models.bert import BertEncoder, BertModel
     from mmdet.models.utils.vlfuse_helper import BertAttention, BertEncoderLayer
 
@@ -58,8 +58,12 @@ def adapt() -> None:
         """They also inherit a `forward` that now passes arguments which mmdet's self-attention does not take."""
         return (self.output(self.self(hidden, mask)[0], hidden),)
 
-    BertModel.forward, BertEncoder.forward = with_old_tokenizer, with_old_bert
-    BertEncoderLayer.get_extended_attention_mask, BertAttention.forward = extended_mask, attend
+    return [
+        (BertModel, "forward", with_old_tokenizer),
+        (BertEncoder, "forward", with_old_bert),
+        (BertEncoderLayer, "get_extended_attention_mask", extended_mask),
+        (BertAttention, "forward", attend),
+    ]
 
 
 def _run_bert(bert: Any, attention_mask: Tensor, output_hidden_states: bool, **inputs: Any) -> Any:

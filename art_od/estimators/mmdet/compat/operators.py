@@ -4,7 +4,8 @@ mmcv-lite has all the Python of `mmcv.ops`, and lacks only the binary module `mm
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, module_from_spec
@@ -12,26 +13,37 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+from mmengine.utils import to_2tuple
 from torch import Tensor
 from torch.nn.functional import one_hot
-from torch.nn.modules.utils import _pair
 from torchvision import ops
 
 from art_od.core.errors import UsageError, one_line
 
 
-def install() -> None:
+@contextmanager
+def importable() -> Iterator[bool]:
+    """Inside, `mmcv.ops` has been imported, and modules that need it can be. It yields whether mmcv is compiled."""
     compiled = find_spec("mmcv._ext") is not None
     if not compiled:
         stand_in = sys.modules["mmcv._ext"] = module_from_spec(ModuleSpec("mmcv._ext", None))
         vars(stand_in).update(nms=nms, __getattr__=_missing)
     try:
-        package = import_module("mmcv.ops")
-    except ImportError as error:
-        raise UsageError(
-            f"mmcv {sys.modules['mmcv'].__version__} was not compiled for torch {torch.__version__} "
-            f"({one_line(error)}); uninstall mmcv, then in the art-od checkout run: pip install '.[mmdet]'"
-        ) from error
+        try:
+            import_module("mmcv.ops")
+        except ImportError as error:
+            raise UsageError(
+                f"mmcv {sys.modules['mmcv'].__version__} was not compiled for torch {torch.__version__} "
+                f"({one_line(error)}); uninstall mmcv, then in the art-od checkout run: pip install '.[mmdet]'"
+            ) from error
+        yield compiled
+    finally:
+        if not compiled:
+            del sys.modules["mmcv._ext"]
+
+
+def replacements(compiled: bool) -> Iterator[tuple[Any, str, Any]]:
+    """Each module, the name under which it holds an operator, and what is to stand there."""
     # Replacing whole functions leaves the backward pass to autograd, which repeats no work.
     by_module: dict[str, Callable[..., Tensor]] = {
         "roi_align": roi_align,
@@ -39,18 +51,18 @@ def install() -> None:
         "modulated_deform_conv": modulated_deform_conv2d,
         "focal_loss": sigmoid_focal_loss,
     }
+    modules = [module for name, module in sys.modules.items() if name.startswith(("mmcv.ops", "mmdet."))]
     for module_name, served in by_module.items():
-        module, name = sys.modules[f"mmcv.ops.{module_name}"], served.__name__
-        function = _on_plain_tensors(getattr(module, name) if compiled else served)
-        setattr(module, name, function)
-        setattr(package, name, function)
-    attention = vars(sys.modules["mmcv.ops.multi_scale_deform_attn"])
-    attend = attention["MultiScaleDeformableAttnFunction"].apply if compiled else deformable_attention
-    attention["MultiScaleDeformableAttnFunction"] = SimpleNamespace(apply=_on_plain_tensors(attend))
+        original = getattr(sys.modules[f"mmcv.ops.{module_name}"], served.__name__)
+        function = _on_plain_tensors(original if compiled else served)
+        yield from ((each, name, function) for each in modules for name, held in vars(each).items() if held is original)
+    attention = sys.modules["mmcv.ops.multi_scale_deform_attn"]
+    attend = attention.MultiScaleDeformableAttnFunction.apply if compiled else deformable_attention
+    yield attention, "MultiScaleDeformableAttnFunction", SimpleNamespace(apply=_on_plain_tensors(attend))
 
 
 def _on_plain_tensors(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """The tuned path makes channels-last and bfloat16 tensors, which the compiled kernels misread or refuse."""
+    """The accelerated path makes channels-last and bfloat16 tensors, which the compiled kernels misread or refuse."""
 
     def plain(value: Any) -> Any:
         if not isinstance(value, Tensor):
@@ -104,7 +116,7 @@ def modulated_deform_conv2d(
     dilation: Any = 1,
     *_: Any,
 ) -> Tensor:
-    axes = zip(maps.shape[2:], weight.shape[2:], _pair(stride), _pair(padding), _pair(dilation), strict=True)
+    axes = zip(maps.shape[2:], weight.shape[2:], *map(to_2tuple, (stride, padding, dilation)), strict=True)
     height, width = ((side + 2 * pad - gap * (kernel - 1) - 1) // step + 1 for side, kernel, step, pad, gap in axes)
 
     def as_the_kernel_reads(values: Tensor) -> Tensor:

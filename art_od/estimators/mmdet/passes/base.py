@@ -15,12 +15,18 @@ from torch import Tensor, nn
 from art_od.core.boxes import rescale
 from art_od.core.detections import Detections
 from art_od.core.identity import seeded
-from art_od.estimators.capabilities import Pass
+from art_od.estimators.capabilities import CAPABILITIES, Pass
+from art_od.estimators.mmdet.compat import applied
 from art_od.estimators.mmdet.variants import only_image, returning, variant
 
 
 class MMDetPass(Pass):
     """The network runs on the whole batch. `predict` and `loss` then run per image, on variants that replay it."""
+
+    def __init_subclass__(cls) -> None:
+        for name in CAPABILITIES:
+            if getattr(cls, name) is not getattr(Pass, name):
+                setattr(cls, name, applied()(getattr(cls, name)))
 
     @staticmethod
     def suits(model: Any) -> bool:

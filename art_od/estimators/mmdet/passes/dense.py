@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from mmdet.models import FoveaHead, SingleStageDetector, YOLOV3Head
 from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
-from torch import Tensor
-from torch.utils._pytree import tree_map
+from mmengine.utils import apply_to
+from torch import Tensor, is_tensor
 
 from art_od.estimators.capabilities import Candidates
 from art_od.estimators.mmdet.passes.base import TrainablePass, inherits
@@ -83,7 +83,7 @@ class YoloPass(DensePass):
 
     def outputs_of(self, index: int, *, training: bool) -> Any:
         # mmdet's decoding overwrites the maps when they are channels-last.
-        return tree_map(Tensor.clone, super().outputs_of(index, training=training))
+        return apply_to(super().outputs_of(index, training=training), is_tensor, Tensor.clone)
 
     def candidates(self) -> list[Candidates]:
         head, (maps,) = self.model.bbox_head, self.outputs

@@ -1,0 +1,53 @@
+"""Reasons to doubt a figure. A weak attack makes a detector look safe, so the evaluator looks for signs of one."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+Facts = dict[str, Any]
+
+FEW_IMAGES = 30
+MASKED = "gradients may be masked"
+
+
+def warnings_of(facts: Facts, crafts: Sequence[Facts]) -> list[str]:
+    """For a row with these `facts`, and those of each attacked image."""
+    found = []
+    judged = [craft["gradients_failed"] for craft in crafts if craft["gradients_failed"] is not None]
+    if sum(judged) > len(judged) / 4:
+        found.append(
+            f"{MASKED}: they were missing, zero or NaN on nearly all pixels of {sum(judged)} of {len(judged)} images"
+        )
+    if facts["is_random"] and not facts["black_box"] and facts["victim"] == facts["source"]:
+        found.append(f"{MASKED}: the forward pass is random, which weakens a gradient attack")
+    if facts["outputs_vary"]:
+        found.append("the outputs are random: one image gave different detections twice, so part of any drop is chance")
+    if count := sum(craft.get("changed_weights", False) for craft in crafts):
+        found.append(
+            f"the attack changed a detector's weights on {count} of {len(crafts)} images; "
+            "they were put back before scoring, but the attack saw another model"
+        )
+    return found + trained_on("the detector", facts["trained_on"], facts["images"])
+
+
+def trained_on(name: str, seen: int, images: int) -> list[str]:
+    return [f"{name} was trained on {seen} of these {images} images, which flatters it"] * bool(seen)
+
+
+def few_images(count: int) -> list[str]:
+    if count == 1:
+        return ["Caution: one image gives no interval, and says little about any other"]
+    caution = f"Caution: {count} images are too few for a steady figure or interval; use {FEW_IMAGES} or more"
+    return [caution] * (count < FEW_IMAGES)
+
+
+def warn_of_masking(settings: Iterable[Sequence[Facts]]) -> None:
+    """Gradients that lose to no gradients are suspect. Only each setting's best white-box row is held to that."""
+    for rows in settings:
+        white = [row for row in rows if row["knowledge"] == "white-box"]
+        blind = [row for row in rows if row["knowledge"] != "white-box"]
+        if white and blind:
+            best, rival = (min(group, key=lambda row: row["adversarial"]["ap50"]) for group in (white, blind))
+            if rival["adversarial"]["ap50"] < best["adversarial"]["ap50"]:
+                best["warnings"].append(
+                    f"{MASKED}: {rival['attack']} ({rival['knowledge']}) beats every white-box attack"
+                )
