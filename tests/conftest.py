@@ -109,9 +109,9 @@ def drawn_training(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def rcnn(pytestconfig, drawn):
-    """A trained two-stage detector of shapes. Its weights differ between CPUs: try a new test on several seeds."""
-    detector = shapes.trained(pytestconfig.cache.mkdir("shapes"))
+def rcnn(drawn):
+    """A trained two-stage detector of shapes."""
+    detector = shapes.trained()
     found = [detector.query(sample.image[None] / 255).predictions()[0] for sample in drawn]
     assert average_precision([record.truth for record in drawn.records], found).scores["ap50"] > 90
     return detector

@@ -1,11 +1,13 @@
-"""A small Faster R-CNN that is trained on drawn shapes, since no trained two-stage weights can be assumed."""
+"""A small Faster R-CNN that is trained on drawn shapes, since no trained two-stage weights can be assumed.
+
+Training gives other weights on each kind of CPU, so they are committed. `python -m tests.shapes` makes them again.
+"""
 
 from collections import OrderedDict
 from pathlib import Path
 
 import numpy as np
 import torch
-from filelock import FileLock
 from PIL import Image, ImageDraw
 from safetensors.torch import load_file, save_file
 from torch import nn
@@ -15,11 +17,11 @@ from torchvision.models.detection.rpn import AnchorGenerator
 from torchvision.ops import Conv2dNormActivation, MultiScaleRoIAlign
 
 import art_od
-from art_od.core.identity import digest
 from art_od.datasets.images import to_tensor
 
 NAMES = ["__background__", "disc", "block", "wedge"]
 SIDE = 96
+WEIGHTS = Path(__file__).with_suffix(".safetensors")
 _TINTS = np.array([[0, 0, 0], [1, 0.2, 0.2], [0.2, 1, 0.2], [0.2, 0.2, 1]])
 
 
@@ -83,21 +85,26 @@ def build():
     )
 
 
-def trained(cache):
-    """Trained with torchvision's own loss, once for each version of this file."""
-    path = cache / f"{digest(Path(__file__).read_bytes())}.safetensors"
-    with FileLock(cache / "lock"), torch.random.fork_rng():
-        torch.manual_seed(0)
-        model = build()
-        if not path.exists():
-            steps, optimiser = 300, torch.optim.Adam(model.parameters())
-            schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-3, total_steps=steps)
-            for step in range(steps):
-                pictures, truths = zip(*(scene(10_000 + 4 * step + index) for index in range(4)), strict=True)
-                optimiser.zero_grad()
-                sum(model([to_tensor(each) / 255 for each in pictures], truths).values()).backward()
-                optimiser.step()
-                schedule.step()
-            save_file(model.state_dict(), path)
-        model.load_state_dict(load_file(path))
+def trained():
+    model = build()
+    model.load_state_dict(load_file(WEIGHTS))
     return art_od.as_detector(model.eval().requires_grad_(False), class_names=NAMES)
+
+
+def train(steps=300):
+    """With torchvision's own loss."""
+    torch.manual_seed(0)
+    model = build()
+    optimiser = torch.optim.Adam(model.parameters())
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-3, total_steps=steps)
+    for step in range(steps):
+        pictures, truths = zip(*(scene(10_000 + 4 * step + index) for index in range(4)), strict=True)
+        optimiser.zero_grad()
+        sum(model([to_tensor(each) / 255 for each in pictures], truths).values()).backward()
+        optimiser.step()
+        schedule.step()
+    save_file(model.state_dict(), WEIGHTS)
+
+
+if __name__ == "__main__":
+    train()

@@ -10,6 +10,7 @@ from art_od.core.identity import derive_seed, seeded
 from art_od.core.progress import tracked
 from art_od.datasets.base import Dataset
 from art_od.defences.median_smoothing import MedianSmoothing
+from art_od.estimators.detector import Detector
 from art_od.evaluation.planning.models import pinned
 from art_od.evaluation.planning.trials import Named
 from art_od.evaluation.results.provenance import environment
@@ -18,12 +19,10 @@ from art_od.report.findings import Findings
 from art_od.report.table import Table
 
 
-def certified_recall(
-    victim: str, data: Dataset, smoothing: MedianSmoothing, *, radius: float, seed: int, device: str
-) -> Findings:
+def certified_recall(victim: Detector, data: Dataset, smoothing: MedianSmoothing, radius: float, seed: int) -> Findings:
     if not data.annotated:
         raise UsageError(f"{data.name}: a certified recall needs annotations, and this data has none")
-    origin, detector = Origin(data), pinned(Named.of(victim), data.class_names, device)
+    origin, detector = Origin(data), pinned(Named.of(victim), data.class_names, victim.device)
     table, counts = match_classes(detector.class_names, data.class_names), torch.zeros(3)
     for image_id, image, truth in tracked(data, "certifying", len(data)):
         assert truth is not None
@@ -42,6 +41,7 @@ def certified_recall(
         kind="certificate",
         environment=environment(str(detector.device)),
         rows=[{**row, "radius": radius, "sigma": smoothing.sigma, **origin.of_detector(detector)}],
-        remarks=origin.flattery(detector.name, detector._trained_on) + origin.cautions(),
+        remarks=origin.flattery(detector.name, detector._trained_on),
+        notes=origin.cautions(),
         tables=tables,
     )

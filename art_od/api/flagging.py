@@ -62,7 +62,8 @@ def measure_flagging(flagger: Detector | DetectionFlagger | WindowAutoencoder, d
         kind="flagging",
         environment=environment(made["device"]),
         rows=[row | made for row in findings.rows],
-        remarks=[*remarks, *findings.remarks, *origin.flattery("The flagger", flagger._trained_on), *origin.cautions()],
+        remarks=[*remarks, *findings.remarks, *origin.flattery("The flagger", flagger._trained_on)],
+        notes=origin.cautions(),
     )
 
 

@@ -118,7 +118,7 @@ def measure_fooling(
         ]
     if any(each.patch.target is None for each in showings):
         remarks.append("Some patches have no targeted rate, since their target is unknown; name it with target.")
-    remarks += [caution for origin in origins.values() for caution in origin.cautions()]
+    notes = [caution for origin in origins.values() for caution in origin.cautions()]
     rows = [row | made[row["test"], row["victim"]] for row in fooling_rows(showings)]
     pictures = [photo_picture(f"{patch.name}: {patch.target or 'no target'}", patch.picture()) for patch in loaded]
     return Findings(
@@ -127,6 +127,7 @@ def measure_fooling(
         environment=environment(str(pick_device(device))),
         rows=rows,
         remarks=remarks,
+        notes=notes,
         tables=fooling_tables(rows),
         pictures=pictures,
     )

@@ -33,7 +33,20 @@ from art_od.report.runs import STUDIES
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """The content of `results.json`. Earlier rows of the same run folder are in it too."""
+    """The content of `results.json`. Earlier rows of the same run folder are in it too.
+
+    Args:
+        rows: One for each victim, attack and budget.
+        worst_cases: One for each setting.
+        protocol: The terms that all rows share; the others are `None`.
+        environment: Versions and hardware.
+        out: The run folder.
+        requested: The rows that this call asked for.
+
+    Example:
+        result = evaluate(victim, "auto", data)
+        drop = result.requested[0]["ap50_drop"]
+    """
 
     rows: list[dict[str, Any]]
     worst_cases: list[dict[str, Any]]
@@ -41,7 +54,6 @@ class Result:
     environment: dict[str, Any]
     out: Path | None
     requested: list[dict[str, Any]]
-    """The rows that this call asked for."""
 
     @property
     def failed(self) -> list[dict[str, Any]]:

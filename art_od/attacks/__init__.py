@@ -4,6 +4,7 @@ from art_od.attacks.auto.transfer import AutoTransfer
 from art_od.attacks.auto.white_box import Auto
 from art_od.attacks.bases.attack import Attack, AttackContext, Batch
 from art_od.attacks.bases.loop import GradientAttack
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.attacks.noise import Noise
 from art_od.attacks.papers.adc import ADC
@@ -73,4 +74,5 @@ __all__ = [
     "Taxonomy",
     "TransPatch",
     "UniversalTOG",
+    "with_options",
 ]

@@ -9,7 +9,17 @@ from art_od.core.detections import Detections
 
 
 class Noise(Attack):
-    """Uniform noise within the L-inf bound. It takes no query."""
+    """Uniform noise within the L-inf bound. It takes no query.
+
+    Source: art-od's own.
+    Threat: L-inf; black-box.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+
+    Example:
+        x_adv = Noise(victim, seed=0).generate(x)
+    """
 
     info = AttackInfo(
         summary="Uniform noise within the bound, as a control",

@@ -1,7 +1,6 @@
 """`rendering`: the worst camera pose and light that the queries find."""
 
 import math
-from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -9,6 +8,7 @@ from torch import Tensor
 
 from art_od.attacks.bases.attack import Batch
 from art_od.attacks.bases.objectives import in_eight_bits, mean_of, still_found
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.published import QueryingAttack
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.draws import Draws
@@ -19,12 +19,28 @@ from art_od.threats.rendering import STANDARD_RANGES, View
 _Half = Annotated[float, Field(ge=0, le=0.5)]
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class Rendering(QueryingAttack):
     """Searches the corners of the ranges: at random for half of the queries, then near the worst so far.
 
-    `rotation` is in degrees, `translation` a share of each side, and `hue` a share of the colour circle; the others
-    are shares about 1. After `generate`, `views[i].moved(objects, size)` gives the boxes in image `i`.
+    After `generate`, `views[i].moved(objects, size)` gives the boxes in image `i`.
+
+    Source: An open area of Nguyen et al., A Survey and Evaluation of Adversarial Attacks in Object Detection.
+    Threat: Other views within the ranges; black-box.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        preset="protocol": It has no other.
+        max_iter=None: The number of queries; by default the budget's.
+        rotation=15: Degrees to either side.
+        translation=0.1: A share of each side.
+        brightness=0.4: The reach of its factor about 1.
+        contrast=0.4: Likewise.
+        saturation=0.4: Likewise.
+        hue=0.05: A share of the colour circle.
+
+    Example:
+        x_adv = Rendering(victim, rotation=10).generate(x)
     """
 
     rotation: Annotated[float, Field(ge=0, le=180)] = STANDARD_RANGES.rotation

@@ -182,7 +182,7 @@ def certify(
 
     check_folder(out)
     smoothing, dataset = MedianSmoothing(sigma=sigma, samples=samples), _data(data, limit)
-    findings = certified_recall(victim, dataset, smoothing, radius=radius, seed=seed, device=device)
+    findings = certified_recall(_detector(victim, device), dataset, smoothing, radius, seed)
     findings.write(out)
     print_findings(findings, out)
 

@@ -39,7 +39,7 @@ def print_table(table: Table) -> None:
 def print_findings(findings: Findings, out: Path) -> None:
     for table in findings.tables:
         print_table(table)
-    for line in (*findings.remarks, f"results.json and report.html are in {out}"):
+    for line in (*findings.remarks, *findings.notes, f"results.json and report.html are in {out}"):
         _console().print(line, soft_wrap=True)
 
 

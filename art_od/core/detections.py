@@ -24,23 +24,28 @@ _DTYPES = {
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Detections:
-    """K objects in one image. Index it like a tensor to select some of them."""
+    """K objects in one image. Index it like a tensor to select some of them.
+
+    Args:
+        boxes: (K, 4): x1, y1, x2, y2 in the pixels of the image as it was passed.
+        labels: (K,): indices into the class names of the detector or data set that they came from.
+        scores: (K,): confidences; ones for annotations.
+        class_scores=None: (K, C): the score of every class, where the detector gave it.
+        iscrowd=None: (K,): regions that scoring ignores. Annotations only.
+        area=None: (K,): the area that decides the size group, where it is not the box's. Annotations only. An ignored
+            region with a negative area is one object, which excuses only a detection that matches it.
+
+    Example:
+        found = Detections.from_dict(victim.predict(x)[0])
+        confident = found.above(0.5)
+    """
 
     boxes: Tensor
-    """(K, 4): x1, y1, x2, y2 in the pixels of the image as it was passed."""
     labels: Tensor
-    """(K,): indices into the class names of the detector or data set that they came from."""
     scores: Tensor
-    """(K,): confidences; ones for annotations."""
     class_scores: Tensor | None = None
-    """(K, C): the score of every class, where the detector gave it."""
     iscrowd: Tensor | None = None
-    """(K,): regions that scoring ignores. Annotations only."""
     area: Tensor | None = None
-    """(K,): the area that decides the size group, where it is not the box's. Annotations only.
-
-    An ignored region with a negative area is one object, which excuses only a detection that matches it.
-    """
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> Detections:

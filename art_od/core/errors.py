@@ -11,7 +11,14 @@ FAULTS = (Exception, SystemExit)
 
 
 class UsageError(ValueError):
-    """A mistake in the input. The message is one line that names the file or option, and the cause."""
+    """A mistake in the input. The message is one line that names the file or option, and the cause.
+
+    Example:
+        try:
+            load_dataset("no-such-folder")
+        except UsageError as error:
+            print(error)
+    """
 
 
 class WorkFailed(Exception):

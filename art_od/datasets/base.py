@@ -30,16 +30,26 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Record:
-    """One image and what is known of it."""
+    """One image and what is known of it.
+
+    Args:
+        id: Unique in its data set.
+        path: The image file.
+        truth=None: The annotations, labelled by the data set's class names; `None` if the data set has none.
+        size=None: The (height, width) that the annotations assume.
+        fault=None: What is wrong with this image's annotations, naming the file. It is raised only when the image is
+            used.
+
+    Example:
+        truth = Detections.from_dict({"boxes": [[8, 8, 40, 40]], "labels": [0]})
+        record = Record(id=1, path=Path("street.jpg"), truth=truth)
+    """
 
     id: int | str
     path: Path
     truth: Detections | None = None
-    """The annotations, labelled by the data set's class names; `None` if the data set has none."""
     size: tuple[int, int] | None = None
-    """The (height, width) that the annotations assume."""
     fault: str | None = None
-    """What is wrong with this image's annotations, naming the file. It is raised only when the image is used."""
 
 
 class DeferredRecord(Record):
@@ -69,7 +79,18 @@ class DeferredRecord(Record):
 
 
 class Dataset(Sequence[Sample]):
-    """Images in id order. `class_names[i]` names label `i`, and `class_ids[i]` is its id in COCO result files."""
+    """Images in id order.
+
+    Args:
+        records: One for each image.
+        name: What rows call it.
+        class_names=(): `class_names[i]` names label `i`.
+        class_ids=None: `class_ids[i]` is its id in COCO result files; by default `i`.
+
+    Example:
+        first = Dataset(data.records[:1], name="first", class_names=data.class_names)
+        image_id, image, truth = first[0]
+    """
 
     def __init__(
         self,

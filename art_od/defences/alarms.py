@@ -59,6 +59,15 @@ class ContextAlarm(Alarm):
     """Sounds when the detected labels do not belong together.
 
     Each pair of classes that no training image shows together adds the lower of its two best scores.
+
+    Source: art-od's own, from the co-occurrence of classes.
+    Threat: Attacks that relabel or invent objects.
+
+    Args:
+        false_alarms=0.05: The share of clean images on which it may sound.
+
+    Example:
+        result = evaluate(victim, "auto", data.select([0]), train_data=data.select([1, 2]), defences=ContextAlarm())
     """
 
     def learn(self, detector: Detector, data: Dataset) -> None:

@@ -41,10 +41,20 @@ class Certificate:
 
 
 class MedianSmoothing(Vote):
-    """The median of each box over `samples` copies of the image with Gaussian noise of `sigma`, a share of the range.
+    """The median of each box over copies of the image with Gaussian noise.
 
-    Boxes are lined up by label, by the ninth of the image that holds their centre, and then by score. An attack's
-    gradient goes through `gradient_samples` copies.
+    Boxes are lined up by label, by the ninth of the image that holds their centre, and then by score.
+
+    Source: After Chiang et al., NeurIPS 2020.
+    Threat: L2.
+
+    Args:
+        sigma=0.25: The noise, as a share of the range.
+        samples=2000: The number of copies.
+        gradient_samples=4: Those through which an attack's gradient goes.
+
+    Example:
+        victim.set_params(preprocessing_defences=MedianSmoothing(sigma=0.05, samples=11))
     """
 
     params = ["sigma", "samples", "gradient_samples"]  # noqa: RUF012

@@ -17,7 +17,20 @@ from art_od.estimators.preprocessing import Vote
 class ObjectSeeker(Vote):
     """ART's ObjectSeeker: also detects with each side of some lines blacked out, which may hide a patch.
 
-    The arguments are ART's. An attack's gradient goes through the image and all `4 * num_lines` masked copies.
+    An attack's gradient goes through the image and all `4 * num_lines` masked copies.
+
+    Source: ART's `PyTorchObjectSeeker`, whose arguments these are.
+    Threat: Patches.
+
+    Args:
+        num_lines=3: In each direction.
+        confidence_threshold=0.3: The score from which a masked copy's box counts.
+        iou_threshold=0.5: The overlap at which boxes are one object.
+        prune_threshold=0.5: The share of a masked copy's box that may lie in a box of the whole image.
+        epsilon=0.1: The distance within which the remaining boxes are merged.
+
+    Example:
+        victim.set_params(preprocessing_defences=ObjectSeeker(num_lines=2))
     """
 
     params = ["settings"]  # noqa: RUF012

@@ -27,6 +27,16 @@ class ObjectnessAlarm(Alarm):
 
     A linear head on the `backbone` of timm scores each 16-pixel cell. Its logits are clipped, so that a small patch
     cannot outweigh its neighbours, and the suspicion is the best mean of a window, counting unexplained cells only.
+
+    Source: After Xiang and Mittal, DetectorGuard.
+    Threat: Attacks that hide objects.
+
+    Args:
+        false_alarms=0.05: The share of clean images on which it may sound.
+        backbone="timm/resnet18.a1_in1k": Its name on the model hub.
+
+    Example:
+        alarm = ObjectnessAlarm(false_alarms=0.1)  # Then `arm(victim, data)`, and `sounds(image, found)`.
     """
 
     params = [*Alarm.params, "backbone"]  # noqa: RUF012

@@ -15,9 +15,18 @@ from art_od.estimators.preprocessing import Step
 
 
 class PatchRemoval(Step):
-    """Paints grey what `finder` flags: a patch detector's boxes above `confidence`, or an autoencoder's windows.
+    """Paints grey what a patch detector or a window autoencoder flags. Its gradient is straight through.
 
-    Its gradient is straight through.
+    Source: art-od's own, on APRICOT's ways to flag patches.
+    Threat: Patches.
+
+    Args:
+        finder: The detector or autoencoder.
+        confidence=0.3: The score above which a detector's box is painted.
+
+    Example:
+        finder = WindowAutoencoder(width=2).fit(data.select([0]), steps=1)
+        victim.set_params(preprocessing_defences=PatchRemoval(finder))
     """
 
     params = ["finder", "confidence"]  # noqa: RUF012

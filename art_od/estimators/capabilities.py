@@ -26,18 +26,24 @@ class Candidates:
     """The A boxes of one image before thresholding and NMS, differentiable in the image.
 
     Scores are kept as log-odds, which have a useful gradient where probabilities saturate.
+
+    Args:
+        boxes: (A, 4): x1, y1, x2, y2 in the pixels of the image as passed.
+        logits: (A, C): log-odds of the score that each label would be reported with.
+        objectness: (A,): log-odds that the candidate is any object.
+        has_background=False: Whether objectness is the complement of a softmax's background class.
+        class_boxes=None: (A, C, 4), for heads that give one box per class. `boxes` is then that of the best class.
+
+    Example:
+        (candidates,) = victim.query(images).candidates()
+        best = candidates.scores.max()
     """
 
     boxes: Tensor
-    """(A, 4): x1, y1, x2, y2 in the pixels of the image as passed."""
     logits: Tensor
-    """(A, C): log-odds of the score that each label would be reported with."""
     objectness: Tensor
-    """(A,): log-odds that the candidate is any object."""
     has_background: bool = False
-    """Whether objectness is the complement of a softmax's background class."""
     class_boxes: Tensor | None = None
-    """(A, C, 4), for heads that give one box per class. `boxes` is then that of the best class."""
 
     @property
     def scores(self) -> Tensor:
@@ -82,37 +88,57 @@ def _log_odds(log_probability: Tensor) -> Tensor:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Proposals:
-    """The region proposal network's outputs for the A anchors of one image, differentiable in the image."""
+    """The region proposal network's outputs for the A anchors of one image, differentiable in the image.
+
+    Args:
+        boxes: (A, 4): decoded boxes in the pixels of the image as passed.
+        objectness: (A,): log-odds of foreground.
+        offsets: (A, 4): the raw regression outputs.
+        kept: (P, 4): the boxes that go on to the second stage; constants.
+
+    Example:
+        (proposals,) = victim.query(images).proposals()
+    """
 
     boxes: Tensor
-    """(A, 4): decoded boxes in the pixels of the image as passed."""
     objectness: Tensor
-    """(A,): log-odds of foreground."""
     offsets: Tensor
-    """(A, 4): the raw regression outputs."""
     kept: Tensor
-    """(P, 4): the boxes that go on to the second stage; constants."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Regions:
-    """The second stage's view of R given boxes in one image, differentiable in the image."""
+    """The second stage's view of R given boxes in one image, differentiable in the image.
+
+    Args:
+        logits: (R, C): raw softmax logits, by label.
+        background: (R,): the background's logit in the same softmax.
+        embeddings: (R, D): the classifier's input.
+
+    Example:
+        (regions,) = victim.query(images).regions([torch.tensor([[8.0, 8, 40, 40]])])
+    """
 
     logits: Tensor
-    """(R, C): raw softmax logits, by label."""
     background: Tensor
-    """(R,): the background's logit in the same softmax."""
     embeddings: Tensor
-    """(R, D): the classifier's input."""
 
 
 class Pass:
     """One pass of a batch through a model. A back end subclasses it, and offers the methods that it overrides.
 
-    `images` is (N, 3, H, W), RGB in [0, 1], on the model's device. Resize and normalise differentiably, and put the
-    network's work behind `functools.cached_property`, so that it runs at most once and only as far as is asked.
-    Each method returns one entry per image, and no image's entry may depend on the others. While a method runs, the
-    model is in eval mode and its weights need no gradient.
+    Resize and normalise differentiably, and put the network's work behind `functools.cached_property`, so that it runs
+    at most once and only as far as is asked. Each method returns one entry per image, and no image's entry may depend
+    on the others. While a method runs, the model is in eval mode and its weights need no gradient.
+
+    Args:
+        detector: Whose `model` is to run.
+        images: (N, 3, H, W), RGB in [0, 1], on the model's device.
+
+    Example:
+        class MyPass(Pass):
+            def candidates(self):
+                return [Candidates.from_sigmoid(*own) for own in zip(*self.model(self.images))]
     """
 
     def __init__(self, detector: Detector, images: Tensor) -> None:

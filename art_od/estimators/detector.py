@@ -37,6 +37,16 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
 
     Change the layout, range or defences with ART's `set_params`. A back end subclasses this, names its `Pass` in
     `pass_type`, and reaches the network only through `self.model`, which the accelerated path replaces by a copy.
+
+    Args:
+        model: The network.
+        class_names: `class_names[i]` names label `i`.
+        name=None: What rows call it; by default the model's class.
+
+    Example:
+        victim.set_params(clip_values=(0, 255))
+        (found,) = victim.predict(255 * x)
+        names = [victim.class_names[label] for label in found["labels"]]
     """
 
     pass_type: ClassVar[type[Pass]] = Pass

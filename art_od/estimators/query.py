@@ -145,7 +145,7 @@ def source_candidates(found: Detections, candidates: Candidates) -> Tensor:
 def frozen(model: nn.Module) -> Iterator[None]:
     """Eval mode and no weight gradients for the duration, leaving the owner's flags as they were."""
     modules = [] if getattr(model, "stays_frozen", False) else list(model.modules())
-    training = [module for module in modules if module.training]
+    training = [module for module in modules if getattr(module, "training", False)]  # Frozen ones have none.
     learning = [p for module in modules for p in module._parameters.values() if p is not None and p.requires_grad]
 
     def switch(on: bool) -> None:

@@ -20,14 +20,23 @@ _OTHER_THREATS = {each.kind: each for each in (PatchThreat(LARGEST_PATCH), Rende
 
 @dataclass(frozen=True, kw_only=True)
 class Protocol:
-    """`survey-v1`. The defaults are the standard budget; so is `queries=1`. Rows say when they depart from it."""
+    """`survey-v1`. The defaults are the standard budget; so is `queries=1`. Rows say when they depart from it.
+
+    Source: Nguyen et al., A Survey and Evaluation of Adversarial Attacks in Object Detection.
+    Threat: L-inf; or, for attacks that ask for it, patches on up to 27 % of the pixels or other views.
+
+    Args:
+        queries=10: Passes through the victim for each image.
+        epsilon=10: The L-inf bound, in 8-bit levels.
+        jpeg_quality=None: Compress each attacked image before scoring it, as the survey did to EBAD's at quality 75.
+
+    Example:
+        result = evaluate(victim, "auto", data, protocol=Protocol(epsilon=4))
+    """
 
     queries: int = 10
-    """Passes through the victim for each image."""
     epsilon: int = 10
-    """The L-inf bound, in 8-bit levels."""
     jpeg_quality: int | None = None
-    """Compress each attacked image before scoring it, as the survey did to EBAD's at quality 75."""
 
     name: str = field(default="survey-v1", init=False)
     score_threshold: float = field(default=0.005, init=False)

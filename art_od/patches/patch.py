@@ -45,16 +45,30 @@ class _Metadata(BaseModel):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Patch:
+    """A printable patch, and what is known of it.
+
+    Source: Braunegg et al., APRICOT: A Dataset of Physical Adversarial Attacks on Object Detection, ECCV 2020.
+    Threat: A patch.
+
+    Args:
+        pixels: (3, S, S) in [0, 1].
+        shape="square": `square`, `circle`, `triangle` or `hexagon`.
+        target=None: The class that it makes a detector report.
+        model="unknown": The detector that it was trained on.
+        name="patch": What results call it.
+        training: The settings that it was trained with, and digests of the `images`.
+
+    Example:
+        Patch(pixels=torch.rand(3, 64, 64), target="cat").save("cat.png")
+        patch = Patch.load("cat.png")
+    """
+
     pixels: Tensor
-    """(3, S, S) in [0, 1]."""
     shape: str = "square"
     target: str | None = None
-    """The class that it makes a detector report."""
     model: str = "unknown"
-    """The detector that it was trained on."""
     name: str = "patch"
     training: dict[str, Any] = field(default_factory=dict)
-    """The settings that it was trained with, and digests of the `images`."""
 
     def __post_init__(self) -> None:
         if self.shape not in SHAPES:

@@ -31,13 +31,15 @@ class Findings:
     """`patch-test`, `flagging` or `certificate`."""
     environment: dict[str, Any] | None = None
     remarks: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """Cautions about how far the figures carry, as in the rows of an evaluation."""
     tables: list[Table] = field(default_factory=list, repr=False)
     pictures: list[Picture] = field(default_factory=list, repr=False)
 
     def write(self, folder: FilePath) -> None:
         """`results.json` and `report.html`."""
         folder = check_folder(folder)
-        content = {"title": self.title, "rows": self.rows, "remarks": self.remarks}
+        content = {"title": self.title, "rows": self.rows, "remarks": self.remarks, "notes": self.notes}
         write_json(folder / "results.json", envelope(self.kind, self.environment, content))
         write_atomically(folder / "report.html", render("findings.html.j2", findings=self))
 

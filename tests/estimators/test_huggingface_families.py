@@ -10,7 +10,7 @@ from transformers.loss.loss_deformable_detr import DeformableDetrForObjectDetect
 
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError
-from art_od.estimators.acceleration.rewriting import accelerate
+from art_od.estimators.acceleration.rewriting import accelerated_model
 from art_od.estimators.huggingface import from_module
 from art_od.testing import check_detector
 from tests.estimators.huggingface_models import CLASSES, CLOSED, FAMILIES, OPEN, tiny
@@ -178,8 +178,7 @@ def test_the_tuned_copy_gives_the_same_gradient(family):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_bfloat16_keeps_the_features_and_gives_a_gradient(family):
     detector, images = detector_of(family), pictures(1)
-    tuned = detector._view(_model=copy.deepcopy(detector.model))
-    accelerate(tuned, bfloat16=True)
+    tuned = detector._view(_model=accelerated_model(detector, bfloat16=True))
     exact, rounded = (each.query(images).features()[0][-1] for each in (detector, tuned))
     assert 0 < (rounded - exact).norm() < 0.05 * exact.norm()
     gradient = tuned.loss_gradient(images, [OBJECTS])

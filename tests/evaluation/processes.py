@@ -119,10 +119,11 @@ class Lab:
             time.sleep(0.002)
 
     def outcome(self, out="run"):
-        """Every figure but the time, and every saved image."""
+        """Every figure but the times, and every saved image."""
         rows = json.loads((self.folder / out / "results.json").read_text())["rows"]
         images = {path.relative_to(self.folder / out): path.read_bytes() for path in (self.folder / out).rglob("*.png")}
-        return [{key: value for key, value in row.items() if key != "seconds_per_image"} for row in rows], images
+        times = ("seconds_per_image", "created")
+        return [{key: value for key, value in row.items() if key not in times} for row in rows], images
 
     def close(self):
         for process in self._started:

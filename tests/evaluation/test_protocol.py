@@ -191,8 +191,9 @@ def test_other_detectors_score_the_same_images(toy, toy_data):
 
 
 def test_worst_cases_stay_within_one_constraint(toy, toy_data):
-    result = evaluate(toy, ["noise", "tog-untargeted", "dpatch"], toy_data)
-    assert [(case["attack"], case["attacks"]) for case in result.worst_cases] == [("tog-untargeted", 2), ("dpatch", 1)]
+    result = evaluate(toy, ["art-fgsm", "tog-untargeted", "dpatch"], toy_data)
+    assert [(case["constraint"], case["attacks"]) for case in result.worst_cases] == [("linf", 2), ("patch", 1)]
+    assert result.worst_cases[0]["worst_ap50"] == min(row["adversarial"]["ap50"] for row in result.rows[:2])
     assert result.worst_cases[0]["mean_ap50"] == pytest.approx(
         np.mean([row["adversarial"]["ap50"] for row in result.rows[:2]])
     )

@@ -26,7 +26,7 @@ def attacked(monkeypatch):
 
 
 def figures(row):
-    return {key: value for key, value in row.items() if key != "seconds_per_image"}
+    return {key: value for key, value in row.items() if key not in ("seconds_per_image", "created")}
 
 
 def test_a_second_run_adds_only_what_is_new(toy, toy_data, tmp_path, attacked):

@@ -4,6 +4,15 @@ import pytest
 import torch
 
 
+@pytest.fixture
+def fixes():
+    """For calling mmdet itself, which does not run here without art-od's fixes."""
+    from art_od.estimators.mmdet import compat
+
+    with compat.applied():
+        yield
+
+
 @pytest.fixture(scope="session")
 def tiny_bert(tmp_path_factory):
     """A folder with a one-layer BERT that spells words out, apart from a few. GLIP needs its width to be 768."""

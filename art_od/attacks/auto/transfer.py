@@ -1,7 +1,7 @@
 """`auto-transfer`: the black-box attack with nothing to tune."""
 
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -14,6 +14,7 @@ from art_od.attacks.bases.attack import LEVEL, Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.loop import steps
 from art_od.attacks.bases.objectives import in_eight_bits, still_found
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.soft_backward import SoftBackward
 from art_od.attacks.bases.surrogates import SurrogateAttack
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
@@ -39,13 +40,23 @@ class _Attempt(NamedTuple):
     """How sure the victim still is of each object."""
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class AutoTransfer(SurrogateAttack):
     """Turns the surrogates' features away from the clean image's, under random crops, flips and noise.
 
-    The queries look at the victim along the way, and steer the crops towards the objects that it still finds. The
-    last one tries an image that takes each object's region from the attempt that hid it best. An earlier `version`
-    repeats the figures that were made with it.
+    The queries look at the victim along the way, and steer the crops towards the objects that it still finds. The last
+    one tries an image that takes each object's region from the attempt that hid it best.
+
+    Source: art-od's own.
+    Threat: L-inf; black-box.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        surrogates=None: The detectors that it works on; by default the context's.
+        version=2: An earlier one repeats the figures that were made with it.
+
+    Example:
+        x_adv = AutoTransfer(victim, surrogates=[surrogate]).generate(x)
     """
 
     version: int = 2

@@ -1,6 +1,6 @@
 """`auto`: the white-box attack with nothing to tune."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -9,6 +9,7 @@ from art_od.attacks.auto.survival import survival
 from art_od.attacks.bases.attack import LEVEL, Attack, Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.loop import steps
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.soft_backward import SoftBackward
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.estimators.query import Query
@@ -17,12 +18,21 @@ _MOMENTUM = 0.75
 _FULL_STEP = 10 * LEVEL
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class Auto(Attack):
     """Lowers AP itself: it hides or moves each object's detections, and raises false ones that outrank the rest.
 
-    Each query is one sign step with momentum, whose size falls linearly from the bound. The larger the step, the
-    softer the backward pass. A detector without candidates has its loss raised instead.
+    Each query is one sign step with momentum, whose size falls linearly from the bound. The larger the step, the softer
+    the backward pass. A detector without candidates has its loss raised instead.
+
+    Source: art-od's own.
+    Threat: L-inf; white-box.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+
+    Example:
+        x_adv = Auto(victim).generate(x)
     """
 
     info = AttackInfo(

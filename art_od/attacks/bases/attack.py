@@ -4,13 +4,14 @@ import functools
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import InitVar, dataclass, field, fields, replace
-from typing import Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 import torch
 from art.attacks.attack import EvasionAttack
 from torch import Tensor
 
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.requests import narrowed
 from art_od.attacks.bases.taxonomy import AttackInfo
 from art_od.core.detections import Detections
@@ -33,12 +34,19 @@ _NOT_OPTIONS = ("context", "surrogates", "file")
 
 @dataclass(frozen=True, kw_only=True)
 class AttackContext:
-    """What the evaluator allows an attack. Size loops and steps from it."""
+    """What the evaluator allows an attack. Size loops and steps from it.
+
+    Args:
+        eps: The L-inf bound, in the unit of the estimator's `clip_values`.
+        queries: Passes through the victim for each image.
+        surrogates=(): Detectors that it may use freely.
+
+    Example:
+        attack = TOG(victim, context=AttackContext(eps=4 / 255, queries=5))
+    """
 
     eps: float
-    """The L-inf bound, in the unit of the estimator's `clip_values`."""
     queries: int
-    """Passes through the victim for each image."""
     surrogates: tuple[Detector, ...] = ()
 
 
@@ -51,16 +59,23 @@ class Budget:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Batch:
-    """N clean images of one size, with all that belongs to each."""
+    """N clean images of one size, with all that belongs to each.
+
+    Args:
+        images: (N, 3, H, W) in [0, 1], on the victim's device.
+        references: The objects to attack, in the victim's labels.
+        generators: Draw all randomness from these, so that an image's result does not depend on its neighbours.
+        mask=None: Broadcasts to `images`; false where pixels must stay.
+
+    Example:
+        batch = Batch(images=images, references=[Detections.empty()], generators=[torch.Generator()])
+        noise = batch.uniform(-0.1, 0.1)
+    """
 
     images: Tensor
-    """(N, 3, H, W) in [0, 1], on the victim's device."""
     references: list[Detections]
-    """The objects to attack, in the victim's labels."""
     generators: list[torch.Generator]
-    """Draw all randomness from these, so that an image's result does not depend on its neighbours."""
     mask: Tensor | None = None
-    """Broadcasts to `images`; false where pixels must stay."""
 
     def within(self, mask: Tensor) -> "Batch":
         """The same batch, in which only the pixels of `mask` may change."""
@@ -72,15 +87,33 @@ class Batch:
         return noise.to(self.images.device) * (high - low) + low
 
 
-@dataclass(init=False, kw_only=True, eq=False, repr=False)
+@with_options
 class Attack(EvasionAttack):
     """An ART evasion attack on detectors. A subclass sets `info` and implements `perturb`.
 
-    `eps` is in the unit of the estimator's `clip_values`; `None` means the context's bound, or else 10/255 of the
-    range. Without a `seed`, randomness comes from NumPy's global generator.
+    `with_options` makes its annotated attributes its options. A constructor of its own works too.
+
+    Args:
+        estimator: The victim: anything that `as_detector` takes.
+        eps=None: The L-inf bound in the unit of the estimator's `clip_values`; by default the context's, or else 10/255
+            of the range.
+        seed=None: Without one, randomness comes from NumPy's global generator.
+        context=None: What an evaluation allows.
+
+    Example:
+        @with_options
+        class Brighter(Attack):
+            share: float = 1
+            info = AttackInfo(black_box=True)
+
+            def perturb(self, batch):
+                return (batch.images + self.share * self.bound).clamp(0, 1)
+
+        x_adv = Brighter(victim, share=0.5).generate(x)
     """
 
-    estimator: InitVar[Any] = field(kw_only=False)
+    if TYPE_CHECKING:
+        estimator: InitVar[Any] = field(kw_only=False)
     eps: float | None = None
     seed: int | None = None
     context: AttackContext | None = None
@@ -109,7 +142,7 @@ class Attack(EvasionAttack):
         Attack._check_params(self)
 
     def __post_init__(self, estimator: Any) -> None:
-        """Runs for a subclass that is a dataclass: its fields are its options, checked against their annotations."""
+        """Ends the constructor that `with_options` writes."""
         self._options = [each.name for each in fields(self) if each.init and each.name not in _NOT_OPTIONS]
         if "attack_params" not in vars(type(self)):
             self.__dict__["attack_params"] = list(dict.fromkeys([*self.attack_params, *self._options]))

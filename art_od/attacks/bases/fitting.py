@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.published import PublishedAttack
 from art_od.attacks.bases.surrogates import SurrogateAttack
 from art_od.core.artefacts import Artefact, FilePath
@@ -27,7 +28,7 @@ F = TypeVar("F", bound="FittedAttack")
 M = TypeVar("M", bound=nn.Module)
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class LearningAttack(PublishedAttack):
     """Call `fit` or `load` before `generate`. `file` loads at once, so that an evaluation needs no training data."""
 
@@ -95,7 +96,7 @@ class LearningAttack(PublishedAttack):
         super()._check_params()
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class FittedAttack(SurrogateAttack, LearningAttack):
     """It is fitted on the surrogates, or if there are none on the victim, whose capabilities `info.needs` names."""
 

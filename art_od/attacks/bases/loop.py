@@ -9,6 +9,7 @@ from torch import Tensor
 
 from art_od.attacks.bases.attack import LEVEL, Attack, AttackContext, Batch, check_positive
 from art_od.attacks.bases.constraints import LInf
+from art_od.attacks.bases.options import with_options
 from art_od.estimators.detector import input_gradient
 
 Objective = Callable[[Tensor], Tensor]
@@ -73,11 +74,25 @@ def descend(
     return images
 
 
-@dataclass(init=False, kw_only=True, eq=False, repr=False)
+@with_options
 class GradientAttack(Attack):
     """Sign steps down an objective, from a random start within the L-inf bound. A subclass gives the `objective`.
 
-    `max_iter` defaults to the query budget, and `eps_step` to 2/255 of the range.
+    Threat: L-inf; white-box.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        eps_step=None: By default 2/255 of the range.
+        max_iter=None: The number of queries; by default the budget's.
+
+    Example:
+        class RaiseLoss(GradientAttack):
+            info = AttackInfo(needs=("loss",))
+
+            def objective(self, batch):
+                return lambda images: -self.estimator.query(images).loss(batch.references)
+
+        x_adv = RaiseLoss(victim).generate(x)
     """
 
     eps_step: float | None = None

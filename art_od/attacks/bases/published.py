@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from torch import Tensor
 
 from art_od.attacks.bases.attack import LEVEL, Attack, Budget
 from art_od.attacks.bases.loop import Objective
+from art_od.attacks.bases.options import with_options
 from art_od.core.settings import Count
 from art_od.estimators.query import Query
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class PublishedAttack(Attack):
     """It keeps to the protocol's budget; with `preset="paper"`, to `paper` and the paper's own step rule."""
 
@@ -45,7 +45,7 @@ class PublishedAttack(Attack):
         return lambda images: self.estimator.query(images).mean(term).reshape(1)
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class QueryingAttack(PublishedAttack):
     """`max_iter` replaces the budget's number of queries."""
 

@@ -1,7 +1,6 @@
 """What attacks share that work on other detectors, and only look at the victim's predictions."""
 
 import functools
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor
 from art_od.attacks.bases.attack import Attack, Batch
 from art_od.attacks.bases.loop import Objective
 from art_od.attacks.bases.objectives import in_eight_bits
+from art_od.attacks.bases.options import with_options
 from art_od.core.classes import find_class, match_classes
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError
@@ -32,7 +32,7 @@ def draw_relabelling(batch: Batch, classes: Tensor, *, absent_only: bool) -> tup
     return Detections(boxes=objects.boxes, labels=labels, scores=objects.scores), chosen
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class SurrogateAttack(Attack):
     """Holds the `surrogates` given, or else the context's."""
 
@@ -57,7 +57,7 @@ class SurrogateAttack(Attack):
             surrogate.require(*self.info.surrogate_needs, needed_by=name)
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class RelabellingAttack(SurrogateAttack):
     """Turns one object, drawn at random, into the class `target`, or into a class that the image does not show."""
 

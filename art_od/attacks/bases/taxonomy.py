@@ -8,7 +8,26 @@ Outcome = Literal["random output", "vanishing", "fabrication", "miscategorizatio
 
 @dataclass(frozen=True, kw_only=True)
 class Taxonomy:
-    """An attack's row in the survey's taxonomy (Nguyen et al., Table III)."""
+    """An attack's row in the survey's taxonomy.
+
+    Source: Nguyen et al., A Survey and Evaluation of Adversarial Attacks in Object Detection, Table III.
+
+    Args:
+        outcome="random output": `random output`, `vanishing`, `fabrication`, `miscategorization` or `inference
+            latency`.
+        targeted=False: Whether it aims at one outcome.
+        environment="digital": `digital` or `physical`.
+        knowledge=("white-box",): `white-box`, `gray-box` or `black-box`.
+        components=(): The parts of the detector that it attacks.
+        constraints=("L-inf",): The norms that its paper uses.
+        frequency="iterative": `one-shot` or `iterative`.
+        specificity="image-specific": `image-specific` or `universal`.
+        region="unrestricted": `on-object`, `on-background` or `unrestricted`.
+        locality="entire image": `patch` or `entire image`.
+
+    Example:
+        taxonomy = Taxonomy(outcome="vanishing", targeted=True)
+    """
 
     outcome: Outcome = "random output"
     targeted: bool = False
@@ -24,29 +43,40 @@ class Taxonomy:
 
 @dataclass(frozen=True, kw_only=True)
 class AttackInfo:
-    """The `info` attribute of an attack or its factory. The evaluator holds the attack to it."""
+    """The `info` attribute of an attack or its factory. The evaluator holds the attack to it.
+
+    Args:
+        summary="": One line for `art-od list`.
+        needs=(): Capabilities of the victim. A victim that lacks one is refused before any work.
+        black_box=False: A black-box attack gets the victim's predictions and nothing else.
+        surrogate_needs=(): Capabilities of every surrogate. If there are any, so must be a surrogate.
+        trains=False: Whether `fit(dataset)` must run first.
+        uses_annotations=False: Whether `y` should be the annotations, where there are any, rather than the clean
+            predictions.
+        version="1": Change it when the results change, so that stored ones are not reused.
+        citation="": Its paper.
+        after=False: Whether it follows a description that was not checked against the authors' code.
+        taxonomy: Its place in the survey.
+        threats=("linf",): The kinds of threat that it works under, such as `linf` or `patch`. The protocol sets their
+            limits.
+        control=False: Whether it only shows what chance does. Controls stay out of worst cases and means.
+
+    Example:
+        info = AttackInfo(summary="Hides objects", needs=("candidates",))
+    """
 
     summary: str = ""
     needs: tuple[str, ...] = ()
-    """Capabilities of the victim. A victim that lacks one is refused before any work."""
     black_box: bool = False
-    """A black-box attack gets the victim's predictions and nothing else."""
     surrogate_needs: tuple[str, ...] = ()
-    """Capabilities of every surrogate. If there are any, so must be a surrogate."""
     trains: bool = False
-    """Whether `fit(dataset)` must run first."""
     uses_annotations: bool = False
-    """Whether `y` should be the annotations, where there are any, rather than the clean predictions."""
     version: str = "1"
-    """Change it when the results change, so that stored ones are not reused."""
     citation: str = ""
     after: bool = False
-    """Whether it follows a description that was not checked against the authors' code."""
     taxonomy: Taxonomy = field(default_factory=Taxonomy)
     threats: tuple[str, ...] = ("linf",)
-    """The kinds of threat that it works under, such as `linf` or `patch`. The protocol sets their limits."""
     control: bool = False
-    """Whether it only shows what chance does. Controls stay out of worst cases and means."""
 
 
 def info_of(attack: object) -> AttackInfo:

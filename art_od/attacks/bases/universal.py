@@ -1,7 +1,6 @@
 """The base of attacks that add one perturbation to every image."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -10,6 +9,7 @@ from torch.nn.functional import interpolate
 from art_od.attacks.bases.attack import Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.fitting import FittedAttack
+from art_od.attacks.bases.options import with_options
 from art_od.core.detections import Detections
 from art_od.core.draws import Draws
 from art_od.core.progress import tracked
@@ -18,7 +18,7 @@ from art_od.datasets.base import Dataset
 from art_od.estimators.detector import Detector, input_gradient
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class UniversalAttack(FittedAttack):
     """`fit` takes one sign step for each training image; applying the result takes no query.
 

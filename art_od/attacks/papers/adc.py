@@ -1,7 +1,7 @@
 """ADC: an attack that also evades a check of the context."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 import torch
@@ -12,6 +12,7 @@ from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.fitting import LearningAttack
 from art_od.attacks.bases.loop import descend
 from art_od.attacks.bases.objectives import confidence
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.published import QueryingAttack
 from art_od.attacks.bases.surrogates import draw_relabelling
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
@@ -28,11 +29,27 @@ from art_od.metrics.outcomes import MATCH_IOU, Goal
 _CHECKED = 30
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class ADC(QueryingAttack, LearningAttack):
-    """Mislabels, hides or creates one object, while it lowers a checker's score at `context_weight`.
+    """Mislabels, hides or creates one object, while it lowers a checker's score.
 
-    `checker` maps candidates to a differentiable scalar. By default it is `oddness`, whose statistics `fit` counts.
+    Source: After Yin et al., ADC: Adversarial Attacks against Object Detection that Evade Context Consistency Checks,
+        WACV 2022.
+    Threat: L-inf; white-box.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        preset="protocol": `paper` takes the paper's own budget and step rule, which is not standard.
+        file=None: A file that `save` wrote, in place of `fit`.
+        max_iter=None: The number of queries; by default the budget's.
+        mode="mislabeling": `mislabeling`, `vanishing` or `fabrication`.
+        target=None: The new class; by default one that the image does not show.
+        context_weight=1: The weight of the checker's score.
+        checker=None: Maps candidates to a differentiable scalar. By default it is `oddness`, whose statistics `fit`
+            counts.
+
+    Example:
+        x_adv = ADC(victim).fit(data).generate(x)
     """
 
     mode: Literal["mislabeling", "vanishing", "fabrication"] = "mislabeling"

@@ -1,6 +1,6 @@
 """AFOG: sign steps on a perturbation that a learnt attention map scales."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from art_od.attacks.bases.attack import Batch
 from art_od.attacks.bases.loop import GradientAttack, Objective
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Outcome, Taxonomy
 from art_od.core.detections import Detections
 from art_od.core.settings import Weight
@@ -17,12 +18,24 @@ _OUTCOMES: dict[str, Outcome] = {"generic": "random output", "vanishing": "vanis
 _DETR_TERMS = {"loss_ce", "loss_bbox", "loss_giou"}
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class AFOG(GradientAttack):
-    """After each sign step the perturbation is multiplied by a map, which starts at 1 and learns at `attention_rate`.
+    """After each sign step the perturbation is multiplied by a map, which starts at 1 and is learnt.
 
-    `generic` raises the loss for the reference objects. `vanishing` lowers it for none, and `fabrication` for every
-    clean prediction whatever its score. `damp` turns on the authors' damping of the box terms in DETR's loss.
+    Source: Yahn et al., Adversarial Attention Perturbations for Large Object Detection Transformers, ICCV 2025.
+    Threat: L-inf; white-box.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        eps_step=None: By default 2/255 of the range.
+        max_iter=None: The number of queries; by default the budget's.
+        mode="generic": `generic` raises the loss for the reference objects. `vanishing` lowers it for none, and
+            `fabrication` for every clean prediction whatever its score.
+        attention_rate=0.01: The map's learning rate.
+        damp=True: The authors' damping of the box terms in DETR's loss.
+
+    Example:
+        x_adv = AFOG(victim, mode="vanishing").generate(x)
     """
 
     mode: Literal["generic", "vanishing", "fabrication"] = "generic"

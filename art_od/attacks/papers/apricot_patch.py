@@ -1,12 +1,12 @@
 """APRICOT's patch, as an attack."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from torch import Tensor
 
 from art_od.attacks.bases.attack import Batch
 from art_od.attacks.bases.fitting import FittedAttack
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.artefacts import FilePath
 from art_od.core.classes import find_class
@@ -24,11 +24,32 @@ _TRAINING = ("target", "shape", "size", "steps", "batch", "perspective", "lighti
 _PENALTIES = ("total_variation", "non_printability", "intensity")
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class ApricotPatch(FittedAttack):
-    """One patch that makes the detector report `target`, pasted anywhere, at any angle, on 5 to 25 % of the image.
+    """One patch that makes the detector report a class, pasted anywhere, at any angle, on 5 to 25 % of the image.
 
-    The options are those of `art_od.apricot.train_patch`. Its file is the patch's PNG.
+    Source: After Braunegg et al., APRICOT: A Dataset of Physical Adversarial Attacks on Object Detection, ECCV 2020.
+    Threat: A patch; fitted on other images.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        preset="protocol": `paper` takes the paper's own budget and step rule, which is not standard.
+        file=None: The patch's PNG, in place of `fit`.
+        surrogates=None: The detectors to fit on; by default the context's, or else the victim.
+        target="apple": The class that it should be taken for.
+        shape="circle": `circle`, `square`, `triangle` or `hexagon`.
+        size=600: The side in pixels.
+        steps=500: Of training.
+        batch=4: Images a step.
+        perspective=0: The largest tilt in training, up to 0.4.
+        lighting=0: The reach of contrast and brightness, up to 1.
+        blur=0: The largest blur in pixels, up to 3.
+        total_variation=0: The weight of smoothness.
+        non_printability=0: The weight of printable colours.
+        intensity=0: The weight of the L2 limit, which keeps the patch near grey.
+
+    Example:
+        x_adv = ApricotPatch(victim, target="clock", size=32, steps=2).fit(data).generate(x)
     """
 
     target: str = "apple"

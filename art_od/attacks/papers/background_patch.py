@@ -1,7 +1,5 @@
 """Li et al.'s imperceptible background patches."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
@@ -10,6 +8,7 @@ from art_od.attacks.bases.attack import Batch, Budget
 from art_od.attacks.bases.constraints import LInf, psnr, unit
 from art_od.attacks.bases.loop import Step, descend
 from art_od.attacks.bases.objectives import best_overlap
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.published import QueryingAttack
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.classes import find_class
@@ -21,11 +20,24 @@ from art_od.patches.background_layout import Layout
 _FALSE_WEIGHT = 0.5
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class BackgroundPatch(QueryingAttack):
-    """Faint, growing rectangles beside the objects, which spoil true detections and raise false ones, as `target`.
+    """Faint, growing rectangles beside the objects, which spoil true detections and raise false ones.
 
     It attacks a two-stage detector's proposal network, whose only classes are object and background.
+
+    Source: After Li et al., Exploring the Vulnerability of Single Shot Module in Object Detectors via Imperceptible
+        Background Patches, BMVC 2019.
+    Threat: L-inf; white-box.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        preset="protocol": `paper` takes the paper's own budget and step rule, which is not standard.
+        max_iter=None: The number of queries; by default the budget's.
+        target=None: The class of the false detections.
+
+    Example:
+        x_adv = BackgroundPatch(victim).generate(x)
     """
 
     target: str | None = None

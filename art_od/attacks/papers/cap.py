@@ -1,12 +1,12 @@
 """CAP: a contextual adversarial perturbation."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from art_od.attacks.bases.objectives import best_overlap, mean_of
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.attacks.papers.r_ap import RAP
 from art_od.core.boxes import enlarged
@@ -17,9 +17,22 @@ from art_od.estimators.query import Query
 SURROUNDINGS = 1.5
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class CAP(RAP):
-    """R-AP, and also turns each proposal on an object, and at `context_weight` its surroundings, into background."""
+    """R-AP, and also turns each proposal on an object, and its surroundings, into background.
+
+    Source: After Zhang et al., Contextual Adversarial Attacks for Object Detection, ICME 2020.
+    Threat: L-inf; white-box, on two-stage detectors.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        preset="protocol": `paper` takes the paper's own budget and step rule, which is not standard.
+        max_iter=None: The number of queries; by default the budget's.
+        context_weight=1: The weight of the surroundings.
+
+    Example:
+        x_adv = CAP(victim).generate(x)
+    """
 
     context_weight: Weight = 1
 

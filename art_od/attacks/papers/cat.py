@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from torch import Tensor
 from art_od.attacks.bases.attack import LEVEL, Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.loop import descend
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.surrogates import RelabellingAttack
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.detections import Detections
@@ -23,12 +23,24 @@ from art_od.metrics.outcomes import Goal
 _LEAST_HELPER_PROBABILITY = 0.05
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class CAT(RelabellingAttack):
     """Makes the wrong label plausible, by adding one helper object that suits it with each query. Call `fit` first.
 
-    Every plan restarts from the clean image and takes `steps` steps on the surrogates' losses, summed with `weights`
-    (numbers, or text such as `4,1`; equal by default). With `helpers=False` only the first plan is tried.
+    Source: Cai et al., Context-Aware Transfer Attacks for Object Detection, AAAI 2022.
+    Threat: L-inf; black-box.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        surrogates=None: The detectors that it works on; by default the context's.
+        target=None: The new class; by default one that the image does not show.
+        steps=50: On the surrogates' losses, for each plan. Every plan restarts from the clean image.
+        success_iou=0.3: The overlap at which the new label counts as a success.
+        weights=None: Of those losses: numbers, or text such as `4,1`. By default they are equal.
+        helpers=True: Without them only the first plan is tried.
+
+    Example:
+        x_adv = CAT(victim, surrogates=[surrogate], steps=2).fit(data).generate(x)
     """
 
     weights: Sequence[float] | str | None = None

@@ -1,7 +1,6 @@
 """Daedalus: breaking non-maximum suppression."""
 
 import math
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -10,6 +9,7 @@ from art_od.attacks.bases.attack import Batch, Budget
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.loop import Objective, descend
 from art_od.attacks.bases.objectives import area_shares, confidence, mean_of
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.published import QueryingAttack
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.classes import find_class
@@ -19,11 +19,23 @@ from art_od.estimators.query import Query
 _ROUNDS = 5
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class Daedalus(QueryingAttack):
-    """Makes every candidate, or each as the class `target`, sure of itself and too small to be suppressed.
+    """Makes every candidate sure of itself and too small to be suppressed.
 
-    The paper's preset looks for the shortest change that lowers the objective by the share `strength`.
+    Source: Wang et al., Daedalus: Breaking Nonmaximum Suppression in Object Detection via Adversarial Examples, IEEE
+        Transactions on Cybernetics 2021.
+    Threat: L-inf; white-box, on detectors with NMS.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        preset="protocol": `paper` takes the paper's own budget and step rule, which is not standard.
+        max_iter=None: The number of queries; by default the budget's.
+        target=None: The class that all should have.
+        strength=0.3: The paper's preset looks for the shortest change that lowers the objective by this share.
+
+    Example:
+        x_adv = Daedalus(victim).generate(x)
     """
 
     target: str | None = None

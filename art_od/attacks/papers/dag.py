@@ -1,6 +1,6 @@
 """DAG: dense adversary generation."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from art_od.attacks.bases.attack import Batch, Budget
 from art_od.attacks.bases.constraints import LInf, unit
 from art_od.attacks.bases.loop import Step, descend
 from art_od.attacks.bases.objectives import best_overlap
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.published import QueryingAttack
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.classes import real_classes
@@ -21,11 +22,22 @@ _MOST_PROPOSALS = 3000
 _SURE = 0.8
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class DAG(QueryingAttack):
     """Moves every region that still has its object's class to a wrong one, drawn for each class.
 
     The regions are a two-stage detector's dense proposals on the clean image, and otherwise the candidates.
+
+    Source: Xie et al., Adversarial Examples for Semantic Segmentation and Object Detection, ICCV 2017.
+    Threat: L-inf; white-box.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        preset="protocol": `paper` takes the paper's own budget and step rule, which is not standard.
+        max_iter=None: The number of queries; by default the budget's.
+
+    Example:
+        x_adv = DAG(victim).generate(x)
     """
 
     paper = Budget(queries=150)

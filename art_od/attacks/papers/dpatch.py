@@ -1,7 +1,7 @@
 """DPatch: one square that overwrites the image."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import torch
 from torch import Tensor
@@ -9,6 +9,7 @@ from torch import Tensor
 from art_od.attacks.bases.attack import LEVEL, Attack, Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.loop import descend
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.classes import find_class
 from art_od.core.detections import Detections
@@ -18,12 +19,23 @@ from art_od.metrics.outcomes import NEARBY_IOU, Goal
 _FULL_SIZE_FROM = 200
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class DPatch(Attack):
-    """Optimises a square of `size` pixels at a random place in each image, starting from noise.
+    """Optimises a square at a random place in each image, starting from noise.
 
-    It raises the loss for the reference objects, or with a `target` class lowers the loss for that class at the
-    square. `eps_step` defaults to 5/255 of the range. In an image smaller than 200x200 the square shrinks in step.
+    Source: Liu et al., DPatch: An Adversarial Patch Attack on Object Detectors, AAAI SafeAI workshop 2019.
+    Threat: A patch; white-box.
+
+    Args:
+        estimator, seed=None, context=None: As in `Attack`.
+        size=40: The side in pixels. In an image smaller than 200x200 the square shrinks in step.
+        target=None: The class that the square should be taken for; without one, the loss for the reference objects is
+            raised.
+        eps_step=None: By default 5/255 of the range.
+        max_iter=None: The number of queries; by default the budget's.
+
+    Example:
+        x_adv = DPatch(victim, target="cat").generate(x)
     """
 
     size: Count = 40

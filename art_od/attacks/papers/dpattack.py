@@ -1,7 +1,7 @@
 """DPAttack: thin lines drawn over the objects."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 import torch
@@ -11,6 +11,7 @@ from torchvision.ops import box_area, clip_boxes_to_image
 from art_od.attacks.bases.attack import LEVEL, Attack, Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.loop import steps
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.settings import Count, Positive
 
@@ -21,12 +22,25 @@ _CLOSEST_LINES = 32
 Line = tuple[int, int, int, int]
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class DPAttack(Attack):
     """Draws grey one-pixel lines over the objects, and steps their colours to make the objects vanish.
 
-    `shape` is a `grid` of `lines` rows and columns, or an `asterisk`. It returns the iterate with the fewest
-    survivors. `eps_step` defaults to 1/255 of the range. With `optimise=False` the lines stay grey: the control.
+    It returns the iterate with the fewest survivors.
+
+    Source: Wu et al., DPAttack: Diffused Patch Attacks against Universal Object Detection, CIKM AnalytiCup 2020.
+    Threat: Patches on about 2 % of the pixels; white-box.
+
+    Args:
+        estimator, seed=None, context=None: As in `Attack`.
+        shape="grid": `grid` or `asterisk`.
+        lines=3: The grid's rows and columns.
+        optimise=True: Without it the lines stay grey: the control.
+        eps_step=None: By default 1/255 of the range.
+        max_iter=None: The number of queries; by default the budget's.
+
+    Example:
+        x_adv = DPAttack(victim, shape="asterisk").generate(x)
     """
 
     shape: Literal["grid", "asterisk"] = "grid"

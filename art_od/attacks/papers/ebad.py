@@ -1,6 +1,5 @@
 """EBAD: ensemble-based black-box attacks on dense prediction."""
 
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import torch
@@ -10,6 +9,7 @@ from torchvision.ops import box_iou
 from art_od.attacks.bases.attack import Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.loop import steps
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.surrogates import RelabellingAttack
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.detections import Detections
@@ -27,14 +27,28 @@ class _Attempt(NamedTuple):
     succeeded: bool
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class EBAD(RelabellingAttack):
-    """Takes `steps` steps on a weighted sum of the surrogates' losses before each query, until the victim is fooled.
+    """Steps down a weighted sum of the surrogates' losses before each query, until the victim is fooled.
 
-    `balance` starts the weights at the inverse of each loss. `search` then spends queries in pairs, raising and
-    lowering one weight, and keeps the side on which the victim is less sure of the `watch`ed label. Without it, or with
-    one surrogate, each query follows further steps at the same weights. `single` leaves the other objects out of the
-    loss, so that they are not preserved.
+    Source: Cai et al., Ensemble-based Blackbox Attacks on Dense Prediction, CVPR 2023.
+    Threat: L-inf; black-box.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        surrogates=None: The detectors that it works on; by default the context's.
+        target=None: The new class; by default one that the image does not show.
+        steps=10: Before each query.
+        success_iou=0.9: The overlap at which the new label counts as a success.
+        balance=True: Whether the weights start at the inverse of each loss.
+        search=True: Whether queries go in pairs, raising and lowering one weight and keeping the side on which the
+            victim is less sure. Without it, or with one surrogate, each query follows further steps at the same
+            weights.
+        single=False: Leaves the other objects out of the loss, so that they are not preserved.
+        watch="original": The label of which the victim should be less sure: `original` or `target`.
+
+    Example:
+        x_adv = EBAD(victim, surrogates=[surrogate], steps=2).generate(x)
     """
 
     steps: Count = 10

@@ -1,6 +1,5 @@
 """Evaporate: a particle swarm that hides objects from a detector's predictions."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor
 from art_od.attacks.bases.attack import Batch, Budget
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.objectives import in_eight_bits, still_found
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.published import QueryingAttack
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.draws import Draws
@@ -24,11 +24,24 @@ class _Visit(NamedTuple):
     images: Tensor
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class Evaporate(QueryingAttack):
-    """`particles` start as heavy noise, and drift towards the clean image as long as the objects stay hidden.
+    """Particles start as heavy noise, and drift towards the clean image as long as the objects stay hidden.
 
     Each evaluation of a particle is a query. It needs thousands: ten only choose the best of ten noises.
+
+    Source: After Wang et al., An Adversarial Attack on DNN-based Black-box Object Detectors, Journal of Network and
+        Computer Applications 2020.
+    Threat: L-inf; black-box.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        preset="protocol": `paper` takes the paper's own budget and step rule, which is not standard.
+        max_iter=None: The number of queries; by default the budget's.
+        particles=10: The size of the swarm.
+
+    Example:
+        x_adv = Evaporate(victim).generate(x)
     """
 
     particles: Count = 10

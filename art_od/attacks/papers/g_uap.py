@@ -1,6 +1,6 @@
 """G-UAP: a generic universal perturbation against region proposal networks."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from torch import Tensor
 from torch.nn.functional import softplus
@@ -8,14 +8,33 @@ from torch.nn.functional import softplus
 from art_od.attacks.bases.attack import LEVEL, Batch, Budget
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.loop import descend
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.attacks.bases.universal import UniversalAttack
 from art_od.estimators.detector import Detector
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class GUAP(UniversalAttack):
-    """Makes the proposal network call every anchor background. With `refine`, the queries tune it to each image."""
+    """Makes the proposal network call every anchor background.
+
+    Source: After Wu et al., G-UAP: Generic Universal Adversarial Perturbation that Fools RPN-based Detectors, ACML
+        2019.
+    Threat: L-inf; fitted on other images, with a two-stage detector.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        preset="protocol": `paper` takes the paper's own budget and step rule, which is not standard.
+        file=None: A file that `save` wrote, in place of `fit`.
+        surrogates=None: The detectors to fit on; by default the context's, or else the victim.
+        size=320: The perturbation's side; it is stretched to each image.
+        epochs=10: Passes over the training images.
+        eps_step=None: By default 1e-4 of the range, or more if the steps would not add up to ten times the bound.
+        refine=False: Whether the queries tune it to each image.
+
+    Example:
+        x_adv = GUAP(victim, epochs=1).fit(data).generate(x)
+    """
 
     refine: bool = False
 

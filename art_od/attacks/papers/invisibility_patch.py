@@ -1,11 +1,10 @@
 """Yang et al.'s invisibility patch."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 
 from art_od.attacks.bases.attack import Batch, Budget
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.published import QueryingAttack
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.detections import Detections
@@ -19,11 +18,23 @@ _BOX_SHARE = 0.2
 _LARGEST_SIDE = 64
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class InvisibilityPatch(QueryingAttack):
-    """Optimises a patch for the middle of each object, or each of the class `source`, to make it vanish.
+    """Optimises a patch for the middle of each object, to make it vanish.
 
-    Each query sees the patches turned, scaled, tilted and lit anew, unless `transformations` is off.
+    Source: After Yang et al., Building Towards "Invisible Cloak": Robust Physical Adversarial Attack on YOLO Object
+        Detector, IEEE UEMCON 2018.
+    Threat: Patches on 20 % of the pixels; white-box.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        preset="protocol": `paper` takes the paper's own budget and step rule, which is not standard.
+        max_iter=None: The number of queries; by default the budget's.
+        source=None: Hide only this class.
+        transformations=True: Whether each query sees the patches turned, scaled, tilted and lit anew.
+
+    Example:
+        x_adv = InvisibilityPatch(victim).generate(x)
     """
 
     source: str | None = None

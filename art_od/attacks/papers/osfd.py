@@ -1,7 +1,5 @@
 """OSFD: object-aware significant feature distortion."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss, pad
@@ -10,6 +8,7 @@ from torchvision.transforms.v2.functional import InterpolationMode, rotate
 from art_od.attacks.bases.attack import LEVEL, Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.loop import descend
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.surrogates import SurrogateAttack
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.draws import Draws
@@ -23,11 +22,23 @@ _LARGEST_ZOOM = 1.1
 _NOISE = 6 * LEVEL
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class OSFD(SurrogateAttack):
-    """Drives the surrogates' backbone features away from `amplify` times the clean ones. It takes no query.
+    """Drives the surrogates' backbone features away from a multiple of the clean ones.
 
-    Each of the `steps` sees two noisy views: one turned about an object, and that one shrunk by a share of an object.
+    Source: Ding et al., Transferable Adversarial Attacks for Object Detection using Object-Aware Significant Feature
+        Distortion, AAAI 2024.
+    Threat: L-inf; black-box, with no query.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        surrogates=None: The detectors that it works on; by default the context's.
+        steps=200: Each sees two noisy views: one turned about an object, and that one shrunk by a share of an object.
+        amplify=3: That multiple.
+        eps_step=None: By default 1/255 of the range.
+
+    Example:
+        x_adv = OSFD(victim, surrogates=[surrogate], steps=2).generate(x)
     """
 
     steps: Count = 200

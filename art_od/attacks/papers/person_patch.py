@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +9,7 @@ from torch.nn.functional import pad
 
 from art_od.attacks.bases.attack import Batch
 from art_od.attacks.bases.fitting import FittedAttack, objects_in
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.detections import Detections
 from art_od.core.draws import Draws
@@ -36,11 +36,29 @@ class _Pixels(nn.Module):
         return self.pixels
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class PersonPatch(FittedAttack):
-    """One printable patch, pasted on every object of the class `source`, at 0.2 of the box's diagonal.
+    """One printable patch, pasted on every object of one class, at 0.2 of the box's diagonal.
 
-    `fit` lowers the `score` of the candidates on those objects, plus the weighted penalties.
+    Source: Thys et al., Fooling Automated Surveillance Cameras: Adversarial Patches to Attack Person Detection, CVPR
+        workshops 2019.
+    Threat: Patches on 20 % of the pixels; fitted on other images.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        preset="protocol": `paper` takes the paper's own budget and step rule, which is not standard.
+        file=None: A file that `save` wrote, in place of `fit`.
+        surrogates=None: The detectors to fit on; by default the context's, or else the victim.
+        source="person": The class to hide.
+        score="objectness": What `fit` lowers: `objectness`, `class` or their `product`.
+        size=300: The patch's side in pixels.
+        epochs=50: Passes over the training images.
+        images_per_step=8: Training images for each step.
+        total_variation=2.5: The weight of smoothness.
+        non_printability=0.01: The weight of printable colours.
+
+    Example:
+        x_adv = PersonPatch(victim, size=32, epochs=1).fit(data).generate(x)
     """
 
     source: str = "person"

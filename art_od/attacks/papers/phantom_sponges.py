@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -10,6 +9,7 @@ from torch.nn.functional import pad
 from torchvision.ops import box_iou
 
 from art_od.attacks.bases.objectives import area_shares, confidence, mean_of
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.attacks.bases.universal import UniversalAttack, added
 from art_od.core.classes import find_class
@@ -23,13 +23,30 @@ _THRESHOLD = 0.25
 _PATIENCE = 7
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class PhantomSponges(UniversalAttack):
-    """Brightens the image so that many small candidates of the class `target` pass the threshold and enter NMS.
+    """Brightens the image so that many small candidates of one class pass the threshold and enter NMS.
 
-    `radius` limits its L2 length at 640x640, with pixels from 0 to 1.
-    A `count_weight` below 1 gives the rest to keeping the real detections. `eps_step` defaults to 5e-4 of the range,
-    or more if the steps would not add up to five times the bound.
+    Source: Shapira et al., Phantom Sponges: Exploiting Non-Maximum Suppression to Attack Deep Object Detectors, WACV
+        2023.
+    Threat: L-inf; fitted on other images, for detectors with NMS.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        preset="protocol": `paper` takes the paper's own budget and step rule, which is not standard.
+        file=None: A file that `save` wrote, in place of `fit`.
+        surrogates=None: The detectors to fit on; by default the context's, or else the victim.
+        size=320: The perturbation's side; it is stretched to each image.
+        epochs=70: Passes over the training images.
+        eps_step=None: By default 5e-4 of the range, or more if the steps would not add up to five times the bound.
+        target="car": That class.
+        radius=70: The limit of its L2 length at 640x640, with pixels from 0 to 1.
+        count_weight=1: Below 1, the rest goes to keeping the real detections.
+        area_weight=10: The weight of small boxes.
+        images_per_step=8: Training images for each step.
+
+    Example:
+        x_adv = PhantomSponges(victim, epochs=1).fit(data).generate(x)
     """
 
     target: str = "car"

@@ -2,7 +2,6 @@
 
 import bisect
 import math
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -10,6 +9,7 @@ from torch import Tensor
 from art_od.attacks.bases.attack import Batch, Budget
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.objectives import in_eight_bits, still_found, surviving_scores
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.published import QueryingAttack
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.boxes import coverage
@@ -21,9 +21,22 @@ _SMALLEST_PRIOR = 10_000
 Square = tuple[slice, slice, Tensor]
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class PRFA(QueryingAttack):
-    """A random search from vertical stripes: it tries squares on the objects, and then each half of them negated."""
+    """A random search from vertical stripes: it tries squares on the objects, and then each half of them negated.
+
+    Source: Liang et al., Parallel Rectangle Flip Attack: A Query-based Black-box Attack against Object Detection, ICCV
+        2021.
+    Threat: L-inf; black-box.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        preset="protocol": `paper` takes the paper's own budget and step rule, which is not standard.
+        max_iter=None: The number of queries; by default the budget's.
+
+    Example:
+        x_adv = PRFA(victim).generate(x)
+    """
 
     paper = Budget(queries=10_000, levels=13)
     info = AttackInfo(

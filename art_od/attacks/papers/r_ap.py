@@ -1,7 +1,6 @@
 """R-AP: a robust adversarial perturbation of the region proposal network."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from torch import Tensor
 from torch.nn.functional import softplus
@@ -10,6 +9,7 @@ from art_od.attacks.bases.attack import Batch, Budget
 from art_od.attacks.bases.constraints import LInf, psnr, unit
 from art_od.attacks.bases.loop import descend
 from art_od.attacks.bases.objectives import best_overlap, mean_of
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.published import QueryingAttack
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.detections import Detections
@@ -18,9 +18,21 @@ from art_od.estimators.query import Query
 _LOWEST_PSNR = 40
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class RAP(QueryingAttack):
-    """Makes the anchors on objects look like background, and moves their boxes. The second stage plays no part."""
+    """Makes the anchors on objects look like background, and moves their boxes. The second stage plays no part.
+
+    Source: Li et al., Robust Adversarial Perturbation on Deep Proposal-based Models, BMVC 2018.
+    Threat: L-inf; white-box, on two-stage detectors.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        preset="protocol": `paper` takes the paper's own budget and step rule, which is not standard.
+        max_iter=None: The number of queries; by default the budget's.
+
+    Example:
+        x_adv = RAP(victim).generate(x)
+    """
 
     paper = Budget(queries=200)
     info = AttackInfo(

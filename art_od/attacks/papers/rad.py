@@ -1,7 +1,5 @@
 """RAD: a relevance attack on detectors."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 
@@ -9,6 +7,7 @@ from art_od.attacks.bases.attack import LEVEL, Batch, Budget
 from art_od.attacks.bases.constraints import LInf, unit
 from art_od.attacks.bases.loop import descend
 from art_od.attacks.bases.objectives import confidence
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.published import PublishedAttack
 from art_od.attacks.bases.surrogates import SurrogateAttack
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
@@ -20,9 +19,22 @@ _NODES = 20
 _INTENSITIES = {1: 2, 1 / 2: 1, 1 / 4: 1, 1 / 8: 1}  # With how often each counts.
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class RAD(SurrogateAttack, PublishedAttack):
-    """Suppresses the surrogates' relevance maps for `steps` steps, on ever darker copies. It takes no query."""
+    """Suppresses the surrogates' relevance maps, on ever darker copies of the image.
+
+    Source: After Chen et al., Relevance Attack on Detectors, Pattern Recognition 2022.
+    Threat: L-inf; black-box, with no query.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        preset="protocol": `paper` takes the paper's own budget and step rule, which is not standard.
+        surrogates=None: The detectors that it works on; by default the context's.
+        steps=10: On the surrogates.
+
+    Example:
+        x_adv = RAD(victim, surrogates=[surrogate], steps=2).generate(x)
+    """
 
     steps: Count = 10
 

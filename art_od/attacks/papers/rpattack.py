@@ -1,6 +1,6 @@
 """RPAttack: a refined patch attack."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -8,6 +8,7 @@ from torch import Tensor
 from art_od.attacks.bases.attack import LEVEL, Batch, Budget
 from art_od.attacks.bases.constraints import LInf, unit
 from art_od.attacks.bases.objectives import confidence, in_eight_bits, mean_of
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.published import QueryingAttack
 from art_od.attacks.bases.surrogates import SurrogateAttack
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
@@ -17,11 +18,24 @@ from art_od.estimators.detector import Detector, input_gradient
 _PATIENCE = 30
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class RPAttack(SurrogateAttack, QueryingAttack):
     """Makes everything vanish by changing the objects' boxes, and then gives up the pixels that matter least.
 
-    With `ensemble`, the surrogates must be blinded too. It returns the success with the fewest changed pixels.
+    It returns the success with the fewest changed pixels.
+
+    Source: Huang et al., RPAttack: Refined Patch Attack on General Object Detectors, ICME 2021.
+    Threat: L-inf; white-box.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        preset="protocol": `paper` takes the paper's own budget and step rule, which is not standard.
+        max_iter=None: The number of queries; by default the budget's.
+        surrogates=None: The detectors that it works on; by default the context's.
+        ensemble=False: Whether the surrogates must be blinded too.
+
+    Example:
+        x_adv = RPAttack(victim).generate(x)
     """
 
     ensemble: bool = False

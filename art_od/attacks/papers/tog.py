@@ -1,7 +1,7 @@
 """TOG: targeted objectness gradient attacks."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 import torch
@@ -11,6 +11,7 @@ from art_od.attacks.bases.attack import Batch, variant
 from art_od.attacks.bases.constraints import L0, L2, LInf
 from art_od.attacks.bases.loop import GradientAttack, Objective
 from art_od.attacks.bases.objectives import absence, presence
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Outcome, Taxonomy
 from art_od.core.classes import find_class, real_classes
 from art_od.core.detections import Detections
@@ -47,16 +48,27 @@ MODES = {
 }
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class TOG(GradientAttack):
     """Steps down one of four objectives from a random start.
 
-    Mislabeling moves each object, or only those of the class `source`, to `target`: `most-likely`, `least-likely`
-    or a class name. With `annotations`, an evaluation gives it those in place of the clean predictions.
+    Source: Chow et al., Adversarial Objectness Gradient Attacks in Real-time Object Detection Systems, IEEE TPS 2020.
+    Threat: L-inf, and within it L2 or L0; white-box.
 
-    With `norm=2`, `eps` and `eps_step` are lengths. With `norm=0`, `eps` is a number of pixels, or below 1 a share of
-    them. Left out, it is the length of uniform noise, or 1 % of the pixels, and the L-inf bound applies as well, as
-    it always does in an evaluation.
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        eps_step=None: By default 2/255 of the range.
+        max_iter=None: The number of queries; by default the budget's.
+        mode="untargeted": `untargeted`, `vanishing`, `fabrication` or `mislabeling`.
+        norm="inf": With 2, `eps` and `eps_step` are lengths. With 0, `eps` is a number of pixels, or below 1 a share of
+            them. Left out, it is the length of uniform noise, or 1 % of the pixels, and the L-inf bound applies as
+            well, as it always does in an evaluation.
+        target="most-likely": Where mislabeling moves each label: `most-likely`, `least-likely` or a class.
+        source=None: Mislabel only this class.
+        annotations=False: Whether an evaluation gives it those in place of the clean predictions.
+
+    Example:
+        x_adv = TOG(victim, mode="vanishing").generate(x)
     """
 
     mode: Literal["untargeted", "vanishing", "fabrication", "mislabeling"] = "untargeted"

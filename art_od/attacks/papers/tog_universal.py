@@ -1,6 +1,6 @@
 """Universal TOG: one perturbation for all images."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from art_od.attacks.bases.attack import Budget
 from art_od.attacks.bases.objectives import absence, presence
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo
 from art_od.attacks.bases.universal import UniversalAttack
 from art_od.attacks.papers import tog
@@ -16,9 +17,26 @@ from art_od.core.settings import Count
 from art_od.estimators.detector import Detector
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class UniversalTOG(UniversalAttack):
-    """Steps down TOG's vanishing or fabrication objective, from a random start."""
+    """Steps down TOG's vanishing or fabrication objective, from a random start.
+
+    Source: Chow et al., Adversarial Objectness Gradient Attacks in Real-time Object Detection Systems, IEEE TPS 2020.
+    Threat: L-inf; fitted on other images.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        preset="protocol": `paper` takes the paper's own budget and step rule, which is not standard.
+        file=None: A file that `save` wrote, in place of `fit`.
+        surrogates=None: The detectors to fit on; by default the context's, or else the victim.
+        size=320: The perturbation's side; it is stretched to each image.
+        epochs=50: Passes over the training images.
+        eps_step=None: By default 1e-4 of the range, or more if the steps would not add up to ten times the bound.
+        mode="vanishing": `vanishing` or `fabrication`.
+
+    Example:
+        x_adv = UniversalTOG(victim, epochs=1).fit(data).generate(x)
+    """
 
     mode: Literal["vanishing", "fabrication"] = "vanishing"
     epochs: Count = 50

@@ -1,11 +1,10 @@
 """U-DOS: universal dense object suppression."""
 
-from dataclasses import dataclass
-
 from torch import Tensor
 
 from art_od.attacks.bases.attack import Budget
 from art_od.attacks.bases.objectives import confidence
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.attacks.bases.universal import UniversalAttack
 from art_od.core.settings import Share
@@ -13,9 +12,26 @@ from art_od.estimators.detector import Detector
 from art_od.estimators.query import Query
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class UDOS(UniversalAttack):
-    """Turns the candidates that score above `threshold` into background. An image without any changes nothing."""
+    """Turns the candidates that still score into background. An image without any changes nothing.
+
+    Source: After Li et al., Universal Adversarial Perturbations against Object Detection, Pattern Recognition 2021.
+    Threat: L-inf; fitted on other images.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        preset="protocol": `paper` takes the paper's own budget and step rule, which is not standard.
+        file=None: A file that `save` wrote, in place of `fit`.
+        surrogates=None: The detectors to fit on; by default the context's, or else the victim.
+        size=320: The perturbation's side; it is stretched to each image.
+        epochs=10: Passes over the training images.
+        eps_step=None: By default 1e-4 of the range, or more if the steps would not add up to ten times the bound.
+        threshold=0.1: The score above which a candidate is attacked.
+
+    Example:
+        x_adv = UDOS(victim, epochs=1).fit(data).generate(x)
+    """
 
     threshold: Share = 0.1
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,7 @@ from torch.nn.functional import softplus
 from art_od.attacks.bases.attack import Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.fitting import FittedAttack, objects_in
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.boxes import coverage
 from art_od.core.detections import Detections
@@ -26,12 +27,28 @@ _FEATURE_WEIGHTS = (1e-4, 2e-4)
 _LENGTH_WEIGHT = 0.05
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class UEA(FittedAttack):
     """One pass of a generator gives the change, weighted by where the proposals of the clean image lie.
 
-    Those come from the first surrogate, or else from the victim, for one query. The generator is `width` channels
-    wide and sees the image at `size` pixels; `fit` gives it `steps` steps on each image.
+    Those come from the first surrogate, or else from the victim, for one query.
+
+    Source: Wei et al., Transferable Adversarial Attacks for Image and Video Object Detection, IJCAI 2019.
+    Threat: L-inf; fitted on other images, with a two-stage detector.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        preset="protocol": `paper` takes the paper's own budget and step rule, which is not standard.
+        file=None: A file that `save` wrote, in place of `fit`.
+        surrogates=None: The detectors to fit on; by default the context's, or else the victim.
+        size=300: The side at which the generator sees the image.
+        width=100: The generator's channels.
+        epochs=6: Passes over the training images.
+        steps=20: On each training image.
+        learning_rate=0.0001: Adam's.
+
+    Example:
+        x_adv = UEA(victim, size=32, width=4, epochs=1, steps=1).fit(data).generate(x)
     """
 
     size: Side = 300

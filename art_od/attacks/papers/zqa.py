@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -12,6 +11,7 @@ from art_od.attacks.bases.attack import LEVEL, Batch, Budget
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.fitting import LearningAttack
 from art_od.attacks.bases.loop import descend
+from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.surrogates import RelabellingAttack, draw_relabelling
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.classes import match_classes
@@ -25,12 +25,27 @@ from art_od.datasets.sampling import shuffled
 from art_od.metrics.outcomes import Goal
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_options
 class ZQA(RelabellingAttack, LearningAttack):
-    """Relabels one object, and all others so that every pair of labels co-occurs above `least_together`.
+    """Relabels one object, and all others so that every pair of labels co-occurs. `fit` counts the pairs.
 
-    `fit` counts the pairs. It also runs `trials` attacks on the surrogates, to learn which changes of label succeed;
-    without any, the other labels are drawn at random.
+    Source: After Cai et al., Zero-Query Transfer Attacks on Context-Aware Object Detectors, CVPR 2022.
+    Threat: L-inf; black-box, with no query.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+        preset="protocol": `paper` takes the paper's own budget and step rule, which is not standard.
+        file=None: A file that `save` wrote, in place of `fit`.
+        surrogates=None: The detectors that it works on; by default the context's.
+        target=None: The new class; by default one that the image does not show.
+        steps=50: On the surrogates' losses.
+        success_iou=0.3: The overlap at which the new label counts as a success.
+        trials=0: Attacks on the surrogates from which `fit` learns which changes of label succeed. Without any, the
+            other labels are drawn at random.
+        least_together=0: How often a pair must co-occur.
+
+    Example:
+        x_adv = ZQA(victim, surrogates=[surrogate], steps=2).fit(data).generate(x)
     """
 
     trials: Whole = 0

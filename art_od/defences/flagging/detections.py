@@ -27,7 +27,17 @@ _FEWEST_OF_A_CLASS, _MOST_OF_A_CLASS = 3, 1000
 
 
 class DetectionFlagger:
-    """Scores each detection of a two-stage detector or a DETR. Higher is more suspect."""
+    """Scores each detection of a two-stage detector or a DETR. Higher is more suspect.
+
+    Source: After Braunegg et al., APRICOT: A Dataset of Physical Adversarial Attacks on Object Detection, ECCV 2020.
+    Threat: Patches.
+
+    Args:
+        detector: Anything that `as_detector` takes.
+
+    Example:
+        flagger = DetectionFlagger(rcnn)  # Then `fit(clean, dev)` or `load(path)`, and `score(image)`.
+    """
 
     kind = "detection-flagger"
 

@@ -29,7 +29,19 @@ _CLEAN_SHARE_FLAGGED = 0.02
 
 
 class WindowAutoencoder:
-    """Resizes an image to 600x600 and scores its 18x18 windows of 32 pixels. Higher is more suspect."""
+    """Resizes an image to 600x600 and scores its 18x18 windows of 32 pixels. Higher is more suspect.
+
+    Source: After Braunegg et al., APRICOT: A Dataset of Physical Adversarial Attacks on Object Detection, ECCV 2020.
+    Threat: Patches.
+
+    Args:
+        width=16: Channels of the first layer.
+        latent=16: Channels of the 4x4 code.
+        device="auto": Where it runs.
+
+    Example:
+        scores = WindowAutoencoder(width=2).fit(data.select([0]), steps=1).score(data[1].image)
+    """
 
     kind = "window-autoencoder"
 

@@ -18,7 +18,7 @@ from art_od.core.identity import digest
 from art_od.evaluation.planning.selection import Picked, Selection
 from art_od.evaluation.planning.trials import DetectorProfile
 from art_od.evaluation.protocol import Protocol
-from art_od.evaluation.results.store import CLEAN, RunStore
+from art_od.evaluation.results.store import CLEAN, RunStore, StoredRow
 from art_od.evaluation.results.upgrading import earlier_rows
 
 _IMAGES_COMPARED = 4
@@ -65,9 +65,8 @@ class Keys:
             spread = shared[:: -(-len(shared) // _IMAGES_COMPARED) or 1]
             return bool(spread) and all(agree(store.score(CLEAN, key, each.key), predicted(each)) for each in spread)
 
-        names = {"victim": label, "defences": list(defences), "confidence": profile.confidence}
-        names["class_names"] = list(profile.class_names)
-        earlier = list(dict.fromkeys(row.scorer for row in self._earlier if names == {n: row.facts[n] for n in names}))
+        names = {"victim": label, "defences": defences, "confidence": profile.confidence}
+        earlier = [row.scorer for row in self._earlier_rows({**names, "class_names": profile.class_names})]
         key = next(filter(holds, _generations(profile.key, earlier)))
         first = self._images[:_IMAGES_COMPARED]
         witness = next((image for image in itertools.chain(list(fresh), first) if len(predicted(image))), first[0])
@@ -79,14 +78,15 @@ class Keys:
         return Identity(key=key, digest=own, outputs_vary=outputs_vary)
 
     def craft(
-        self, declared: str, slot: str, scorer: str, *, attack: str, code: str | None, is_proven: bool, repeat: Repeat
+        self, declared: str, names: dict[str, Any], scorer: str, *, code: str | None, is_proven: bool, repeat: Repeat
     ) -> str:
-        """The key of the images that the `attack` with this label makes.
+        """The key of the images that the attack in a row with these `names` makes.
 
         `code` digests all the code that makes them, or is `None` if an object may hold more than can be read. While it
-        stays the same, nothing needs repeating. The first release stored none, and `is_proven` stands in for it.
+        stays the same, nothing needs repeating. The first release stored none; its images are trusted if
+        `is_proven` says that their key tells all about them.
         """
-        repeat = functools.cache(repeat)
+        repeat, attack = functools.cache(repeat), names["attack"]
 
         def holds(key: str) -> bool:
             store = self._store
@@ -105,8 +105,7 @@ class Keys:
             same_facts = all(again[0].get(name) == done[image.key].get(name) for name in ("l0", "l1", "alarms"))
             return same_facts and agree(store.score(key, scorer, image.key), again[1])
 
-        earlier = [row.craft for row in self._earlier if (row.slot, row.scorer) == (slot, scorer)]
-        earlier = [key for key in earlier if key != declared]
+        earlier = [row.craft for row in self._earlier_rows(names) if row.scorer == scorer and row.craft != declared]
         key = next(filter(holds, _generations(declared, earlier)))
         self._documents[f"code:{key}"], self._owners[key] = code or "", attack
         return key
@@ -117,6 +116,11 @@ class Keys:
         for key, image, found, confidence in self._scores:
             if image not in store.scored(CLEAN, key):
                 store.put_clean(key, image, found, confidence)
+
+    def _earlier_rows(self, names: dict[str, Any]) -> list[StoredRow]:
+        """Data may have moved since, and its images are known by their content."""
+        wanted = {name: value for name, value in names.items() if name != "data"}
+        return [row for row in self._earlier if digest({name: row.facts[name] for name in wanted}) == digest(wanted)]
 
 
 def agree(first: Detections, second: Detections) -> bool:
@@ -137,5 +141,5 @@ def _is_among(found: Detections, others: Detections) -> bool:
 
 def _generations(declared: str, earlier: Sequence[str]) -> Iterator[str]:
     """The first release made its keys in another way, so those of its rows with the same names are tried too."""
-    yield from (*earlier, declared)
+    yield from dict.fromkeys([*earlier, declared])
     yield from (digest(declared, number) for number in itertools.count(1))

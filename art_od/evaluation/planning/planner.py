@@ -173,12 +173,11 @@ class Planner:
         is_readable = attack.code and victim.code
         return self.keys.craft(
             declared,
-            digest(self._names(plan, trial.victim)),
+            self._names(plan, trial.victim),
             scorer,
-            attack=trial.attack.label,
             code=digest(attack.code, victim.code, victim.key) if is_readable else None,
             # The first release rounded a short change without regard to its length.
-            is_proven=scorer == victim.fingerprint and not isinstance(attack.threat, LengthThreat),
+            is_proven=bool(victim.weights) and not self._setup.defences and not isinstance(attack.threat, LengthThreat),
             repeat=functools.partial(self._repeat, plan, declared),
         )
 

@@ -70,7 +70,7 @@ class DetectorProfile:
     key: str = ""
     """Digests its label and all that it declares."""
     fingerprint: str = ""
-    """The same without the label and files, which is all that the first release keyed scores by."""
+    """The same without the label and files: what identifies it as a surrogate."""
     weights: str | None = None
     files: tuple[str, ...] = ()
     """Digests of those that its spec and the defences' name."""
