@@ -103,15 +103,16 @@ def measure_fooling(
     made = {}
     for named in name_all(victims)[0]:
         victim = pinned(named, sorted(filter(None, targets | {target})), device)
-        for test, origin in origins.items():
-            made[test, victim.name] = origin.of_detector(victim)
-            remarks += origin.flattery(victim.name, victim._trained_on)
         if target is not None:
             find_class(target, victim.class_names)
         if images is not None:
             showings += pasted(victim, loaded, images, checked("placements", placements, Count), seed)
         if photos is not None:
             showings += photographed(victim, photos, target)
+        found = [each.sighting.found for each in showings if each.victim == victim.name]
+        for test, origin in origins.items():
+            made[test, victim.name] = origin.of_detector(victim, found)
+            remarks += origin.flattery(victim.name, victim._trained_on)
         lacking = [name for name in targets if name and match_classes([name], victim.class_names) < 0]
         remarks += [
             f"{victim.name} lacks the class {name}, so those patches have no targeted rate." for name in lacking

@@ -14,9 +14,8 @@ def warnings_of(facts: Facts, crafts: Sequence[Facts]) -> list[str]:
     found = []
     judged = [craft["gradients_failed"] for craft in crafts if craft["gradients_failed"] is not None]
     if sum(judged) > len(judged) / 4:
-        found.append(
-            f"{MASKED}: they were missing, zero or NaN on nearly all pixels of {sum(judged)} of {len(judged)} images"
-        )
+        how_often = f"on {sum(judged)} of {len(judged)} images"
+        found.append(f"{MASKED}: they were missing, confined to a few pixels, zero or NaN {how_often}")
     if facts["is_random"] and not facts["black_box"] and facts["victim"] == facts["source"]:
         found.append(f"{MASKED}: the forward pass is random, which weakens a gradient attack")
     if facts["outputs_vary"]:

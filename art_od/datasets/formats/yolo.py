@@ -11,13 +11,13 @@ import yaml
 
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError, abridged, one_line
-from art_od.core.yaml_files import load_yaml
 from art_od.datasets.base import Dataset, DeferredRecord, Record
 from art_od.datasets.files import absolute, beginning, files_in, folded, lines, locate, path_parts, read_bytes, walk
 from art_od.datasets.images import SUFFIXES, picture_size
 from art_od.datasets.layout import unwrapped
 from art_od.datasets.objects import Box, Classes, box_of, check_corners, number, to_detections
 from art_od.datasets.splits import choose_split, is_split
+from art_od.datasets.yaml_files import load_yaml
 
 _YAML = {".yaml", ".yml"}
 _NAMES_KEY = re.compile(r"""\bnames["']?\s*:""")

@@ -18,6 +18,13 @@ class Picked:
     content: str
 
 
+def pick(dataset: Dataset, record: Record) -> Picked:
+    size, content = dataset.inspect(record)
+    truth = record.truth and (vars(record.truth), dataset.class_names)
+    key = digest(str(record.id), content, size, truth or record.truth is None)
+    return Picked(key, record, dataset.stem(record), size, content)
+
+
 class Selection:
     def __init__(self, dataset: Dataset, *, skip_bad_images: bool = False) -> None:
         self.dataset = dataset
@@ -25,7 +32,7 @@ class Selection:
         self.skipped: list[str] = []
         for record in dataset.records:
             try:
-                size, content = dataset.inspect(record)
+                picked = pick(dataset, record)
                 if skip_bad_images:
                     dataset.read(record)
             except UsageError as error:
@@ -33,9 +40,7 @@ class Selection:
                     raise UsageError(f"{error}; --skip-bad-images leaves such images out") from error
                 self.skipped.append(str(error))
                 continue
-            truth = record.truth and (vars(record.truth), dataset.class_names)
-            key = digest(str(record.id), content, size, truth or record.truth is None)
-            self.images.append(Picked(key, record, dataset.stem(record), size, content))
+            self.images.append(picked)
         if not self.images:
             raise UsageError(f"{dataset.name}: no image can be used; the first: {self.skipped[0]}")
 

@@ -13,8 +13,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt,
 from art_od.attacks.bases.taxonomy import info_of
 from art_od.core.errors import UsageError, one_line, unknown_name
 from art_od.core.settings import Seed
-from art_od.core.yaml_files import load_yaml
 from art_od.datasets.base import Dataset
+from art_od.datasets.yaml_files import load_yaml
 from art_od.evaluation.planning.trials import Named, Trial
 from art_od.evaluation.protocol import Protocol, check_count, protocol_named
 from art_od.registry.catalogue import describe
