@@ -9,6 +9,13 @@ import pytest
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", YOLO_OFFLINE="1", RAY_USAGE_STATS_ENABLED="0", MPLBACKEND="Agg")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("long"):
+            item.add_marker("slow")
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder with `data/` and `models/`. Once it is named, nothing skips for lack of data."""

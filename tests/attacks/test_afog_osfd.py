@@ -51,7 +51,7 @@ def test_osfd_uses_the_backbone_alone_and_distorts_it_more_than_pgd(yolo, small_
     assert attack.generate(x[..., :50, :60], [Detections.empty()]).shape == (1, 3, 50, 60)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_osfd_transfers_better_than_pgd_with_as_many_steps(yolo, small_yolo, coco):
     osfd = evaluate(yolo, "osfd,steps=20", coco, surrogates=small_yolo, limit=10).rows[0]
     pgd = evaluate(small_yolo, "art-pgd", coco, protocol=Protocol(queries=20), score_on=yolo, limit=10).rows[1]

@@ -111,7 +111,7 @@ def test_auto_breaks_a_trained_detector_with_one_query_and_with_ten(yolo, coco):
     assert ten["ap50_drop"] >= max(99.5, tog["ap50_drop"])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_auto_transfer_hurts_a_detector_that_it_only_queries(yolo, small_yolo, coco, monkeypatch):
     monkeypatch.setitem(auto_transfer._STEPS, 2, 40)
     ours, noise = evaluate(yolo, ["auto-transfer", "noise"], coco, surrogates=small_yolo, limit=6).rows

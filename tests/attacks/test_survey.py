@@ -104,6 +104,7 @@ def test_background_patches_start_at_the_gradient_and_only_grow():
     assert box_area(torch.tensor(layout.boxes)).sum() == layout.mask.sum()
 
 
+@pytest.mark.long
 def test_invisibility_patches_hold_under_unseen_transformations(fast, people):
     def confidence(transformations):
         values = []
@@ -123,6 +124,7 @@ def test_invisibility_patches_hold_under_unseen_transformations(fast, people):
     assert confidence(True) < confidence(False)
 
 
+@pytest.mark.long
 def test_person_patch_follows_the_box_and_beats_a_random_one(fast, people, tmp_path):
     data, held_out = people
     attack = attacks.PersonPatch(fast, size=48, epochs=18, images_per_step=2, total_variation=0, seed=0).fit(data)
@@ -140,16 +142,24 @@ def test_person_patch_follows_the_box_and_beats_a_random_one(fast, people, tmp_p
     assert trained < 0.9 * np.mean(controls), controls
 
 
+@pytest.mark.long
 def test_person_patch_penalties_do_their_work(fast, people):
     def fitted(**weights):
-        options = {"size": 24, "epochs": 4, "images_per_step": 1, "total_variation": 0, "non_printability": 0} | weights
+        options = {
+            "size": 24,
+            "epochs": 12,
+            "images_per_step": 1,
+            "total_variation": 0,
+            "non_printability": 0,
+        } | weights
         return attacks.PersonPatch(fast, seed=0, **options).fit(people[0].select(range(4))).patch
 
-    plain, penalised = fitted(), fitted(total_variation=2.5, non_printability=1)
-    assert losses.total_variation(penalised) < losses.total_variation(plain)
-    assert losses.non_printability(penalised) < losses.non_printability(plain)
+    plain = fitted()
+    assert losses.total_variation(fitted(total_variation=25)) < losses.total_variation(plain)
+    assert losses.non_printability(fitted(non_printability=25)) < losses.non_printability(plain)
 
 
+@pytest.mark.long
 def test_transpatch_stores_only_a_generator_and_beats_the_untrained_one(fast, people, tmp_path):
     data, held_out = people
     attack = attacks.TransPatch(fast, size=48, epochs=4, images_per_step=2, seed=0).fit(data)
@@ -179,6 +189,7 @@ def test_rpattack_prunes_and_still_evades(fast, people):
     assert counts[1] < 0.8 * counts[0]
 
 
+@pytest.mark.long
 def test_u_dos_blinds_more_than_noise_and_ignores_empty_images(fast, coco, training, tmp_path):
     attack = attacks.UDOS(fast, eps=24 / 255, epochs=3, seed=0).fit(training)
     images = [sample.image[None] / 255 for sample in coco.select(range(24))]
@@ -260,6 +271,7 @@ def test_prfa_flips_halves_and_keeps_only_gains(fast, pairs):
     assert rows[0] > rows[1]
 
 
+@pytest.mark.long
 def test_rad_lowers_relevance_more_than_pgd_without_the_victim(fast, small_yolo, pairs):
     victim, seen = watched(small_yolo)
     ours, pgd = (

@@ -138,7 +138,7 @@ def test_the_context_alarm_counts_pairs_that_were_never_seen(toy, toy_data):
         art_od.evaluate(toy, "noise", data, defences="context-alarm")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_each_alarm_catches_its_kind_of_attack(yolo, coco, tmp_path):
     alarms, attacks = ["context-alarm", "objectness-alarm"], ["tog-fabrication", "tog-vanishing"]
     fabricated, vanished = art_od.evaluate(
@@ -158,9 +158,11 @@ def test_the_class_wise_loss_ignores_how_many_objects_a_class_has(yolo, scenes):
     assert few == many and query.loss([pair]) != query.loss([pair[[0, 0, 0, 1]]])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_adversarial_fine_tuning_raises_ap_under_attack(rcnn, drawn, drawn_training):
-    hardened = adversarial_fine_tuning(rcnn, drawn_training, eps=6 / 255, steps=100, batch=2, learning_rate=1e-3)
+    hardened = adversarial_fine_tuning(
+        rcnn, drawn_training, eps=6 / 255, steps=100, batch=2, learning_rate=3e-3, attack_steps=3, method="components"
+    )
     before, after = art_od.evaluate([rcnn, hardened], "auto", drawn, protocol=art_od.Protocol(epsilon=6)).rows
     assert after["adversarial"]["ap50"] > before["adversarial"]["ap50"] + 10, (
         before["adversarial"],

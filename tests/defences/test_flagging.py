@@ -50,7 +50,7 @@ def test_a_window_is_adversarial_from_half_of_it():
     assert np.argwhere(windows).tolist() == [[1, 1], [1, 2]]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_autoencoder_finds_and_removes_patches(cli, coco, coco_path):
     noise = apricot.Patch(pixels=torch.rand(3, 48, 48, generator=torch.Generator().manual_seed(0)).round())
     held_out = apricot.write_flying_patches(coco.select(range(100, 106)), "flying", [noise])
@@ -79,14 +79,14 @@ def assert_mostly_patches_are_painted(removal, data):
     assert np.mean(inside) > 0.35 and np.mean(outside) < 0.15
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("objective", ["joint", "patch-only"])
 def test_a_fine_tuned_detector_finds_patches(rcnn, drawn, drawn_training, tmp_path, objective):
-    training = apricot.write_flying_patches(drawn_training, tmp_path / "train", source="gaussian", copies=3)
+    training = apricot.write_flying_patches(drawn_training, tmp_path / "train", source="gaussian", copies=10)
     held_out = apricot.write_flying_patches(drawn, tmp_path / "test", source="gaussian")
     before = rcnn.fingerprint
     tuned = apricot.train_patch_detector(
-        rcnn, training, objective=objective, replaces="wedge", steps=350, batch=2, learning_rate=2e-3
+        rcnn, training, objective=objective, replaces="wedge", steps=800, batch=2, learning_rate=3e-3
     )
     (row,) = apricot.measure_flagging(tuned, held_out).rows
     assert row["ap50"] > 0.6 and row["ar50"] >= row["ap50"] - 0.01 > row["ap"] and rcnn.fingerprint == before

@@ -56,6 +56,7 @@ def test_detr_agrees_with_transformers(photographs):
         assert_includes(found, detector.class_names, objects)
 
 
+@pytest.mark.long
 def test_owl_vit_agrees_with_transformers_and_a_gradient_step_lowers_its_scores(photographs):
     name, classes = "google/owlvit-base-patch32", ["person", "chair"]
     detector = load(name, classes=classes)

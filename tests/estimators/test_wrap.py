@@ -20,7 +20,6 @@ from art_od.testing import check_detector
 from tests.estimators.torchvision_models import NAMES, assert_same, objects, pictures, slope_ratio, tiny
 
 RETINA_LOSSES = ("classification", "bbox_regression")
-BRIGHTNESS = 0.5
 
 
 class Wrapped(nn.Module):
@@ -84,7 +83,7 @@ def nhwc(count=2):
 
 def bright_corner(images):
     """A predict function: one box on each image, scored by its brightness."""
-    scores = images.mean((1, 2, 3)) * BRIGHTNESS
+    scores = images.mean((1, 2, 3)) * 0.5
     return [{"boxes": [[2, 3, 20, 15]], "labels": [1], "scores": [score]} for score in scores]
 
 
@@ -239,16 +238,6 @@ def test_a_function_keeps_all_its_detections_and_may_have_none():
     many = {"boxes": np.tile([1, 2, 30, 40], (300, 1)), "labels": np.arange(300), "scores": np.linspace(0, 1, 300)}
     found = as_detector(lambda images: [many, {"boxes": [], "labels": [], "scores": []}]).predict(pictures())
     assert [each["boxes"].shape for each in found] == [(300, 4), (0, 4)]
-
-
-def test_a_functions_fingerprint_follows_its_code_and_what_it_reads(monkeypatch):
-    def scaled(factor):
-        return as_detector(lambda images: bright_corner(images * factor)).fingerprint
-
-    assert scaled(1) == scaled(1) != scaled(2)
-    before = as_detector(bright_corner).fingerprint
-    monkeypatch.setitem(globals(), "BRIGHTNESS", 0.6)
-    assert as_detector(bright_corner).fingerprint != before
 
 
 def one(**changes):

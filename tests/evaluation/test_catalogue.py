@@ -121,7 +121,7 @@ class Shifting(Rendering):
         return self.views[-1].render(batch.images)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_rendering_is_scored_on_the_moved_boxes_and_finds_a_worse_view(yolo, coco):
     shifted, searched = art_od.evaluate(yolo, [Shifting, "rendering"], coco, limit=12).rows
     assert shifted["ap50_drop"] < 25 and searched["ap50_drop"] > shifted["ap50_drop"] + 15

@@ -20,6 +20,7 @@ def unbroken(lab):
     return lab.outcome("unbroken")
 
 
+@pytest.mark.long
 def test_ctrl_c_and_kill_at_any_moment_lose_nothing(lab):
     expected, command = unbroken(lab), lab.command("--attack", "watched")
     stops = [
@@ -47,6 +48,7 @@ def test_ctrl_c_and_kill_at_any_moment_lose_nothing(lab):
     assert attacks.total() - 40 <= IN_FLIGHT * (len(stops) - 1)
 
 
+@pytest.mark.long
 def test_a_full_disk_is_named_and_the_run_resumes_once_there_is_room(lab):
     prefix, expected = needs_namespace("--mount"), unbroken(lab)
     command = shlex.join(lab.command("--attack", "watched", out="disk/run"))

@@ -49,7 +49,7 @@ def test_two_workers_give_the_figures_of_one_process_though_one_is_killed(lab, i
     assert max(Counter(worker for worker, _ in lab.notes("load")).values()) == 1
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_cluster_takes_objects_and_an_attack_that_kills_workers_fails_its_row(lab, isolated):
     (lab.folder / "script.py").write_text(
         "import art_od\n"

@@ -9,6 +9,7 @@ def fixes():
     """For calling mmdet itself, which does not run here without art-od's fixes."""
     from art_od.estimators.mmdet import compat
 
+    compat.import_mmdet()
     with compat.applied():
         yield
 

@@ -7,6 +7,7 @@ import torch
 from mmcv.transforms import Compose
 from mmengine import Config
 
+from art_od.estimators.mmdet import compat
 from art_od.estimators.mmdet.catalogue import find_model
 from art_od.estimators.mmdet.compat.configs import sections
 
@@ -60,6 +61,7 @@ def through_pipeline(config, image, *, before_packing=(), **fields):
 class Reference:
     """The model that `mmdet.apis` builds from the same file, with the detector's weights."""
 
+    @compat.applied()
     def __init__(self, path, detector):
         from mmdet.apis import init_detector
 
@@ -85,10 +87,12 @@ class Reference:
         pixels = data["inputs"].requires_grad_()
         return pixels, self.model.data_preprocessor({"inputs": [pixels], "data_samples": [data["data_samples"]]})
 
+    @compat.applied()
     def predict(self, picture):
         with torch.no_grad():
             return self.model(**self.prepare(picture)[1], mode="predict")[0].pred_instances
 
+    @compat.applied()
     def loss(self, picture, target):
         """The loss terms, and the resized pixels that they can be differentiated in."""
         from mmdet.structures.bbox import HorizontalBoxes

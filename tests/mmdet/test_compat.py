@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+import warnings
 
 import pytest
 import torch
@@ -35,14 +36,14 @@ def test_an_operator_that_we_lack_says_so():
         compat.operators._missing("softnms")()
 
 
-def test_nms_counts_the_last_pixel_when_asked():
+def test_nms_counts_the_last_pixel_when_asked(fixes):
     from mmcv.ops import nms
 
     boxes, scores = torch.tensor([[0.0, 0, 2, 2], [1, 0, 3, 2]]), torch.tensor([0.8, 0.9])  # IoU 1/3, or 1/2.
     assert [nms(boxes, scores, 0.4, offset)[1].tolist() for offset in (0, 1)] == [[1, 0], [1]]
 
 
-def test_deformable_convolution_reads_the_first_values_of_larger_offsets():
+def test_deformable_convolution_reads_the_first_values_of_larger_offsets(fixes):
     from mmcv.ops import deform_conv2d, modulated_deform_conv2d
 
     maps, weight = torch.randn(2, 4, 5, 6), torch.randn(3, 4, 3, 3)
@@ -57,7 +58,7 @@ def test_deformable_convolution_reads_the_first_values_of_larger_offsets():
     assert_close(modulated_deform_conv2d(channels_last, offset, mask, weight, None, 1, 1), expected / 2)
 
 
-def test_the_operators_for_cuda_match_mmdets_for_the_cpu():
+def test_the_operators_for_cuda_match_mmdets_for_the_cpu(fixes):
     from mmcv.ops import multi_scale_deform_attn as attention
     from mmdet.models.losses.focal_loss import py_sigmoid_focal_loss, sigmoid_focal_loss
 
@@ -72,7 +73,7 @@ def test_the_operators_for_cuda_match_mmdets_for_the_cpu():
 
 
 @torch.no_grad()
-def test_grounding_dinos_phrases_do_not_see_each_other(tiny_bert):
+def test_grounding_dinos_phrases_do_not_see_each_other(tiny_bert, fixes):
     from mmdet.models.language_models import BertModel
 
     special = ["[CLS]", "[SEP]", ".", "?"]
@@ -83,7 +84,7 @@ def test_grounding_dinos_phrases_do_not_see_each_other(tiny_bert):
 
 
 @torch.no_grad()
-def test_glips_text_layer_is_berts():
+def test_glips_text_layer_is_berts(fixes):
     from mmdet.models.utils.vlfuse_helper import BertEncoderLayer
 
     config = transformers.BertConfig(vocab_size=9, hidden_size=24, num_hidden_layers=1, initializer_range=0.5)
@@ -93,6 +94,16 @@ def test_glips_text_layer_is_berts():
     before, after = bert(torch.tensor([[1, 2, 3, 4, 5]]), mask, output_hidden_states=True).hidden_states
     found = layer({"visual": None, "lang": {"hidden": before, "masks": mask}})["lang"]["hidden"]
     assert_close(found, after, atol=1e-4, rtol=0)
+
+
+def test_the_fixes_are_gone_after_a_prediction(small_config, picture):
+    from mmengine.config import config
+
+    filters = list(warnings.filters)
+    assert len(load(small_config("faster-rcnn-r50"), weights="seeded").predict(picture)[0]["scores"])
+    held = [sys.modules["mmcv.ops.roi_align"].roi_align, sys.modules["mmcv.ops.deform_conv"].deform_conv2d]
+    assert not any((each.__module__ or "").startswith("art_od") for each in [*held, config.is_installed])
+    assert "mmcv._ext" not in sys.modules and warnings.filters == filters
 
 
 FRESH_PROCESS = """

@@ -13,7 +13,7 @@ from art_od.testing import check_detector
 
 pytest.importorskip("mmdet.version", reason="needs the mmdet extra")
 
-from art_od.estimators.mmdet import load
+from art_od.estimators.mmdet import compat, load
 from tests.mmdet.small_models import Reference
 
 ONE_STAGE = {"predictions", "loss", "candidates", "features"}
@@ -40,7 +40,13 @@ FAMILIES = {
 }
 TARGET = Detections.from_dict({"boxes": [[12, 8, 180, 146], [70, 30, 130, 90]], "labels": [0, 2]})
 
+IN_CI = ("faster-rcnn-r50", "yolov3-mobilenetv2", "retinanet-r50", "detr-r50", "gfl_r50_fpn_1x_coco")
+
 pytestmark = pytest.mark.slow
+
+
+def cases(names):
+    return [pytest.param(name, marks=[] if name in IN_CI else pytest.mark.long) for name in names]
 
 
 class Family:
@@ -80,7 +86,7 @@ class Family:
         return own
 
 
-@pytest.fixture(scope="module", params=FAMILIES)
+@pytest.fixture(scope="module", params=cases(FAMILIES))
 def family(request, small_config, picture):
     return Family(request.param, small_config(request.param), picture)
 
@@ -134,7 +140,7 @@ def test_candidates_hold_mmdets_detections(family):
 
 
 def test_features_are_the_backbones(family):
-    with torch.no_grad():
+    with torch.no_grad(), compat.applied():
         expected = family.reference.model.backbone(family.reference.prepare(family.picture)[1]["inputs"])
     for found, stage in zip(family.query.features()[1], expected, strict=True):
         assert (found - stage[0]).norm() < 1e-3 * stage.norm()
@@ -160,10 +166,10 @@ def test_tuned_copy_gives_the_same_gradient(family, precision, likeness):
     assert_close(*(each.median() for each in scores), atol=0.05, rtol=0)
 
 
-@pytest.mark.parametrize("family", [name for name in FAMILIES if "rcnn" in name], indirect=True)
+@pytest.mark.parametrize("family", cases(name for name in FAMILIES if "rcnn" in name), indirect=True)
 def test_proposals_and_regions_are_mmdets_own(family):
     model, batch = family.reference.model, family.reference.prepare(family.picture)[1]
-    with torch.no_grad():
+    with torch.no_grad(), compat.applied():
         expected = model.rpn_head.predict(model.extract_feat(batch["inputs"]), batch["data_samples"], rescale=True)[0]
     proposals = family.query.proposals()[1]
     assert_close(proposals.kept, expected.bboxes, atol=0.05, rtol=0)

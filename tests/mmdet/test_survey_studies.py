@@ -18,7 +18,7 @@ def shrunk(spec):
     return f"{spec},weights=seeded,size={smallest}"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(("name", "rows"), [("effectiveness", 16), ("cross-model", 49), ("transferability", 92)])
 def test_a_study_runs_to_the_end(cli, toy_data, monkeypatch, name, rows):
     # Seeding a model takes far longer than attacking two images, and cross-model comes back to each one seven times.

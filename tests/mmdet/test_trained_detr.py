@@ -68,7 +68,7 @@ def ap50(detector, folder, count):
     return 100 * evaluation.stats[1]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_ap50_matches_the_transformers_back_end(coco_path, tmp_path):
     torch.save(in_mmdets_layout(load_file(hf_hub_download(REPOSITORY, "model.safetensors"))), tmp_path / "detr.pth")
     specs = (f"mmdet:detr-r50,weights={tmp_path / 'detr.pth'}", f"hf:{REPOSITORY}")
