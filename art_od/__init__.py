@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from art_od.api.checking import check
     from art_od.api.evaluating import evaluate
     from art_od.api.running import Result
     from art_od.core.detections import Detections
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from art_od.estimators.adapters.wrap import as_detector
     from art_od.estimators.capabilities import Candidates, Pass, Proposals, Regions
     from art_od.estimators.detector import Detector
+    from art_od.estimators.exported.layouts.base import Layout
     from art_od.evaluation.protocol import Protocol
     from art_od.registry.hooks import hookimpl
     from art_od.registry.loading import load_dataset, load_detector
@@ -23,6 +25,7 @@ __all__ = [
     "Dataset",
     "Detections",
     "Detector",
+    "Layout",
     "Pass",
     "Proposals",
     "Protocol",
@@ -31,6 +34,7 @@ __all__ = [
     "Result",
     "UsageError",
     "as_detector",
+    "check",
     "evaluate",
     "hookimpl",
     "load_dataset",
@@ -39,6 +43,7 @@ __all__ = [
 
 # Names are imported on first use, so that `art-od --help` and plugin discovery do not wait for torch.
 _NAMES_BY_MODULE = {
+    "api.checking": ("check",),
     "api.evaluating": ("evaluate",),
     "api.running": ("Result",),
     "core.detections": ("Detections",),
@@ -47,6 +52,7 @@ _NAMES_BY_MODULE = {
     "estimators.capabilities": ("Candidates", "Pass", "Proposals", "Regions"),
     "estimators.detector": ("Detector",),
     "estimators.adapters.wrap": ("as_detector",),
+    "estimators.exported.layouts.base": ("Layout",),
     "evaluation.protocol": ("Protocol",),
     "registry.hooks": ("hookimpl",),
     "registry.loading": ("load_dataset", "load_detector"),

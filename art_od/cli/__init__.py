@@ -9,10 +9,11 @@ from typing import Annotated
 import typer
 
 from art_od import __version__
-from art_od.cli import defend, evaluate, listing, patch, report, study
+from art_od.cli import check, defend, evaluate, listing, patch, report, study
 from art_od.core.errors import FAULTS, UsageError, WorkFailed, one_line, printable
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command("check")(check.command)
 app.command("evaluate")(evaluate.command)
 app.command("study")(study.command)
 app.command("report")(report.command)

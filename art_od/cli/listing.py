@@ -10,7 +10,8 @@ from art_od.core.errors import UsageError, unknown_name
 
 def command(
     kind: Annotated[
-        str | None, Argument(help="attacks, detectors, defences, datasets or studies; by default all.")
+        str | None,
+        Argument(help="attacks, detectors, layouts, adapters, defences, datasets or studies; by default all."),
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print a list of objects.")] = False,
     where: Annotated[
@@ -47,7 +48,7 @@ def command(
     if taxonomy:
         print_table(taxonomy_table(listed["attacks"]))
         return
-    for title, entries in listed.items():
+    for title, entries in filter(lambda pair: pair[1], listed.items()):
         rows = [
             [
                 e["name"],

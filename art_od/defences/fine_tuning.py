@@ -1,6 +1,5 @@
 """Training a copy of any detector that has a loss."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -39,8 +38,18 @@ def fine_tune(detector: Detector, data: Dataset, schedule: Schedule, variants: V
     detector.require("loss", needed_by="fine-tuning")
     if not data.annotated:
         raise UsageError(f"{data.name}: fine-tuning needs annotations, and this data has none")
-    tuned = detector._view(_model=copy.deepcopy(detector.model).eval())
+    tuned = detector._view(_model=detector._copied_model().eval())
+    with tuned._changing_weights():
+        seen = _train(tuned, data, schedule, variants)
+    tuned._trained_on |= content_keys_of(data.select(list(seen)))
+    return tuned
+
+
+def _train(tuned: Detector, data: Dataset, schedule: Schedule, variants: Variants | None) -> set[int]:
+    """Gives the places of the images that it used."""
     weights = [each.requires_grad_() for each in tuned.model.parameters() if each.is_floating_point()]
+    if not weights:
+        raise UsageError(f"{tuned.name} has no weights that can be trained; a frozen module keeps them as constants")
     optimiser, draws = torch.optim.Adam(weights), Draws.seeded(schedule.seed)
     order, seen = shuffled(data, draws), set()
     for step in tracked(range(schedule.steps), "fine-tuning", schedule.steps):
@@ -59,9 +68,9 @@ def fine_tune(detector: Detector, data: Dataset, schedule: Schedule, variants: V
             raise UsageError(f"fine-tuning diverged at step {step + 1}; lower the learning rate")
         optimiser.step()
         optimiser.zero_grad()
-    tuned.model.requires_grad_(False)
-    tuned._trained_on |= content_keys_of(data.select(list(seen)))
-    return tuned
+    for each in weights:
+        each.requires_grad_(False)
+    return seen
 
 
 def _augmented(image: Tensor, truth: Detections, draws: Draws) -> tuple[Tensor, Detections]:

@@ -11,6 +11,7 @@ from torch.nn.functional import logsigmoid
 from torchvision.ops import batched_nms
 
 from art_od.core.detections import Detections
+from art_od.estimators.generic_loss import generic_loss
 
 if TYPE_CHECKING:
     from art_od.estimators.detector import Detector
@@ -73,6 +74,14 @@ class Candidates:
             boxes=boxes, logits=odds[:, :-1], objectness=-odds[:, -1], has_background=True, class_boxes=class_boxes
         )
 
+    @classmethod
+    def from_scores(cls, boxes: Tensor, scores: Tensor, objectness: Tensor | None = None) -> Candidates:
+        """For networks that give probabilities, as exported ones mostly do. Other values become NaN."""
+        logits = _odds_of(scores)
+        return cls(
+            boxes=boxes, logits=logits, objectness=logits.amax(-1) if objectness is None else _odds_of(objectness)
+        )
+
     def after_nms(self, score_threshold: float, iou_threshold: float) -> Detections:
         """Every (candidate, label) above the threshold that survives non-maximum suppression within its class."""
         scores = self.scores.detach()
@@ -80,6 +89,13 @@ class Candidates:
         boxes = (self.boxes[index] if self.class_boxes is None else self.class_boxes[index, labels]).detach()
         found = Detections(boxes=boxes, labels=labels, scores=scores[index, labels])
         return found[batched_nms(found.boxes, found.scores, found.labels, iou_threshold)]
+
+
+def _odds_of(scores: Tensor) -> Tensor:
+    """Rounding may leave a score at or just past 0 or 1. It is moved inside, and keeps its gradient."""
+    values = scores.detach()
+    inside = values.where(values > 0, 1e-6).clamp(1e-30, 1 - 1e-7).where((values - 0.5).abs() < 0.6, torch.nan)
+    return (inside + (scores - values)).logit()
 
 
 def _log_odds(log_probability: Tensor) -> Tensor:
@@ -153,8 +169,12 @@ class Pass:
         return [each.after_nms(detector.score_threshold, detector.nms_threshold) for each in self.candidates()]
 
     def loss(self, targets: list[Detections]) -> list[dict[str, Tensor]]:
-        """Named scalars that add up to the training loss for `targets`, which may be empty."""
-        raise NotImplementedError
+        """Named scalars that add up to the training loss for `targets`, which may be empty.
+
+        By default, a generic loss of the candidates.
+        """
+        pairs = zip(self.candidates(), targets, strict=True)
+        return [generic_loss(*pair, uses_nms=self.detector.uses_nms) for pair in pairs]
 
     def candidates(self) -> list[Candidates]:
         raise NotImplementedError
@@ -173,4 +193,4 @@ class Pass:
 
 def offered_by(pass_type: type[Pass]) -> frozenset[str]:
     overridden = {name for name in CAPABILITIES if getattr(pass_type, name) is not getattr(Pass, name)}
-    return frozenset(overridden | ({"predictions"} if "candidates" in overridden else set()))
+    return frozenset(overridden | ({"predictions", "loss"} if "candidates" in overridden else set()))

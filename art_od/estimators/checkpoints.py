@@ -10,16 +10,41 @@ from safetensors.torch import load_file
 
 from art_od.core.errors import UsageError, one_line
 
+# What training scripts save beside the weights: their arguments, and scores from NumPy.
+_BESIDE_WEIGHTS = (
+    *("argparse.Namespace", "pathlib.PosixPath", "pathlib.WindowsPath", "numpy.dtype", "numpy.ndarray"),
+    *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("_reconstruct", "scalar")),
+)
 
-def read_checkpoint(path: str | Path, *, trust_pickle: bool = False) -> Any:
-    """The contents of a `.safetensors` or `torch.save` file. Only `trust_pickle` lets the file run code."""
+
+class _Skipped:
+    """Takes the place of an object in a checkpoint, and does nothing."""
+
+    def __init__(self, *_: Any) -> None:
+        pass
+
+    def __setstate__(self, _: Any) -> None:
+        pass
+
+
+def read_checkpoint(path: str | Path, *, trust_pickle: bool = False, skipping: Sequence[str] = ()) -> Any:
+    """The contents of a `.safetensors` or `torch.save` file. Only `trust_pickle` lets the file run code.
+
+    Without it, objects of the classes in `skipping`, and the usual ones of training scripts, are left empty.
+    """
     path = Path(path).expanduser()
     if not path.is_file():
         raise UsageError(f"{path}: no such checkpoint file")
     try:
         if path.suffix == ".safetensors":
             return load_file(path)
-        return torch.load(path, map_location="cpu", weights_only=not trust_pickle)
+        with torch.serialization.safe_globals([(_Skipped, name) for name in (*_BESIDE_WEIGHTS, *skipping)]):
+            return torch.load(path, map_location="cpu", weights_only=not trust_pickle)
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"{path}: it was pickled with code that is not here (the module {error.name!r}); "
+            "where that code is, save the model's state_dict(), or export it and use onnx:FILE"
+        ) from error
     except pickle.UnpicklingError as error:
         raise UsageError(
             f"{path}: this is not a checkpoint of plain tensors, and loading it could run code; "

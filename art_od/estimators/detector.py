@@ -66,6 +66,16 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
     """Why `accelerated` gave the plain model."""
     _trained_on: frozenset[str] = frozenset()
     """The content keys of the images that it was fine-tuned on here."""
+    _notes: tuple[str, ...] = ()
+    """What its rows should say about how it was loaded."""
+    _doubts: tuple[str, ...] = ()
+    """What had to be guessed to load it, and may be wrong."""
+    _has_own_threshold = False
+    """Whether it leaves out low scores, whatever `score_threshold` is."""
+    _rounds_inside = False
+    """Whether it is quantised, so that another order of sums moves its outputs by whole levels."""
+    _lacks_gradients: str | None = None
+    """Why it offers only predictions."""
 
     def __init__(self, model: nn.Module, *, class_names: Sequence[str], name: str | None = None) -> None:
         if isinstance(class_names, str) or not len(class_names) or not all(isinstance(n, str) for n in class_names):
@@ -118,7 +128,8 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
                 self._meter.refuse(f"a black-box attack gets predictions only, and no gradient or {capability}")
             if capability not in self.capabilities:
                 offered = ", ".join(name for name in CAPABILITIES if name in self.capabilities)
-                raise UsageError(f"{needed_by} needs {capability!r}, but {self.name} offers only: {offered}")
+                why = f", since {self._lacks_gradients}" if self._lacks_gradients else ""
+                raise UsageError(f"{needed_by} needs {capability!r}, but {self.name} offers only: {offered}{why}")
 
     def require_nms(self, needed_by: str) -> None:
         if not self.uses_nms:
@@ -142,7 +153,7 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
             warnings.warn(note, stacklevel=2)
             plain = self._view(_not_accelerated=note)
             with contextlib.suppress(Exception):  # Still private if it can be, since a subclass may go on to change it.
-                plain._model = copy.deepcopy(self.model)
+                plain._model = self._copied_model()
             return plain
         return self._view(_model=model)
 
@@ -151,7 +162,7 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
         device = torch.empty(0, device=device).device
         if device == self.device:
             return self
-        moved = self._view(_model=copy.deepcopy(self.model).to(device))
+        moved = self._view(_model=self._copied_model().to(device))
         moved._note_device(device)
         return moved
 
@@ -230,6 +241,18 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
 
     def _use_fast_layers(self) -> None:
         """A back end's own rewriting of the accelerated copy, which `self.model` is."""
+
+    @torch.no_grad()  # Or the copy of a TorchScript module would hang on the original's graph.
+    def _copied_model(self) -> Any:
+        return copy.deepcopy(self.model)
+
+    def _changing_weights(self) -> contextlib.AbstractContextManager[None]:
+        """Training and loading change `self.model` inside this, for a back end that keeps its weights elsewhere too."""
+        return contextlib.nullcontext()
+
+    @property
+    def _has_generic_loss(self) -> bool:
+        return "loss" in self.capabilities and self.pass_type.loss is Pass.loss
 
     def _losses(self, x: Any, y: Any) -> dict[str, Tensor]:
         self.require("loss")

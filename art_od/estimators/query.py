@@ -100,8 +100,15 @@ class Query:
 
     def _ask(self, capability: str, *arguments: Any) -> list[Any]:
         self._detector.require(capability)
-        with frozen(self._detector.model):
-            return getattr(self._pass, capability)(*arguments)
+        try:
+            with frozen(self._detector.model):
+                return getattr(self._pass, capability)(*arguments)
+        except RuntimeError as error:
+            if "Half" in str(error) and any(each.dtype == torch.half for each in self._detector.model.parameters()):
+                raise UsageError(
+                    "the model is in half precision, and images are float32; call .float() on it"
+                ) from error
+            raise
 
     def _per_sample(self, values: Sequence[Any]) -> list[Any]:
         if len(values) * self._samples != len(self._pass.images):

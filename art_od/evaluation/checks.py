@@ -6,12 +6,14 @@ from typing import Any
 Facts = dict[str, Any]
 
 FEW_IMAGES = 30
+LITTLE_AP50 = 5
+"""Below this, a detector is more likely loaded wrongly than that weak."""
 MASKED = "gradients may be masked"
 
 
 def warnings_of(facts: Facts, crafts: Sequence[Facts]) -> list[str]:
     """For a row with these `facts`, and those of each attacked image."""
-    found = []
+    found = list(facts.get("doubts", ()))
     judged = [craft["gradients_failed"] for craft in crafts if craft["gradients_failed"] is not None]
     if sum(judged) > len(judged) / 4:
         how_often = f"on {sum(judged)} of {len(judged)} images"
@@ -26,6 +28,24 @@ def warnings_of(facts: Facts, crafts: Sequence[Facts]) -> list[str]:
             "they were put back before scoring, but the attack saw another model"
         )
     return found + trained_on("the detector", facts["trained_on"], facts["images"])
+
+
+def notes_of(facts: Facts, lowest_score: float | None) -> list[str]:
+    """What a reader should know about the detector, though nothing is wrong with it."""
+    notes = [f"{facts['victim']}: {note}" for note in facts.get("loading_notes", ())]
+    if lowest_score is not None:
+        cause = f"{facts['victim']} applies its own score threshold, which lowers AP"
+        notes.append(f"{cause}; the lowest score seen was {lowest_score:.3g}")
+    for name in facts.get("generic_loss_of", ()):
+        notes.append(
+            f"{name} has no training loss here, so attacks that need one used the generic loss of its candidates"
+        )
+    return notes
+
+
+def finds_little(clean_ap50: float | None) -> list[str]:
+    advice = "its clean AP50 is near zero, so it may be loaded wrongly; `art-od check` looks for the cause"
+    return [advice] * ((clean_ap50 or 0) < LITTLE_AP50)
 
 
 def trained_on(name: str, seen: int, images: int) -> list[str]:

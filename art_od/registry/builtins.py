@@ -48,11 +48,33 @@ def art_od_attacks() -> Factories:
 @hookimpl
 def art_od_detectors() -> Factories:
     return {
+        "endpoint": "art_od.estimators.adapters.endpoint:load",
+        "export": "art_od.estimators.exported.modules:load_program",
         "hf": "art_od.estimators.huggingface:load",
         "mmdet": "art_od.estimators.mmdet:load",
+        "onnx": "art_od.estimators.exported.onnx:load",
         "python": "art_od.estimators.adapters.user_code:load",
+        "torchscript": "art_od.estimators.exported.modules:load_torchscript",
         "torchvision": "art_od.estimators.torchvision:load",
         "tuned": "art_od.registry.trained:load_tuned",
+    }
+
+
+@hookimpl
+def art_od_layouts() -> Factories:
+    return {
+        "detr": "art_od.estimators.exported.layouts.detr:Detr",
+        "fastestdet": "art_od.estimators.exported.layouts.fastestdet:FastestDet",
+        "nanodet": "art_od.estimators.exported.layouts.nanodet:NanoDet",
+        "picodet": "art_od.estimators.exported.layouts.picodet:PicoDet",
+        "rt-detr": "art_od.estimators.exported.layouts.rt_detr:RtDetr",
+        "torchvision": "art_od.estimators.exported.layouts.torchvision:Torchvision",
+        "ultraface": "art_od.estimators.exported.layouts.ultraface:UltraFace",
+        "yolo-end2end": "art_od.estimators.exported.layouts.yolo_end2end:YoloEndToEnd",
+        "yolov5": "art_od.estimators.exported.layouts.yolov5:YoloV5",
+        "yolov8": "art_od.estimators.exported.layouts.yolov8:YoloV8",
+        "yolox": "art_od.estimators.exported.layouts.yolox:YoloX",
+        "yunet": "art_od.estimators.exported.layouts.yunet:YuNet",
     }
 
 

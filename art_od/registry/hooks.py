@@ -40,6 +40,19 @@ def art_od_detectors() -> Factories:
 
 
 @_hookspec
+def art_od_layouts() -> Factories:
+    """Layouts of exported detectors, for the option `layout=NAME`. Each is a subclass of `art_od.Layout`."""
+
+
+@_hookspec
+def art_od_adapters() -> Factories:
+    """Live objects that `as_detector` should take. `factory(obj)` returns a `Detector`, or `None` to pass it on.
+
+    The name is that of the top-level package whose classes, and their subclasses, the factory is asked about.
+    """
+
+
+@_hookspec
 def art_od_defences() -> Factories:
     """Defences. `factory(**options)` returns an ART `Preprocessor`."""
 

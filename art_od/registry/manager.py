@@ -13,7 +13,14 @@ import pluggy
 from art_od.core.errors import FAULTS, UsageError, one_line, unknown_name
 from art_od.registry import builtins, hooks
 
-KINDS = {"attacks": "attack", "detectors": "detector scheme", "defences": "defence", "datasets": "data format"}
+KINDS = {
+    "attacks": "attack",
+    "detectors": "detector scheme",
+    "layouts": "layout",
+    "adapters": "adapter",
+    "defences": "defence",
+    "datasets": "data format",
+}
 _OWN_PLUGINS = {"darknet": "art-od-darknet", "ultralytics": "art-od-ultralytics"}
 
 
@@ -73,9 +80,13 @@ def find(kind: str, name: str) -> Entry:
         offering = " and ".join(entry.distribution for entry in found)
         raise UsageError(f"the {KINDS[kind]} {name!r} is offered by both {offering}; uninstall one of them")
     if not found and kind == "detectors" and name in _OWN_PLUGINS:
-        raise UsageError(
-            f"'{name}:' needs a plugin; in the art-od checkout run: pip install ./plugins/{_OWN_PLUGINS[name]}"
-        )
+        raise missing_plugin(name, f"'{name}:'")
     if not found:
         raise unknown_name(KINDS[kind], name, {entry.name for entry in entries(kind)})
     return found[0]
+
+
+def missing_plugin(name: str, needed_by: str) -> UsageError:
+    return UsageError(
+        f"{needed_by} needs a plugin; in the art-od checkout run: pip install ./plugins/{_OWN_PLUGINS[name]}"
+    )

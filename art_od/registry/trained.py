@@ -14,7 +14,7 @@ from art_od.registry.loading import load_detector
 from art_od.registry.specs import Spec
 
 TUNED = "tuned"
-_RUN_NO_CODE = ("darknet", "hf", "torchvision", "ultralytics")
+_RUN_NO_CODE = ("darknet", "hf", "onnx", "torchvision", "ultralytics")
 _FILE_OPTIONS = ("weights", "names", "classes")
 
 
@@ -48,7 +48,8 @@ def load_tuned(target: str, *, base: str | None = None, trust: bool = False) -> 
         )
     try:
         detector = load_detector(written if base is None else re.sub("^[^,]*", lambda _: base, written), device="cpu")
-        detector.model.load_state_dict(stored.tensors)
+        with detector._changing_weights():
+            detector.model.load_state_dict(stored.tensors)
     except (UsageError, RuntimeError) as error:
         raise UsageError(
             f"{target}: its base does not load or fit ({one_line(error)}); name it with base=SPEC"

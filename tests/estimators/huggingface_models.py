@@ -8,6 +8,7 @@ import transformers as tf
 
 CLASSES = ["cat", "traffic light", "dog"]
 CLOSED = ["detr", "conditional_detr", "deformable_detr", "two_stage", "yolos", "rt_detr", "rt_detr_v2", "d_fine"]
+CLOSED += ["table_transformer", "lw_detr", "rf_detr"]
 OPEN = ["owlvit", "owlv2", "grounding_dino"]
 FAMILIES = CLOSED + OPEN
 
@@ -15,6 +16,8 @@ _LABELS = {"id2label": dict(enumerate(CLASSES))}
 _EDGES = {"size": {"shortest_edge": 64, "longest_edge": 100}}
 _SQUARE = {"size": {"height": 64, "width": 64}}
 _TOWER = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+_WINDOWED = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "out_indices": [1, 2]}
+_WINDOWED |= {"image_size": 64, "patch_size": 8}
 _TRANSFORMER = {
     **{"d_model": 32, "num_queries": 12, "auxiliary_loss": True},
     **{"encoder_layers": 1, "encoder_ffn_dim": 32, "encoder_attention_heads": 2},
@@ -28,11 +31,11 @@ _REAL_TIME = {
 }
 
 
-def _detr(name, **options):
+def _detr(name, processor=None, **options):
     config = getattr(tf, f"{name}Config")(
         backbone_config=tf.ResNetConfig(**_RESNET), **_TRANSFORMER, **_LABELS, **options
     )
-    return getattr(tf, f"{name}ForObjectDetection")(config), getattr(tf, f"{name}ImageProcessor")(**_EDGES)
+    return getattr(tf, f"{name}ForObjectDetection")(config), getattr(tf, f"{processor or name}ImageProcessor")(**_EDGES)
 
 
 def _yolos():
@@ -43,6 +46,13 @@ def _yolos():
 def _real_time(name, backbone):
     config = getattr(tf, f"{name}Config")(backbone_config=backbone, **_REAL_TIME)
     return getattr(tf, f"{name}ForObjectDetection")(config), tf.RTDetrImageProcessor(**_SQUARE)
+
+
+def _light(name, backbone, processor):
+    heads = {"decoder_self_attention_heads": 2, "decoder_cross_attention_heads": 2, "decoder_ffn_dim": 32}
+    shape = {"d_model": 32, "num_queries": 12, "group_detr": 1, "auxiliary_loss": True, "decoder_layers": 3}
+    config = getattr(tf, f"{name}Config")(backbone_config=backbone, **heads, **shape, **_LABELS)
+    return getattr(tf, f"{name}ForObjectDetection")(config), processor(**_SQUARE)
 
 
 def _hgnet():
@@ -100,6 +110,13 @@ _BUILDERS = {
     "rt_detr": lambda: _real_time("RTDetr", tf.RTDetrResNetConfig(**_RESNET)),
     "rt_detr_v2": lambda: _real_time("RTDetrV2", tf.RTDetrResNetConfig(**_RESNET)),
     "d_fine": lambda: _real_time("DFine", _hgnet()),
+    "table_transformer": lambda: _detr("TableTransformer", "Detr"),
+    "lw_detr": lambda: _light(
+        "LwDetr",
+        tf.LwDetrViTConfig(**_WINDOWED, window_block_indices=[0], num_windows=4),
+        tf.DeformableDetrImageProcessor,
+    ),
+    "rf_detr": lambda: _light("RfDetr", tf.RfDetrDinov2Config(**_WINDOWED, num_windows=2), tf.RfDetrImageProcessor),
     "owlvit": lambda: _owl("OwlViT"),
     "owlv2": lambda: _owl("Owlv2"),
     "grounding_dino": _grounding_dino,

@@ -3,6 +3,7 @@
 The exact gradient holds only until the next activation switches, and a step of several levels switches many.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +13,35 @@ from torch.overrides import TorchFunctionMode
 
 _ADDITIONS = (torch.add, Tensor.add, Tensor.add_, Tensor.__add__, Tensor.__iadd__)
 _SOFTMAXES = (torch.softmax, Tensor.softmax, functional.softmax)
-_FEWEST_TOKENS = 200  # Attention among fewer is among object queries or words, not parts of the image.
+_PRODUCTS = (torch.matmul, Tensor.matmul, Tensor.__matmul__, torch.bmm, torch.baddbmm, torch.einsum)
+_GATHERS = (torch.topk, Tensor.topk, torch.gather, Tensor.gather)
+_ATEN = torch.ops.aten  # A program of torch.export calls these.
+_IN_PLACE = (
+    torch.relu_,
+    Tensor.relu_,
+    *(getattr(_ATEN, f"{name}_").default for name in ("relu", "leaky_relu", "silu", "hardswish", "hardtanh")),
+)
+_LEAKY = (functional.leaky_relu, _ATEN.leaky_relu.default, _ATEN.leaky_relu_.default)
+_RECTIFIERS = (
+    functional.relu,
+    torch.relu,
+    torch.relu_,
+    Tensor.relu,
+    Tensor.relu_,
+    _ATEN.relu.default,
+    _ATEN.relu_.default,
+    *_LEAKY,
+)
+_CLAMPS = (functional.hardtanh, _ATEN.hardtanh.default, _ATEN.hardtanh_.default)
+_GATES = {
+    **dict.fromkeys([functional.silu, _ATEN.silu.default, _ATEN.silu_.default], (functional.silu, 0.9)),
+    **dict.fromkeys(
+        [functional.hardswish, _ATEN.hardswish.default, _ATEN.hardswish_.default], (functional.hardswish, 1.2)
+    ),
+    **dict.fromkeys([functional.gelu, _ATEN.gelu.default], (functional.gelu, 0.55)),
+}
+"""Each with its plain form, and the width of the sigmoid that takes the place of its derivative."""
+_GATE_STRENGTH = 0.5  # For smaller steps, the exact derivative of a smooth activation does better.
 
 WIDTH = 0.4
 """How far a rectifier's derivative is spread, in standard deviations of its layer's input."""
@@ -29,21 +58,60 @@ class SoftBackward(TorchFunctionMode):
     def __init__(self, strength: float = 1.0) -> None:
         super().__init__()
         self.strength = strength
+        self._last_product: tuple[int, ...] = ()
+        self._not_patches: set[int] = set()
+        """The lengths of sequences that are object queries or words."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, first = kwargs or {}, args[0] if args else None
-        if not (self.strength and isinstance(first, Tensor) and first.requires_grad and first.ndim >= 3):
+        if not self.strength:
             return func(*args, **kwargs)
-        if func in (functional.relu, functional.leaky_relu) and torch.is_grad_enabled():
-            slope, inplace = kwargs.get("negative_slope", 0), kwargs.get("inplace", False)
-            return _SoftRectifier.apply(first, slope, inplace, WIDTH * self.strength)
-        if func in _ADDITIONS and len(args) == 2 and first.ndim == 3:
-            self._damp_branch(*args)
-        elif func in _SOFTMAXES and first.shape[-1] == first.shape[-2] >= _FEWEST_TOKENS:
-            args = (self._damped(first), *args[1:])
-        elif _is_attention_among_patches(func, args):
-            args = (self._damped(args[0]), self._damped(args[1]), *args[2:])
-        return func(*args, **kwargs)
+        if count := self._attends_among(func, args):
+            # Queries and words start out the same for every image, or are chosen among the patches.
+            if not first.requires_grad:
+                self._not_patches.add(count)
+            elif count not in self._not_patches:
+                looking = 1 if func in _SOFTMAXES else 2
+                args = (*map(self._damped, args[:looking]), *args[looking:])
+        elif isinstance(first, Tensor) and first.requires_grad and first.ndim >= 3:
+            if torch.is_grad_enabled() and (softened := self._activated(func, args, kwargs)) is not None:
+                return softened
+            if func in _ADDITIONS and len(args) == 2 and first.ndim == 3:
+                self._damp_branch(*args)
+        result = func(*args, **kwargs)
+        if func in _PRODUCTS:
+            self._last_product = result.shape[-2:]
+        elif func in _GATHERS and isinstance(first, Tensor) and first.requires_grad:
+            self._not_patches.update((result if isinstance(result, Tensor) else result[0]).shape[1:2])
+        return result
+
+    def _activated(self, func: Any, args: Any, kwargs: Any) -> Tensor | None:
+        """The result of an activation that is softened."""
+        values, options = args[0], dict(kwargs)
+        inplace, width = options.pop("inplace", False) or func in _IN_PLACE, WIDTH * self.strength
+        if func in _RECTIFIERS:
+            slope = [*args[1:], options.get("negative_slope", 0.01)][0] if func in _LEAKY else 0
+            return _SoftRectifier.apply(values, slope, inplace, width)
+        if func is functional.relu6 or (func in _CLAMPS and (*args[1:], *options.values()) == (0, 6)):
+            result = _SoftRectifier.apply(values, 0, False, width).clamp(max=6)
+        elif func in _GATES and self.strength > _GATE_STRENGTH:
+            plain, width = _GATES[func]
+            result = _SoftGate.apply(values, partial(plain, **options), width)
+        else:
+            return None
+        return values.copy_(result) if inplace else result
+
+    def _attends_among(self, func: Any, args: Any) -> int:
+        """How many tokens look at each other in this call, if any do."""
+        if func is functional.scaled_dot_product_attention and len(args) >= 3:
+            looking, seen = args[0].shape[-2], args[1].shape[-2]
+        elif func is functional.multi_head_attention_forward:
+            looking, seen = len(args[0]), len(args[1])
+        elif func in _SOFTMAXES and args and args[0].ndim >= 3 and args[0].shape[-2:] == self._last_product:
+            looking, seen = args[0].shape[-2:]
+        else:
+            return 0
+        return looking if looking == seen else 0
 
     def _damped(self, values: Tensor) -> Tensor:
         """Where attention looks is the most brittle path, so the gradient goes through what it carries instead."""
@@ -64,12 +132,6 @@ class SoftBackward(TorchFunctionMode):
 def _is_ordered(values: Tensor) -> bool:
     """Whether torch tells when `values` was made, which it does only through a private method."""
     return hasattr(values.grad_fn, "_sequence_nr")
-
-
-def _is_attention_among_patches(func: Any, args: Any) -> bool:
-    if func is functional.scaled_dot_product_attention and len(args) >= 3:
-        return args[0].shape[-2] == args[1].shape[-2] >= _FEWEST_TOKENS
-    return func is functional.multi_head_attention_forward and len(args[0]) == len(args[1]) >= _FEWEST_TOKENS
 
 
 def _is_made_from(node: Any, source: Any) -> bool:
@@ -102,3 +164,16 @@ class _SoftRectifier(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
         passed = gradient * ctx.saved_tensors[0]
         return passed.lerp_(gradient, ctx.slope) if ctx.slope else passed, None, None, None
+
+
+class _SoftGate(torch.autograd.Function):
+    """SiLU or its kin, with a sigmoid for a derivative. The true one overshoots, and is negative just below zero."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, activation: Any, width: float) -> Tensor:
+        ctx.save_for_backward((values / width).sigmoid_())
+        return activation(values)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return gradient * ctx.saved_tensors[0], None, None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections import Counter
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -31,7 +30,7 @@ if TYPE_CHECKING:
 def accelerated_model(original: Detector, *, bfloat16: bool) -> nn.Module:
     """A copy of the detector's model, which has been compared with it. It raises if the two differ."""
     original = original._view(preprocessing_operations=[], _meter=None)
-    model = copy.deepcopy(original.model).eval().requires_grad_(False)
+    model = original._copied_model().eval().requires_grad_(False)
     model.stays_frozen = True  # Nobody trains the copy, so queries need not check its flags.
     if next(model.parameters(), None) is None or not original.capabilities & {"loss", "candidates"}:
         return model
@@ -50,7 +49,7 @@ def accelerated_model(original: Detector, *, bfloat16: bool) -> nn.Module:
     if detector.device.type == "cpu":
         use_cpu_layers(model, bfloat16=bfloat16)
     detector._use_fast_layers()
-    check(self_check.EXACT)
+    check(self_check.ROUNDED if detector._rounds_inside else self_check.EXACT)
     if bfloat16 and (parts := detector.bfloat16_modules()):
         for part in parts:
             _run_in_bfloat16(part, detector.device.type)
@@ -98,7 +97,8 @@ def _foldable_pairs(detector: Detector) -> list[tuple[Any, Any]]:
         ):
             inputs_of_norms.append((inputs[0].grad_fn, module))
 
-    modules = list(detector.model.modules())
+    # TorchScript runs its layers without Python, so they can be neither watched nor replaced.
+    modules = [each for each in detector.model.modules() if not isinstance(each, torch.jit.ScriptModule)]
     norms = [module for module in modules if getattr(module, "running_var", None) is not None]
     if not norms:
         return []

@@ -29,7 +29,7 @@ class Tolerance(NamedTuple):
 EXACT = Tolerance(error=0.002, cosine=0.98)
 """For rewriting that changes only the order of sums. A proposal on the edge of a threshold may still flip."""
 ROUNDED = Tolerance(error=0.5, cosine=0.1)
-"""For bfloat16, whose rounding adds up over a deep network."""
+"""For bfloat16 and int8, whose rounding adds up over a deep network."""
 
 
 class Reading(NamedTuple):

@@ -56,14 +56,19 @@ class FunctionPass(Pass):
     def predictions(self) -> list[Detections]:
         detector = self.detector
         found = detector.parsed(detector.function(self.images.detach().cpu().numpy().copy()), len(self.images))
-        for boxes in (each.boxes for each in found if len(each)):
-            sides = boxes[:, 2:] - boxes[:, :2]
-            if (sides < 0).any():
-                raise UsageError(f"{detector.name} returned a box that ends before it starts; use x1, y1, x2, y2")
-            # A box that is clipped to a line at the border says nothing about the unit.
-            if boxes.max() <= 1.5 and (sides > 0).all() and min(self.size) >= 16:
-                raise UsageError(f"{detector.name} returned boxes as shares of the image; they must be in pixels")
+        check_pixels(found, self.size, detector.name)
         return found
+
+
+def check_pixels(found: list[Detections], size: tuple[int, int], name: str) -> None:
+    """Refuse boxes that cannot be corners in the pixels of an image of this size."""
+    for boxes in (each.boxes for each in found if len(each)):
+        sides = boxes[:, 2:] - boxes[:, :2]
+        if (sides < 0).any():
+            raise UsageError(f"{name} returned a box that ends before it starts; use x1, y1, x2, y2")
+        # A box that is clipped to a line at the border says nothing about the unit.
+        if boxes.max() <= 1.5 and (sides > 0).all() and min(size) >= 16:
+            raise UsageError(f"{name} returned boxes as shares of the image; they must be in pixels")
 
 
 class FunctionDetector(OpaqueDetector):

@@ -13,6 +13,7 @@ from art_od.core.errors import UsageError, one_line, unknown_name
 from art_od.estimators.adapters.wrap import as_detector
 from art_od.estimators.checkpoints import read_class_names
 from art_od.estimators.detector import Detector
+from art_od.estimators.exported.options import NAMES
 
 
 def load(target: str, *, classes: str | Path | Sequence[str] | None = None, **options: Any) -> Detector:
@@ -26,8 +27,10 @@ def load(target: str, *, classes: str | Path | Sequence[str] | None = None, **op
     try:
         with _current_directory_first():
             factory = _factory(module_name, factory_name)
-            _check_options(factory, options)
-            return as_detector(factory(**options), class_names=class_names)
+            reading = _reading_options(factory, options)
+            own = {key: value for key, value in options.items() if key not in reading}
+            _check_options(factory, own)
+            return as_detector(factory(**own), class_names=class_names, **reading)
     except UsageError as error:
         raise UsageError(f"python:{target}: {error}") from error
 
@@ -43,6 +46,13 @@ def _factory(module_name: str, name: str) -> Callable[..., Any]:
     if not (inspect.isroutine(factory) or inspect.isclass(factory) or isinstance(factory, partial)):
         raise UsageError(f"{name} is a {type(factory).__name__}; name a function that returns the detector")
     return factory
+
+
+def _reading_options(factory: Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:
+    """Those that say how to read a raw module, unless the factory takes them itself."""
+    parameters = inspect.signature(factory).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return {} if takes_any else {key: options[key] for key in NAMES if key in options and key not in parameters}
 
 
 def _check_options(factory: Callable[..., Any], options: dict[str, Any]) -> None:

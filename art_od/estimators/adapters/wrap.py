@@ -1,22 +1,31 @@
 """Bringing in a model, estimator or function that the user already has."""
 
+import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
+import torch
 from art.estimators.object_detection.object_detector import ObjectDetectorMixin
 from torch import nn
 
-from art_od.core.errors import UsageError
+from art_od.core.errors import UsageError, abridged
 from art_od.estimators import torchvision
 from art_od.estimators.adapters.art_estimator import from_estimator
 from art_od.estimators.adapters.predict_function import UNCOUNTED, FunctionDetector
+from art_od.estimators.checkpoints import read_class_names
 from art_od.estimators.detector import Detector
+from art_od.estimators.exported import modules
+from art_od.estimators.exported.options import Options
+from art_od.registry.manager import entries, missing_plugin
 
 
-def as_detector(obj: Any, *, class_names: Sequence[str] | None = None) -> Detector:
-    """A `Detector` for an ART detector estimator, a torchvision or transformers model, or a predict function.
+def as_detector(obj: Any, *, class_names: Sequence[str] | None = None, **options: Any) -> Detector:
+    """A `Detector` for a torch module, an ART detector estimator, a predict function or an object that a plugin knows.
 
+    Models of torchvision and transformers keep their own loss. Any other module is read through a layout, and takes the
+    options of an exported file: `layout`, `size`, `fit`, `pad`, `order`, `mean`, `std`, `nms` and `classes`.
     A function takes NCHW float32 NumPy images in [0, 1], and returns one dict of `boxes`, `labels` and `scores` for
     each. `class_names[i]` names label `i`; where neither it nor `obj` has names, labels are named by their numbers.
     `obj` is shared, and never changed.
@@ -26,12 +35,22 @@ def as_detector(obj: Any, *, class_names: Sequence[str] | None = None) -> Detect
             raise UsageError("class_names must be a list of strings in which class_names[i] names label i")
         if odd := [name for name in class_names if not isinstance(name, str)]:
             raise UsageError(f"class_names must hold strings, not {odd[0]!r}")
+    if (classes := options.pop("classes", None)) is not None:
+        class_names = class_names or read_class_names(classes)
+    settings, obj = replace(Options.of(options), classes=class_names), _unwrapped(obj)
+    given = [name for name, value in options.items() if value is not None]
+    if given and not isinstance(obj, nn.Module):
+        raise UsageError(f"only a torch module takes {abridged(given)}, and this is a {type(obj).__name__}")
+    if given:
+        return modules.from_module(_in_float32(obj), settings)
+    if not isinstance(obj, Detector):
+        obj = _adapted(obj) or obj
     if isinstance(obj, Detector):
         return obj if class_names is None else _renamed(obj, tuple(class_names))
     if isinstance(obj, ObjectDetectorMixin):
         return from_estimator(obj, class_names=class_names)
     if isinstance(obj, nn.Module):
-        return _from_module(obj, class_names)
+        return _from_module(_in_float32(obj), settings, class_names)
     if isinstance(obj, str):
         raise UsageError(f"{obj!r} is text, not a detector; load a spec with art_od.load_detector")
     if isinstance(obj, type):
@@ -40,20 +59,47 @@ def as_detector(obj: Any, *, class_names: Sequence[str] | None = None) -> Detect
         return FunctionDetector(obj, class_names=class_names or UNCOUNTED)
     raise UsageError(
         f"cannot use a {type(obj).__name__} as a detector; "
-        "pass an ART detector estimator, a torchvision or transformers model, or a predict function"
+        "pass an ART detector estimator, a torch module, or a predict function"
     )
 
 
-def _from_module(model: nn.Module, class_names: Sequence[str] | None) -> Detector:
+def _packages(obj: Any) -> set[str]:
+    return {str(base.__module__).partition(".")[0] for base in type(obj).__mro__}
+
+
+def _unwrapped(obj: Any) -> Any:
+    """The module inside `torch.compile` and the parallel wrappers."""
+    if isinstance(obj, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return _unwrapped(obj.module)
+    return _unwrapped(obj._orig_mod) if isinstance(obj, nn.Module) and hasattr(obj, "_orig_mod") else obj
+
+
+def _in_float32(model: nn.Module) -> nn.Module:
+    """Fewer bits would round away part of the perturbation."""
+    types = {each.dtype for each in model.parameters() if each.is_floating_point()}
+    return model if types <= {torch.float32} else copy.deepcopy(model).float()
+
+
+def _adapted(obj: Any) -> Detector | None:
+    packages = _packages(obj)
+    adapters = [entry for entry in entries("adapters") if entry.name in packages]
+    if "ultralytics" in packages and not adapters:
+        raise missing_plugin("ultralytics", f"a {type(obj).__name__} of Ultralytics")
+    return next(filter(None, (entry.load()(obj) for entry in adapters)), None)
+
+
+def _from_module(model: nn.Module, options: Options, class_names: Sequence[str] | None) -> Detector:
     if torchvision.is_supported(model):
         return torchvision.from_module(model, class_names=class_names)
-    if any(base.__module__.startswith("transformers.") for base in type(model).__mro__):
+    if "transformers" in _packages(model):
         # Importing transformers takes seconds, so only its users wait for it.
         return import_module("art_od.estimators.huggingface").from_module(model, class_names=class_names)
-    raise UsageError(
-        f"{type(model).__name__} has a forward of its own, whose inputs and outputs are unknown; "
-        "wrap it in ART's PyTorchObjectDetector or in a predict function"
-    )
+    try:
+        return modules.from_module(model, options)
+    except UsageError as error:
+        raise UsageError(
+            f"{error}. In Python that is as_detector(module, layout=..., size=..., class_names=...)"
+        ) from error
 
 
 def _renamed(detector: Detector, class_names: tuple[str, ...]) -> Detector:

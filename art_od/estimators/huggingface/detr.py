@@ -26,6 +26,10 @@ class DetrPass(SetPredictionPass):
         return Candidates.from_softmax(boxes, logits[:, :-1], logits[:, -1])
 
 
+class TableTransformerPass(DetrPass):
+    backbone_path = "model.backbone.conv_encoder"
+
+
 class YolosPass(DetrPass):
     """DETR's heads on a plain vision transformer."""
 
@@ -76,10 +80,49 @@ class RtDetrPass(DeformableDetrPass):
         return {"loss_vfl": 1, "loss_bbox": 1, "loss_giou": 1}
 
 
+class LwDetrPass(DeformableDetrPass):
+    def loss_weights(self) -> dict[str, float]:
+        return {**super().loss_weights(), "loss_ce": self.model.config.class_loss_coefficient}
+
+
+class RfDetrPass(LwDetrPass):
+    @cached_property
+    def inputs(self) -> Inputs:
+        return resized_then_padded(self.images, self.detector.processor, rounding=False, antialias=False)
+
+    def most_reported(self) -> int:
+        return self.model.config.num_queries
+
+    def features(self) -> list[list[Tensor]]:
+        return [[maps] for maps in self.stages[0]]  # Its backbone gives one map and its mask.
+
+
 class DetrDetector(TransformersDetector):
     pass_type: ClassVar[type[Pass]] = DetrPass
     processor_class = "DetrImageProcessor"
     bfloat16_paths = ("model.backbone", "model.encoder")
+
+
+class TableTransformerDetector(DetrDetector):
+    pass_type = TableTransformerPass
+    bfloat16_paths = ("model.backbone.conv_encoder", "model.encoder")
+
+
+class LwDetrDetector(TransformersDetector):
+    pass_type: ClassVar[type[Pass]] = LwDetrPass
+    processor_class = "DeformableDetrImageProcessor"
+    bfloat16_paths = ("model.backbone",)
+    confidence = 0.3
+
+    @classmethod
+    def default_processor_settings(cls, config: Any) -> dict[str, Any]:
+        side = config.backbone_config.image_size
+        return {"size": {"height": side, "width": side}}
+
+
+class RfDetrDetector(LwDetrDetector):
+    pass_type = RfDetrPass
+    processor_class = "RfDetrImageProcessor"
 
 
 class ConditionalDetrDetector(DetrDetector):

@@ -38,14 +38,16 @@ def check_processor(processor: Any) -> None:
         raise UsageError(f"the image processor's resample is {processor.resample!s}; use 2 (bilinear) or 3 (bicubic)")
 
 
-def resized_then_padded(images: Tensor, processor: Any, *, multiple: int = 1, rounding: bool = True) -> Inputs:
+def resized_then_padded(
+    images: Tensor, processor: Any, *, multiple: int = 1, rounding: bool = True, antialias: bool = True
+) -> Inputs:
     """The steps of every processor but OWLv2's. A size given by its shortest edge is rounded down to `multiple`."""
     height, width = images.shape[-2:]
     size = _resized_size((height, width), processor, multiple)
     if rounding or processor.resample == Resampling.BICUBIC:
         pixels = _normalised(_resized_as_pictures(images, size, _MODES[processor.resample]), processor)
     else:
-        pixels = resize(_normalised(images, processor), size, antialias=True)
+        pixels = resize(_normalised(images, processor), size, antialias=antialias)
     mask = torch.ones_like(pixels[:, 0])
     if not (getattr(processor, "do_pad", False) and (canvas := getattr(processor, "pad_size", None))):
         return Inputs(pixels, mask, (height, width))

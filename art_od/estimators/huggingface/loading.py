@@ -25,16 +25,23 @@ _FAMILIES: dict[str, tuple[str, type[TransformersDetector]]] = {
     "deformable_detr": ("DeformableDetrForObjectDetection", detr.DeformableDetrDetector),
     "detr": ("DetrForObjectDetection", detr.DetrDetector),
     "grounding-dino": ("GroundingDinoForObjectDetection", grounding_dino.GroundingDinoDetector),
+    "lw_detr": ("LwDetrForObjectDetection", detr.LwDetrDetector),
     "owlv2": ("Owlv2ForObjectDetection", owl.Owlv2Detector),
     "owlvit": ("OwlViTForObjectDetection", owl.OwlVitDetector),
+    "rf_detr": ("RfDetrForObjectDetection", detr.RfDetrDetector),
     "rt_detr": ("RTDetrForObjectDetection", detr.RtDetrDetector),
     "rt_detr_v2": ("RTDetrV2ForObjectDetection", detr.RtDetrDetector),
+    "table-transformer": ("TableTransformerForObjectDetection", detr.TableTransformerDetector),
     "yolos": ("YolosForObjectDetection", detr.YolosDetector),
 }
 # Any one file of a group will do.
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
 _PROCESSOR = ("preprocessor_config.json", "processor_config.json")
 _VOCABULARY = ("tokenizer.json", "vocab.json", "vocab.txt")
+_NO_PROCESSOR = (
+    "the model came without its image processor, so its family's default size and normalisation were taken; "
+    "save the processor in its folder with save_pretrained"
+)
 
 
 def load(
@@ -119,27 +126,29 @@ def _detector(
     model_class, family = _family(config.model_type)
     if not isinstance(model, getattr(transformers, model_class)):
         raise UsageError(f"a {type(model).__name__} is not a detector; use {model_class}")
-    images = getattr(processor, "image_processor", processor) or _image_processor(family, config, source, revision)
+    images = getattr(processor, "image_processor", processor) or _image_processor(family, source, revision)
+    doubts = (_NO_PROCESSOR,) * (images is None)
+    images = images or getattr(transformers, family.processor_class)(**family.default_processor_settings(config))
     if issubclass(family, OpenVocabularyDetector):
         tokenizer = processor.tokenizer if hasattr(processor, "tokenizer") else _tokenizer(source, revision)
-        return family(model, images, tokenizer, class_names=class_names)
+        return family(model, images, tokenizer, class_names=class_names)._view(_doubts=doubts)
     if class_names is None:
         class_names = [config.id2label.get(label, "N/A") for label in range(config.num_labels)]
     if len(class_names) != config.num_labels:
         raise UsageError(f"the model has {config.num_labels} classes, but {len(class_names)} names were given")
-    return family(model, images, class_names=class_names)
+    return family(model, images, class_names=class_names)._view(_doubts=doubts)
 
 
-def _image_processor(family: type[TransformersDetector], config: Any, source: str, revision: str | None) -> Any:
-    processor_class = getattr(transformers, family.processor_class)
+def _image_processor(family: type[TransformersDetector], source: str, revision: str | None) -> Any:
+    """The one that was saved with the model, if any was."""
     if source:
         try:
-            return processor_class.from_pretrained(source, revision=revision)
+            return getattr(transformers, family.processor_class).from_pretrained(source, revision=revision)
         except OSError:
             # Settings that exist but cannot be read are an error: the defaults could differ from them.
             if not hub.is_known_to_lack(source, _PROCESSOR, revision):
                 raise
-    return processor_class(**family.default_processor_settings(config))
+    return None
 
 
 def _tokenizer(source: str, revision: str | None) -> Any:

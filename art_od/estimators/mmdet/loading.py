@@ -53,8 +53,8 @@ def load(
     names = None if classes is None else read_class_names(classes)
     path = None if weights == _SEEDED else weights or checkpoints.fetch(_official_url(target, source))
     checkpoint = None if path is None else checkpoints.read(path, trust_pickle=trust_pickle)
-    names = _fit_classes(target, config, names or checkpoints.class_names_in(checkpoint))
     repair_config(config.model)
+    names = _fit_classes(target, config, names or checkpoints.class_names_in(checkpoint), checkpoint)
     # Seeded either way: a checkpoint may lack layers that only the loss uses.
     with seeded(0, torch.device("cpu")):
         model = _build(target, config)
@@ -135,23 +135,29 @@ def _geometry(config: Any, size: int | None) -> Geometry:
     return geometry.with_size(size)
 
 
-def _fit_classes(target: str, config: Any, names: list[str] | None) -> list[str]:
-    """The class names, with the config's heads resized to them. Without any, those of the config's data set."""
+def _fit_classes(target: str, config: Any, names: list[str] | None, checkpoint: Any) -> list[str]:
+    """A name for each output, with the config's heads resized to the names if the checkpoint's are."""
     model = config.model
     heads = [] if _reads_text(config) else [model.get("bbox_head"), model.get("roi_head"), model.get("mask_head")]
     counted = [section for section in sections(heads) if "num_classes" in section]
-    if names:
-        for section in counted:
-            section["num_classes"] = len(names)
-        return names
+    outputs, own = counted[0]["num_classes"] if counted else 0, names or _names_in_config(config)
+    # A fine-tune often names its few classes and keeps COCO's 80 outputs, of which it then trains only the first.
+    if own and checkpoint is not None and len(own) < outputs:
+        with seeded(0, torch.device("cpu")):
+            if checkpoints.fits(_build(target, config), checkpoint):
+                return [*own, *["N/A"] * (outputs - len(own))]
+    if not own or (not names and counted and outputs != len(own)):
+        raise UsageError(f"mmdet:{target}: neither the config nor the checkpoint names its classes; add classes=")
+    for section in counted if names else ():
+        section["num_classes"] = len(own)
+    return own
+
+
+def _names_in_config(config: Any) -> list[str] | None:
     dataset = _test_dataset(config)
     with DefaultScope.overwrite_default_scope("mmdet"):
         kind = DATASETS.get(type_of(dataset))
-    described = {**getattr(kind, "METAINFO", {}), **(dataset.get("metainfo") or {})}
-    names = checkpoints.as_names(described.get("classes"))
-    if not names or (counted and counted[0]["num_classes"] != len(names)):
-        raise UsageError(f"mmdet:{target}: neither the config nor the checkpoint names its classes; add classes=")
-    return names
+    return checkpoints.as_names({**getattr(kind, "METAINFO", {}), **(dataset.get("metainfo") or {})}.get("classes"))
 
 
 def _build(target: str, config: Any) -> Any:

@@ -14,28 +14,12 @@ from art_od.core.errors import UsageError, abridged, one_line
 from art_od.estimators.checkpoints import read_checkpoint, weights_in
 
 # What mmengine's training log, which it saves beside the weights, is made of.
-_TRAINING_LOG = [
-    "mmengine.logging.history_buffer.HistoryBuffer",
-    "builtins.getattr",
-    "numpy.dtype",
-    "numpy.ndarray",
-    *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("_reconstruct", "scalar")),
-]
+_TRAINING_LOG = ("mmengine.logging.history_buffer.HistoryBuffer", "builtins.getattr")
 # Tensors that no detection depends on, and that a fitting checkpoint may have or lack.
 _OPTIONAL = re.compile(
     r"^(ema_|data_preprocessor\.|dn_query_generator\.|roi_head\.(mask_|point_head))"
     r"|\.pooler\.|\.(num_batches_tracked|position_ids|relative_position_index)$"
 )
-
-
-class _Skipped:
-    """Takes the place of an object in a checkpoint, and does nothing."""
-
-    def __init__(self, *_: Any) -> None:
-        pass
-
-    def __setstate__(self, _: Any) -> None:
-        pass
 
 
 def cache_path(url: str) -> Path:
@@ -57,8 +41,7 @@ def fetch(url: str) -> Path:
 
 
 def read(path: str | Path, *, trust_pickle: bool) -> Any:
-    with torch.serialization.safe_globals([(_Skipped, name) for name in _TRAINING_LOG]):
-        return read_checkpoint(path, trust_pickle=trust_pickle)
+    return read_checkpoint(path, trust_pickle=trust_pickle, skipping=_TRAINING_LOG)
 
 
 def class_names_in(checkpoint: Any) -> list[str] | None:
@@ -73,6 +56,12 @@ def class_names_in(checkpoint: Any) -> list[str] | None:
 def as_names(classes: Any) -> list[str] | None:
     """`("cat")` for `("cat",)` is common in configs."""
     return [classes] if isinstance(classes, str) else list(classes) if isinstance(classes, list | tuple) else None
+
+
+def fits(model: nn.Module, checkpoint: Any) -> bool:
+    given = weights_in(checkpoint)
+    shapes = {name: own.shape for name, own in model.state_dict().items() if not _OPTIONAL.search(name)}
+    return all(getattr(given[name], "shape", None) == shapes[name] for name in shapes.keys() & given.keys())
 
 
 def fill(model: nn.Module, checkpoint: Any, path: str | Path) -> None:

@@ -16,6 +16,10 @@ from art_od.estimators.torchvision.rebuilding import count_labels, rebuild
 from art_od.estimators.torchvision.two_stage import RcnnDetector
 
 _BACKGROUND = "__background__"
+_UNKNOWN_EPSILON = (
+    "the checkpoint does not record its norms' epsilon, so 0 was taken, as after fine-tuning the official weights; "
+    "norm_eps=0 confirms that, and norm_eps=1e-5 is right if training began from an ImageNet backbone"
+)
 # By `forward`, because a subclass that replaces it may no longer be the sum of the parts that the passes call.
 _FAMILIES: dict[Any, type[TorchvisionDetector]] = {
     detection.FasterRCNN.forward: RcnnDetector,
@@ -46,11 +50,12 @@ def load(
     if norm_eps is not None and (weights is None or norm_eps < 0):
         raise UsageError("norm_eps goes with weights=FILE, and cannot be negative")
     names = None if classes is None else read_class_names(classes)
+    doubts: tuple[str, ...] = ()
     if weights is None:
         model, official_names = _official(target)
         names = names or official_names
     else:
-        model = _fine_tuned(target, weights, trust_pickle, norm_eps)
+        model, doubts = _fine_tuned(target, weights, trust_pickle, norm_eps)
     labels = count_labels(model.state_dict())
     if names is None:
         raise UsageError(
@@ -60,7 +65,7 @@ def load(
         names = [_BACKGROUND, *names]
     model.transform.min_size = (min_size,) if min_size else model.transform.min_size
     model.transform.max_size = max_size or model.transform.max_size
-    return from_module(model.eval().requires_grad_(False), class_names=names)
+    return from_module(model.eval().requires_grad_(False), class_names=names)._view(_doubts=doubts)
 
 
 def _downloads(target: str, *, weights: str | Path | None = None, **options: Any) -> list[str]:
@@ -108,9 +113,18 @@ def _official(builder: str) -> tuple[Any, list[str]]:
     return model, [_BACKGROUND, *weights.meta["categories"][1:]]
 
 
-def _fine_tuned(builder: str, path: str | Path, trust_pickle: bool, norm_eps: float | None) -> Any:
-    checkpoint = read_checkpoint(path, trust_pickle=trust_pickle)
+def _fine_tuned(builder: str, path: str | Path, trusted: bool, norm_eps: float | None) -> tuple[Any, tuple[str, ...]]:
+    """The model, and what had to be guessed."""
+    checkpoint = read_checkpoint(path, trust_pickle=trusted)
+    whole = getattr(checkpoint, "get", {}.get)("model", checkpoint)
+    whole = getattr(whole, "module", whole)
+    if is_supported(whole) and norm_eps is None:  # It has its own size, anchors, mean and thresholds.
+        return whole.float(), ()
+    if is_supported(whole):
+        raise UsageError(f"{path}: this whole model has its norms' epsilon already, so leave norm_eps out")
     try:
-        return rebuild(builder, weights_in(checkpoint), norm_eps=norm_eps)
+        model = rebuild(builder, weights_in(checkpoint), norm_eps=norm_eps)
     except UsageError as error:
         raise UsageError(f"{path}: not a checkpoint of {builder}: {error}") from error
+    is_guessed = norm_eps is None and any(getattr(layer, "eps", None) == 0 for layer in model.modules())
+    return model, (_UNKNOWN_EPSILON,) * is_guessed

@@ -86,7 +86,9 @@ class Attacker:
         ]
         code.append(Spec.parse(trial.attack.source).target if is_readable else None)
         is_mixed = any(each.uses_bfloat16 for each in (surrogates if info.black_box else (victim, *surrogates)))
+        with_loss = [*[trial.victim] * ("loss" in info.needs), *named * ("loss" in info.surrogate_needs)]
         return AttackProfile(
+            generic_loss_of=tuple(each.label for each in with_loss if models.profile(each).has_generic_loss),
             info=info,
             protocol=self._protocol,
             threat=self._referee.threat,

@@ -103,6 +103,10 @@ class Models:
                 and has_bfloat16(detector.device)
                 and bool(detector.bfloat16_modules()),
                 alarms=self._alarms_key(),
+                notes=detector._notes,
+                doubts=detector._doubts,
+                has_own_threshold=detector._has_own_threshold,
+                has_generic_loss=detector._has_generic_loss,
             )
             self._outlines[named.label] = self.get(named, defended=False)._view(_model=torch.nn.Module())
         return self._profiles[named.label]
@@ -132,7 +136,7 @@ def pinned(named: Named, class_names: Sequence[str], device: str | torch.device)
     detector = load_detector(source, device=device) if isinstance(source, str) else as_detector(source).to(device)
     if any(each.is_inference() for each in itertools.chain(detector.model.parameters(), detector.model.buffers())):
         with torch.inference_mode(False):  # Weights that were made in inference mode can take no part in a gradient.
-            detector = detector._view(_model=copy.deepcopy(detector.model))
+            detector = detector._view(_model=detector._copied_model())
     if class_names:
         detector = detector.prompted(class_names)
     rules = Protocol()

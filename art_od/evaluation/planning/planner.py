@@ -223,6 +223,10 @@ class Planner:
             "outputs_vary": identity.outputs_vary,
             "trained_on": len(profile.trained_on & content_keys(each.content for each in self._selection.images)),
             "device": profile.device,
+            "loading_notes": profile.notes,
+            "doubts": profile.doubts,
+            "has_own_threshold": profile.has_own_threshold,
+            "generic_loss_of": attack.generic_loss_of,
             "folder": self.folder(plan),
         }
         return StoredRow(digest(names), plan.craft, identity.key, selection_key, facts)

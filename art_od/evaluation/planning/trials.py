@@ -85,6 +85,10 @@ class DetectorProfile:
     uses_bfloat16: bool = False
     alarms: str | None = None
     """Equal for equal alarms, if there are any."""
+    notes: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
+    has_own_threshold: bool = False
+    has_generic_loss: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,6 +105,8 @@ class AttackProfile:
     precision: str = "float32"
     surrogates: tuple[str, ...] = ()
     victim_is_surrogate: bool = False
+    generic_loss_of: tuple[str, ...] = ()
+    """The detectors whose loss it needs, and which have only the generic one."""
     is_loaded: bool = False
     """Whether what it has learnt came from a file."""
 

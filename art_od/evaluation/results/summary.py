@@ -67,6 +67,9 @@ class RowData:
             return [found.above(self.facts["protocol"]["label_threshold"]) for found in self.clean]
         return [truth for image in self.images if (truth := self.store.image(image)[1]) is not None]
 
+    def lowest_score(self) -> float | None:
+        return min((float(each.scores.min()) for each in (*self.clean, *self.attacked) if len(each)), default=None)
+
     def as_attacked(self, objects: list[Detections], crafts: list[dict[str, Any]]) -> list[Detections]:
         """The objects of the clean images, where they are in the attacked ones."""
         return [
@@ -97,8 +100,12 @@ class Summariser:
         threat = protocol.threat if any("left_own_limit" in craft for craft in crafts) else data.threat
         reasons = [*facts["departures"], *protocol.departures_of(threat), *_leaks(facts, crafts)]
         notes = list(dict.fromkeys(note for craft in crafts for note in craft.get("not_accelerated", ())))
+        lowest_score = data.lowest_score() if crafts and facts.get("has_own_threshold") else None
+        figures = self._figures(data, crafts) if crafts else _no_figures()
         return {
             **{name: facts[name] for name in _COPIED},
+            "loss": "generic" if facts.get("generic_loss_of") else None,
+            "lowest_score": lowest_score,
             **self._setting(data, threat, crafts),
             "status": status,
             "error": row.error,
@@ -112,13 +119,14 @@ class Summariser:
             "skipped_images": data.selection["skipped"],
             "unmatched_classes": _unmatched_classes(data),
             "confidence": facts["confidence"],
-            **(self._figures(data, crafts) if crafts else _no_figures()),
+            **figures,
             **_costs(crafts),
             **_observations(crafts if facts["victim"] == facts["source"] else []),
             "images_dir": facts["folder"] if crafts and all("png" in craft for craft in crafts) else None,
             "data_notes": data.selection["notes"],
-            "warnings": checks.warnings_of({**facts, "images": len(data.images)}, crafts),
-            "notes": notes + checks.few_images(len(data.images)),
+            "warnings": checks.warnings_of({**facts, "images": len(data.images)}, crafts)
+            + checks.finds_little(figures["clean"]["ap50"]) * bool(crafts),
+            "notes": notes + checks.notes_of(facts, lowest_score) + checks.few_images(len(data.images)),
         }
 
     def _setting(self, data: RowData, threat: Threat, crafts: list[dict[str, Any]]) -> dict[str, Any]:

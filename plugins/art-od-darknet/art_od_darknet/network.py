@@ -21,6 +21,11 @@ _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": nn.ReLU,
     "swish": nn.SiLU,
 }
+# Each changes what a convolution computes, or how its weights are stored.
+_UNSUPPORTED = (
+    *("xnor", "binary", "bin_output", "antialiasing", "coordconv", "flipped", "share_index"),
+    *("stride_x", "stride_y", "dontload", "dontloadscales", "numload"),
+)
 
 
 class Route(nn.Module):
@@ -177,6 +182,9 @@ class Network(nn.Module):
 
 
 def _convolution(section: Section, channels: int) -> nn.Sequential:
+    for key in _UNSUPPORTED:
+        if section.integer(key, 0):
+            raise section.error(f"has {key}={section.values[key]}, which is not supported")
     filters, size, dilation = section.integer("filters"), section.integer("size", 1), section.integer("dilation", 1)
     has_norm, groups = bool(section.integer("batch_normalize", 0)), section.integer("groups", 1)
     if channels % groups or filters % groups:

@@ -12,7 +12,10 @@ from art_od_ultralytics.library import modules
 
 _LAYER_PACKAGES = ("torch.nn.modules.", "ultralytics.nn.modules.")
 # The model's outer shell, and what training stores beside it: settings, loss objects, metrics and paths.
-_INERT_PACKAGES = ("ultralytics.nn.tasks.", "ultralytics.utils.", "ultralytics.yolo.utils.", "numpy.", "pathlib.")
+_INERT_PACKAGES = (
+    *("ultralytics.nn.tasks.", "ultralytics.nn.distill_model.", "ultralytics.utils.", "ultralytics.yolo.utils."),
+    *("ultralytics.models.utils.", "numpy.", "pathlib."),
+)
 
 
 class _Inert:
@@ -27,15 +30,37 @@ class _Inert:
 
 def read_checkpoint(path: Path, *, trust_pickle: bool) -> Any:
     try:
+        wanted = _globals_in(path, trust_pickle)
+        if any(name.startswith("models.") for name in wanted):
+            raise UsageError(
+                "this is a pickle of the yolov5 repository or a fork of it, which only that code can load; "
+                "export it there with `python export.py --include onnx`, and use onnx:FILE"
+            )
+        if any(name.startswith("modelopt.") for name in wanted):
+            raise quantised_by_modelopt()
         if trust_pickle:
             return torch.load(path, map_location="cpu", weights_only=False)
-        wanted = torch.serialization.get_unsafe_globals_in_checkpoint(path)
         with torch.serialization.safe_globals([(_stand_in(name), name) for name in wanted]):
             return torch.load(path, map_location="cpu", weights_only=True)
     except UsageError:
         raise
     except Exception as error:
         raise UsageError(f"cannot read this checkpoint: {' '.join(str(error).split())[:200]}") from error
+
+
+def _globals_in(path: Path, trusted: bool) -> list[str]:
+    try:
+        return torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    except Exception:
+        if trusted:  # The plain loader reads more kinds of pickle.
+            return []
+        raise
+
+
+def quantised_by_modelopt() -> UsageError:
+    return UsageError(
+        "it was trained with modelopt's quantisation, which this plugin cannot apply; export it, and use onnx:FILE"
+    )
 
 
 def is_plain_layer(kind: Any) -> bool:
@@ -50,7 +75,7 @@ def _stand_in(name: str) -> Any:
     if name.startswith(_INERT_PACKAGES):
         return _Inert
     if name == "builtins.getattr":
-        return _fused_forward
+        return _method
     if name == "ultralytics.nn.modules.block.Silence":  # Early YOLOv9 checkpoints.
         return nn.Identity
     module, _, attribute = name.rpartition(".")
@@ -59,8 +84,10 @@ def _stand_in(name: str) -> Any:
     raise needs_trust(name)
 
 
-def _fused_forward(layer: Any, name: str) -> Any:
-    """A fused layer holds a bound method, which is pickled as a call of `getattr`."""
+def _method(layer: Any, name: str) -> Any:
+    """A method that a layer holds is pickled as a call of `getattr`."""
+    if name == "forward" and is_plain_layer(layer):  # The mask and pose heads of 8.0 and 8.1 hold their base's.
+        return None
     if name != "forward_fuse" or not is_plain_layer(type(layer)):
         raise needs_trust(f"getattr(..., {name!r})")
     return type(layer).forward_fuse.__get__(layer)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -11,9 +11,10 @@ from torch.nn.functional import interpolate, pad
 from torchvision.ops import batched_nms, box_convert, clip_boxes_to_image
 
 from art_od import Candidates, Detections, Detector, Pass
-from art_od_ultralytics.network import Network
+from art_od_ultralytics.network import Trunk
 
 _GREY = 114 / 255
+_MOST_BEFORE_NMS = 30_000
 
 
 class Letterbox:
@@ -37,7 +38,22 @@ class Letterbox:
         return (boxes - boxes.new_tensor(self._offset)) / boxes.new_tensor(self._gain)
 
 
-class YoloPass(Pass):
+class TrunkPass(Pass):
+    pixels: Any
+
+    @cached_property
+    def stages(self) -> dict[int, Any]:
+        return self.model.backbone({-1: self.pixels})
+
+    @cached_property
+    def outputs(self) -> Any:
+        return self.model.head(self.stages)
+
+    def features(self) -> list[list[Tensor]]:
+        return [list(maps) for maps in zip(*(self.stages[index] for index in self.model.stage_ends), strict=True)]
+
+
+class YoloPass(TrunkPass):
     @cached_property
     def letterbox(self) -> Letterbox:
         return Letterbox(self.size, self.detector.size, self.detector.stride)
@@ -45,14 +61,6 @@ class YoloPass(Pass):
     @cached_property
     def pixels(self) -> Tensor:
         return self.letterbox(self.images)
-
-    @cached_property
-    def stages(self) -> dict[int, Any]:
-        return self.model.backbone({-1: self.pixels})
-
-    @cached_property
-    def outputs(self) -> dict[str, Any]:
-        return self.model.head(self.stages)
 
     @cached_property
     def boxes(self) -> Tensor:
@@ -89,15 +97,12 @@ class YoloPass(Pass):
             losses.append(dict(zip(criterion.loss_names, parts, strict=True)))
         return losses
 
-    def features(self) -> list[list[Tensor]]:
-        return [list(maps) for maps in zip(*(self.stages[index] for index in self.model.stage_ends), strict=True)]
-
     def _after_nms(self, boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
-        """The labels and anchors to report. Each anchor stands for its best class only."""
-        best, labels = scores.max(0)
-        (anchors,) = (best > self.detector.score_threshold).nonzero(as_tuple=True)
-        anchors = anchors[batched_nms(boxes[anchors], best[anchors], labels[anchors], self.detector.nms_threshold)]
-        return labels[anchors], anchors
+        """The labels and anchors to report. As in Ultralytics' validation, an anchor may stand for several classes."""
+        best, pairs = scores.flatten().topk(min(_MOST_BEFORE_NMS, int((scores > self.detector.score_threshold).sum())))
+        labels, anchors = pairs // len(boxes), pairs % len(boxes)
+        kept = batched_nms(boxes[anchors], best, labels, self.detector.nms_threshold)
+        return labels[kept], anchors[kept]
 
     def _top_pairs(self, boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
         pairs = scores.flatten().topk(min(self.detector.max_detections, len(boxes))).indices
@@ -108,13 +113,13 @@ class YoloPass(Pass):
 
 
 class YoloDetector(Detector):
-    pass_type = YoloPass
+    pass_type: ClassVar[type[Pass]] = YoloPass
     # The defaults of Ultralytics' `predict`.
     confidence = score_threshold = 0.25
     nms_threshold = 0.7
     max_detections = 300
 
-    def __init__(self, model: Network, *, class_names: Sequence[str], size: int | Sequence[int], name: str) -> None:
+    def __init__(self, model: Trunk, *, class_names: Sequence[str], size: int | Sequence[int], name: str) -> None:
         super().__init__(model, class_names=class_names, name=name)
         self.uses_nms = not model.end_to_end
         self.stride = max(int(model.get_buffer("stride").max()), 32)

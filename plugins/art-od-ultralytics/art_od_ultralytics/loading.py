@@ -1,5 +1,6 @@
 """`ultralytics:FILE`: a detector from a checkpoint or an architecture file."""
 
+import copy
 import re
 from pathlib import Path
 from typing import Any
@@ -8,16 +9,17 @@ import torch
 from torch import nn
 
 from art_od import UsageError
-from art_od_ultralytics.checkpoint import is_plain_layer, needs_trust, read_checkpoint
+from art_od_ultralytics.checkpoint import is_plain_layer, needs_trust, quantised_by_modelopt, read_checkpoint
 from art_od_ultralytics.detector import YoloDetector
-from art_od_ultralytics.library import DEFAULT_CFG_DICT, tasks
+from art_od_ultralytics.library import DEFAULT_CFG_DICT, Model, modules, tasks
 from art_od_ultralytics.network import Network
+from art_od_ultralytics.rt_detr import QueryDetector, QueryNetwork
 
 _PLAIN_ACTIVATION = re.compile(r"(torch\.)?nn\.[A-Z]\w+\([\d., ]*\)")
 
 
 def load(target: str, *, imgsz: int | None = None, nms: bool = True, trust_pickle: bool = False) -> YoloDetector:
-    """Ultralytics YOLOv8 and later, from a .pt checkpoint or, untrained, from a .yaml file."""
+    """Ultralytics YOLOv8 and later, YOLO-World or RT-DETR, from a .pt checkpoint or, untrained, from a .yaml file."""
     if imgsz is not None and imgsz < 32:
         raise UsageError(f"imgsz must be at least 32 pixels, not {imgsz}")
     path = Path(target).expanduser()
@@ -28,13 +30,38 @@ def load(target: str, *, imgsz: int | None = None, nms: bool = True, trust_pickl
             model, training = _untrained(path, trust_pickle), {}
         else:
             raise UsageError("expected a .pt or .yaml file")
-        settings = {**DEFAULT_CFG_DICT, **training}
-        network = Network(vars(model), settings, nms=nms).float().eval().requires_grad_(False)
+        return _detector(model, training, imgsz=imgsz, nms=nms, name=path.stem)
     except UsageError as error:
         raise UsageError(f"{target}: {error}") from error
+
+
+def adapt(obj: Any) -> YoloDetector | None:
+    """A copy of the network in a `YOLO`, `YOLOWorld` or `RTDETR` object, or of that network itself."""
+    model = obj.model if isinstance(obj, Model) else obj
+    if isinstance(model, str | Path):
+        raise UsageError(f"this {type(obj).__name__} only runs {model}; load that file with onnx: or torchscript:")
+    if not isinstance(model, tasks.BaseModel):
+        return None
+    if any(type(layer).__name__ == "TensorQuantizer" for layer in model.modules()):
+        raise quantised_by_modelopt()
+    training = getattr(model, "args", {})
+    training = training if isinstance(training, dict) else vars(training)
+    name = Path(obj.model_name).stem if isinstance(obj, Model) else type(model).__name__
+    with torch.inference_mode(False):  # A model that has predicted was fused in inference mode.
+        return _detector(copy.deepcopy(model), training, imgsz=None, nms=True, name=name)
+
+
+def _detector(model: Any, training: dict[str, Any], *, imgsz: int | None, nms: bool, name: str) -> YoloDetector:
+    settings, parts = {**DEFAULT_CFG_DICT, **training}, vars(model)
+    has_queries = isinstance(parts["_modules"]["model"][-1], modules.RTDETRDecoder)
+    network = QueryNetwork(parts) if has_queries else Network(parts, settings, nms=nms)
     names = model.names if isinstance(model.names, dict) else dict(enumerate(model.names))
-    class_names = [str(names[label]) for label in range(len(names))]
-    return YoloDetector(network, class_names=class_names, size=imgsz or settings["imgsz"], name=path.stem)
+    return (QueryDetector if has_queries else YoloDetector)(
+        network.float().eval().requires_grad_(False),
+        class_names=[str(names[label]) for label in range(len(names))],
+        size=imgsz or settings["imgsz"],
+        name=name,
+    )
 
 
 def _trained(path: Path, trust_pickle: bool) -> tuple[Any, dict[str, Any]]:
@@ -42,8 +69,11 @@ def _trained(path: Path, trust_pickle: bool) -> tuple[Any, dict[str, Any]]:
         raise UsageError("no such file; this plugin downloads nothing")
     checkpoint = read_checkpoint(path, trust_pickle=trust_pickle)
     model = checkpoint.get("ema") or checkpoint.get("model") if isinstance(checkpoint, dict) else None
+    model = getattr(model, "_modules", {}).get("student_model", model)  # Distillation keeps its teacher beside it.
     if not {"_modules", "names", "yaml", "save"} <= getattr(model, "__dict__", {}).keys():
         raise UsageError("this is not a checkpoint saved by Ultralytics")
+    if checkpoint.get("modelopt"):
+        raise quantised_by_modelopt()
     return model, checkpoint.get("train_args") or {}
 
 
@@ -54,7 +84,8 @@ def _untrained(path: Path, trusted: bool) -> Any:
             _refuse_code(config)
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)
-            return tasks.DetectionModel(config, verbose=False)
+            kinds = {"RTDETRDecoder": tasks.RTDETRDetectionModel, "WorldDetect": tasks.WorldModel}
+            return kinds.get(config["head"][-1][2], tasks.DetectionModel)(config, verbose=False)
     except UsageError:
         raise
     except Exception as error:

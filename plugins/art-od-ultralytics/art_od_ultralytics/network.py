@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from art_od import UsageError
 from art_od_ultralytics.library import loss, modules, tal
 
-# Heads whose boxes are upright and whose classes are fixed. Masks and keypoints are left out.
-_HEADS = ("Detect", "v10Detect", "Segment", "Segment26", "Pose", "Pose26")
+# Heads whose boxes are upright. Masks and keypoints are left out.
+_HEADS = ("Detect", "v10Detect", "Segment", "Segment26", "Pose", "Pose26", "WorldDetect")
 
 
 class Layers(nn.Module):
@@ -22,25 +22,44 @@ class Layers(nn.Module):
         self.layers: Any = nn.ModuleList(layers)
         self.keep = frozenset(keep)
 
-    def forward(self, earlier: Mapping[int, Any]) -> dict[int, Any]:
-        """The outputs that are in `keep`, by index, and the last one as -1."""
+    def forward(self, earlier: Mapping[int, Any], text: Tensor | None = None) -> dict[int, Any]:
+        """The outputs that are in `keep`, by index, and the last one as -1. YOLO-World's layers read `text` too."""
         outputs = dict(earlier)
         for layer in self.layers:
-            outputs[-1] = layer(_inputs(layer.f, layer.i, outputs))
+            inputs = _inputs(layer.f, layer.i, outputs)
+            if isinstance(layer, modules.ImagePoolingAttn):
+                text, outputs[-1] = layer(inputs, text), inputs
+            else:
+                outputs[-1] = layer(inputs, text) if isinstance(layer, modules.C2fAttn) else layer(inputs)
             if layer.i in self.keep:
                 outputs[layer.i] = outputs[-1]
         return {index: output for index, output in outputs.items() if index == -1 or index in self.keep}
 
 
-class Network(nn.Module):
-    def __init__(self, model: Mapping[str, Any], settings: Mapping[str, Any], *, nms: bool) -> None:
+class Trunk(nn.Module):
+    def __init__(self, model: Mapping[str, Any]) -> None:
         """`model` holds the attributes of an Ultralytics model, whose layers this takes over."""
         super().__init__()
         *layers, head = model["_modules"]["model"]
-        if not isinstance(head, modules.Detect) or type(head).__name__ not in _HEADS:
-            raise UsageError(f"its head is {type(head).__name__}; supported are {', '.join(_HEADS)}")
         if model["yaml"].get("channels", 3) != 3:
             raise UsageError(f"it takes {model['yaml']['channels']} channels, not RGB")
+        depth = len(model["yaml"]["backbone"])
+        self.stage_ends = _stage_ends(layers[:depth])
+        self.head_sources, self.head_index = head.f, head.i
+        self.backbone = Layers(layers[:depth], keep=[*model["save"], *self.stage_ends])
+        self.neck = Layers(layers[depth:], keep=model["save"])
+
+    def levels(self, backbone_outputs: Mapping[int, Any], text: Tensor | None = None) -> list[Tensor]:
+        """What the head reads."""
+        return _inputs(self.head_sources, self.head_index, self.neck(backbone_outputs, text))
+
+
+class Network(Trunk):
+    def __init__(self, model: Mapping[str, Any], settings: Mapping[str, Any], *, nms: bool) -> None:
+        head = model["_modules"]["model"][-1]
+        if not isinstance(head, modules.Detect) or type(head).__name__ not in _HEADS:
+            raise UsageError(f"its head is {type(head).__name__}; supported are {', '.join(_HEADS)} and RTDETRDecoder")
+        super().__init__(model)
         has_one_to_one = getattr(head, "one2one_cv2", None) is not None
         if not nms and not has_one_to_one:
             raise UsageError("nms=false needs a model with an end-to-end head, such as YOLOv10 or YOLO26")
@@ -53,12 +72,11 @@ class Network(nn.Module):
         self.register_buffer("class_weights", model.get("class_weights"))
         self.nc, self.reg_max = head.nc, head.reg_max
         self.args = SimpleNamespace(**{gain: settings[gain] for gain in ("box", "cls", "dfl")})
-
-        depth = len(model["yaml"]["backbone"])
-        self.stage_ends = _stage_ends(layers[:depth])
-        self.head_sources, self.head_index = head.f, head.i
-        self.backbone = Layers(layers[:depth], keep=[*model["save"], *self.stage_ends])
-        self.neck = Layers(layers[depth:], keep=model["save"])
+        is_prompted = isinstance(head, modules.WorldDetect)
+        # YOLO-World scores each cell against the embeddings of its classes' names, which the model holds.
+        self.register_buffer("text", model["txt_feats"].detach().clone() if is_prompted else None)
+        if is_prompted:
+            self.contrasts, self.nc = head.cv4, self.text.shape[1]
 
     @property
     def model(self) -> list["Network"]:
@@ -70,12 +88,16 @@ class Network(nn.Module):
 
     def head(self, backbone_outputs: Mapping[int, Any]) -> dict[str, Any]:
         """The raw outputs in the form that the loss takes: `boxes` and `scores` as (N, channels, anchors)."""
-        levels = _inputs(self.head_sources, self.head_index, self.neck(backbone_outputs))
-
-        def run(branches: Iterable[nn.Module]) -> Tensor:
-            return torch.cat([branch(level).flatten(2) for branch, level in zip(branches, levels, strict=True)], 2)
-
-        return {"boxes": run(self.box_branches), "scores": run(self.class_branches), "feats": levels}
+        text = None if self.text is None else self.text.expand(len(backbone_outputs[-1]), -1, -1)
+        levels = self.levels(backbone_outputs, text)
+        boxes, scores = (
+            [branch(level) for branch, level in zip(branches, levels, strict=True)]
+            for branches in (self.box_branches, self.class_branches)
+        )
+        if text is not None:
+            scores = [contrast(level, text) for contrast, level in zip(self.contrasts, scores, strict=True)]
+        boxes, scores = (torch.cat([level.flatten(2) for level in maps], 2) for maps in (boxes, scores))
+        return {"boxes": boxes, "scores": scores, "feats": levels}
 
     def decode(self, outputs: Mapping[str, Any]) -> Tensor:
         """(N, anchors, 4): x1, y1, x2, y2 in the pixels of the network's input."""

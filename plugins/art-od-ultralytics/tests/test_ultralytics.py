@@ -1,22 +1,28 @@
-"""The plugin against Ultralytics' own `predict` and loss, on seeded models built from its YAML files."""
+"""The plugin against Ultralytics' own validation, loss and exports, on seeded models built from its YAML files."""
 
 import copy
 import functools
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from skimage.data import astronaut
 from torch import nn
+from torchvision.ops import box_convert
 
 import art_od
-from art_od import UsageError
+from art_od import Detections, UsageError
 from art_od.testing import check_detector
-from art_od_ultralytics.library import loss, tasks
+from art_od.testing.common import untouched
+from art_od_ultralytics.library import loss, modules, tasks
 from art_od_ultralytics.loading import load
 
 SIZE = 96
@@ -38,12 +44,12 @@ def batch(*pictures):
 @pytest.fixture(scope="module")
 def checkpoint(tmp_path_factory):
     """A file saved by Ultralytics, calibrated so that the outputs depend on the image."""
-    from ultralytics import YOLO
+    from ultralytics import RTDETR, YOLO
 
     @functools.cache
     def make(name):
         torch.manual_seed(0)
-        yolo = YOLO(f"{name}.yaml")
+        yolo = (RTDETR if "rtdetr" in name else YOLO)(f"{name}.yaml")
         model = yolo.model = type(yolo.model)(f"{name}.yaml", nc=len(NAMES), verbose=False)
         model.names = dict(enumerate(NAMES))
         for module in model.modules():
@@ -53,6 +59,10 @@ def checkpoint(tmp_path_factory):
         for key, parameter in model.model[-1].named_parameters():
             if "cv3" in key and key.split(".")[2:] in (["2", "weight"], ["2", "bias"]):
                 nn.init.normal_(parameter, *((0, 0.5) if key.endswith("weight") else (-1.5, 0)))
+            elif key.startswith("cv4") and "world" in name:
+                nn.init.constant_(parameter, -2 if key.endswith("bias") else -1 if "worldv2" in name else 2.5)
+            elif "score_head" in key or "bbox_head" in key:
+                nn.init.normal_(parameter, 0, 0.05)
         with torch.no_grad():
             model.train()(torch.from_numpy(batch(picture(192, 192), picture(192, 192)[::-1])))
         model.eval()
@@ -68,9 +78,12 @@ def checkpoint(tmp_path_factory):
 
 
 def own_predictions(path, image, **options):
+    """Those of `predict`, with the NMS of `val`, which keeps every label of a box."""
     from ultralytics import YOLO
+    from ultralytics.utils import nms
 
-    boxes = YOLO(path).predict(image[..., ::-1], device="cpu", verbose=False, **options)[0].boxes
+    with mock.patch.object(nms, "non_max_suppression", functools.partial(nms.non_max_suppression, multi_label=True)):
+        boxes = YOLO(path).predict(image[..., ::-1], device="cpu", verbose=False, **options)[0].boxes
     return {"boxes": boxes.xyxy.numpy(), "labels": boxes.cls.numpy(), "scores": boxes.conf.numpy()}
 
 
@@ -87,7 +100,7 @@ def assert_equal(found, expected):
     ("name", "nms"),
     [*HEADS, ("yolov9t", True), ("yolov10n", False), ("yolo11n-seg", True), ("yolo12n", True), ("yolo26n-pose", False)],
 )
-def test_detections_are_those_of_predict(name, nms, checkpoint):
+def test_detections_are_ultralytics(name, nms, checkpoint):
     image = picture(51, SIZE)  # Padded unevenly, and not resized.
     expected = own_predictions(checkpoint(name), image, **({} if nms else {"nms": False}))
     assert_equal(load(checkpoint(name), nms=nms).predict(batch(image))[0], expected)
@@ -188,6 +201,123 @@ def test_a_fused_checkpoint_with_only_its_end_to_end_head(checkpoint, tmp_path):
     assert_equal(load(tmp_path / "fused.pt").predict(x)[0], load(checkpoint("yolo26n"), nms=False).predict(x)[0])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["yolov8n", "yolov8n-worldv2", "yolov8n-rtdetr"])
+def test_detections_are_those_of_yolo_val(name, checkpoint, tmp_path, monkeypatch):
+    from ultralytics import RTDETR, YOLO
+    from ultralytics.data import utils
+    from ultralytics.models.yolo.detect import DetectionValidator
+
+    monkeypatch.setattr(utils, "check_font", lambda *_: None)  # It would download one.
+    detector, image = load(checkpoint(name)), picture(SIZE, SIZE)
+    for folder in ("images", "labels"):
+        (tmp_path / folder).mkdir()
+    Image.fromarray(image).save(tmp_path / "images" / "1.png")
+    (tmp_path / "labels" / "1.txt").write_text("0 0.5 0.5 0.5 0.5")
+    (tmp_path / "data.yaml").write_text(json.dumps({"train": "images", "val": "images", "names": NAMES}))
+    model = (RTDETR if "rtdetr" in name else YOLO)(checkpoint(name))
+    # YOLO-World's own validator would fetch CLIP to embed the same names again.
+    validator = DetectionValidator if "world" in name else None
+    settings = {"conf": 0.005, "max_det": 100, "rect": False, "workers": 0, "plots": False, "device": "cpu"}
+    model.val(validator, data=tmp_path / "data.yaml", save_json=True, project=tmp_path, name="val", **settings)
+    theirs = json.loads((tmp_path / "val" / "predictions.json").read_text())
+    detector.score_threshold, detector.max_detections = 0.005, 100
+    (found,) = detector.predict(batch(image))
+    np.testing.assert_allclose(found["scores"], sorted((each["score"] for each in theirs), reverse=True), atol=1e-4)
+    assert len(np.unique(found["boxes"], axis=0)) < len(found["boxes"]), "some box should have two labels"
+
+
+@pytest.mark.parametrize("name", ["yolov8n-world", "yolov8n-worldv2", "yolov8n-rtdetr"])
+def test_world_and_rt_detr_have_ultralytics_loss_and_gradient(name, checkpoint):
+    model, _ = tasks.load_checkpoint(checkpoint(name))
+    model.args, model.nc = type("Gains", (), model.args), len(NAMES)
+    x, boxes = batch(picture(SIZE, SIZE)), box_convert(torch.from_numpy(TARGET["boxes"]), "xyxy", "cxcywh") / SIZE
+    images, labels = torch.from_numpy(x).requires_grad_(), torch.from_numpy(TARGET["labels"])
+    total, _ = model.loss({"img": images, "batch_idx": torch.zeros(2), "cls": labels, "bboxes": boxes}, model(images))
+    detector, gradient = load(checkpoint(name)), torch.autograd.grad(total.sum(), images)[0].numpy()
+    assert detector.compute_loss(x, [TARGET]) == pytest.approx(total.sum().item(), rel=1e-3)
+    np.testing.assert_allclose(detector.loss_gradient(x, [TARGET]), gradient, atol=2e-3 * np.abs(gradient).max())
+
+
+@pytest.mark.parametrize("name", ["yolov8n", "yolov8n-rtdetr"])
+def test_a_live_model_is_adapted_and_left_alone(name, checkpoint):
+    from ultralytics import YOLO
+
+    yolo, x = YOLO(checkpoint(name)), batch(picture(64, SIZE))
+    yolo.predict(picture(64, SIZE), device="cpu", verbose=False)
+    expected = load(checkpoint(name))
+    for live in (yolo, yolo.model):
+        with untouched(yolo.model):
+            detector = art_od.as_detector(live)
+            assert np.abs(detector.loss_gradient(x, [TARGET])).max() > 0
+        assert detector.class_names == NAMES
+        assert_equal(detector.predict(x)[0], expected.predict(x)[0])
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore", "error:.*black-box", "error:.*acceleration")
+@pytest.mark.parametrize(
+    ("name", "options", "layout"),
+    [
+        ("yolov8n", {"format": "onnx"}, "yolov8"),
+        ("yolov8n", {"format": "torchscript"}, "yolov8"),
+        ("yolov8n", {"format": "onnx", "nms": True}, "yolo-end2end"),
+        ("yolo26n", {"format": "onnx", "nms": False}, "yolo-end2end"),
+        ("yolov8n-rtdetr", {"format": "onnx"}, "rt-detr"),
+        pytest.param("yolov8n", {"format": "onnx", "dynamic": True}, "yolov8", marks=pytest.mark.long),
+        pytest.param("yolo11n-seg", {"format": "onnx", "batch": 2}, "yolov8", marks=pytest.mark.long),
+        pytest.param("yolov8n-pose", {"format": "onnx"}, "yolov8", marks=pytest.mark.long),
+    ],
+)
+def test_an_export_needs_no_option(name, options, layout, checkpoint):
+    pytest.importorskip("onnxruntime")
+    from ultralytics import RTDETR, YOLO
+
+    plain = {"simplify": False} if options["format"] == "onnx" else {}
+    path = (RTDETR if "rtdetr" in name else YOLO)(checkpoint(name)).export(device="cpu", **options, **plain)
+    detector = art_od.load_detector(f"{options['format']}:{path}", device="cpu")
+    assert (detector.layout_name, detector.class_names, detector.preparation.size) == (layout, NAMES, (SIZE, SIZE))
+    x, native = batch(picture(SIZE, SIZE)), load(checkpoint(name), nms=name != "yolo26n")
+    found, expected = (Detections.from_dict(each.predict(x)[0]) for each in (detector, native))
+    if options.get("nms"):  # It keeps each box's best label only.
+        found, expected = found[:1], expected[:1]
+    np.testing.assert_allclose(found.scores[:20], expected.scores[:20], atol=1e-4)
+    np.testing.assert_allclose(found.boxes[0], expected.boxes[0].clamp(0, SIZE), atol=0.05)
+    images = torch.from_numpy(x).requires_grad_()
+    ours, theirs = (
+        torch.autograd.grad(each.query(images).candidates()[0].logits.max(), images)[0]
+        for each in (detector.accelerated(), native)
+    )
+    assert (ours - theirs).norm() < 0.01 * theirs.norm()
+
+
+def test_checkpoints_of_old_mask_heads_and_of_distillation_load_without_trust(checkpoint, tmp_path):
+    from ultralytics.nn.distill_model import DistillationModel
+
+    saved, x = torch.load(checkpoint("yolo11n-seg"), weights_only=False), batch(picture(64, SIZE))
+    student = saved["model"]
+    student.model[-1].detect = modules.Detect.forward
+    pair = DistillationModel.__new__(DistillationModel)
+    nn.Module.__init__(pair)
+    pair.student_model, pair.teacher_model, pair._teacher_feats, pair._student_feats = student, None, {}, {}
+    for content in (saved, {**saved, "model": None, "ema": pair}):
+        torch.save(content, tmp_path / "last.pt")
+        assert_equal(load(tmp_path / "last.pt").predict(x)[0], load(checkpoint("yolo11n-seg")).predict(x)[0])
+
+
+@pytest.mark.parametrize("trusted", [False, True])
+def test_modelopt_and_yolov5_checkpoints_are_refused_by_name(trusted, checkpoint, tmp_path):
+    saved = torch.load(checkpoint("yolov8n"), weights_only=False)
+    torch.save({**saved, "modelopt": {"modelopt": {"modelopt_version": "0.44"}}}, tmp_path / "qat.pt")
+    foreign = type("DetectionModel", (nn.Module,), {"__module__": "models.yolo"})
+    package = SimpleNamespace(DetectionModel=foreign)
+    with mock.patch.dict(sys.modules, {"models": package, "models.yolo": package}):
+        torch.save({"model": foreign()}, tmp_path / "yolov5.pt")
+    for name, message in [("qat.pt", "modelopt"), ("yolov5.pt", "yolov5 repository.*onnx:FILE")]:
+        with pytest.raises(UsageError, match=message):
+            load(tmp_path / name, trust_pickle=trusted)
+
+
 class Toucher:
     def __init__(self, path):
         self.path = path
@@ -250,6 +380,6 @@ def test_ultralytics_starts_offline_and_leaves_the_thread_count_alone():
     )
 
 
-@pytest.mark.parametrize(("name", "nms"), [HEADS[0], HEADS[2]])
+@pytest.mark.parametrize(("name", "nms"), [HEADS[0], HEADS[2], ("yolov8n-worldv2", True), ("yolov8n-rtdetr", True)])
 def test_conformance(name, nms, checkpoint):
     check_detector(load(checkpoint(name), nms=nms))

@@ -1,0 +1,149 @@
+"""Finding out, on one photograph, which layouts a network's outputs fit."""
+
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any
+
+import torch
+from skimage.data import astronaut
+from torch import Tensor
+
+from art_od.core.detections import Detections
+from art_od.core.errors import UsageError, abridged, one_line
+from art_od.estimators.capabilities import Candidates
+from art_od.estimators.exported.layouts.base import Layout
+from art_od.estimators.exported.network import Network
+from art_od.estimators.exported.options import Options
+from art_od.estimators.exported.preparation import FREE_FITS, Preparation, Size, read_size
+from art_od.estimators.query import frozen
+from art_od.registry.manager import entries, find
+
+_PREPARING = ("fit", "pad", "order", "mean", "std")
+
+
+@cache
+@torch.inference_mode(False)
+def photograph() -> Tensor:
+    """A person and a face, in an image that is not square."""
+    return torch.from_numpy(astronaut()[:384]).permute(2, 0, 1)[None].contiguous() / 255
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """The photograph, prepared for one layout, and what the network makes of it."""
+
+    name: str
+    layout: Layout
+    preparation: Preparation
+    pixels: Tensor
+    outputs: list[Tensor]
+
+    @property
+    def size(self) -> Size:
+        return self.pixels.shape[2], self.pixels.shape[3]
+
+    @cached_property
+    def found(self) -> Candidates | Detections:
+        return self.decoded(self.outputs)
+
+    def decoded(self, outputs: list[Tensor]) -> Candidates | Detections:
+        """It raises if the outputs do not fit the layout."""
+        found = self.layout.decode(outputs, self.size)
+        if not ((found.scores >= 0) & (found.scores <= 1)).all():
+            raise ValueError("its scores would not lie between 0 and 1")
+        if not found.boxes.isfinite().all():
+            raise ValueError("its boxes would not be finite")
+        sides = found.boxes[:, 2:] - found.boxes[:, :2]
+        if (sides < 0).float().mean() > 0.02 and isinstance(found, Candidates) and self.layout.nms is not None:
+            raise ValueError("its boxes would end before they start")
+        return found
+
+
+def chosen_layout(network: Network, options: Options, classes: int | None) -> Probe:
+    """The layout that `options` names, or else the only one that fits."""
+    if options.layout is not None:
+        probe = _probe(network, *_named(options.layout), options, classes)
+        if (problem := _misfit(probe)) is None:
+            return probe
+        others = f"; it fits {' and '.join(names)}" if (names := fitting_layouts(network, probe)) else ""
+        raise UsageError(f"its outputs, {_shapes(probe)}, do not fit the layout {probe.name}: {problem}{others}")
+    first = _probe(network, "", Layout, options, classes)
+    names = fitting_layouts(network, first)
+    if len(names) == 1:
+        return chosen_layout(network, replace(options, layout=names[0]), classes)
+    if names:
+        raise UsageError(f"its outputs fit the layouts {' and '.join(names)}; choose one with layout=NAME")
+    raise UsageError(
+        f"its outputs, {_shapes(first)}, are typical of no layout, so it may not be a detector; if it is, name one "
+        f"with layout=NAME, of {', '.join(entry.name for entry in entries('layouts'))}"
+    )
+
+
+def fitting_layouts(network: Network, probe: Probe) -> list[str]:
+    names = []
+    for entry in entries("layouts"):
+        try:
+            other = replace(probe, layout=entry.load()(network.metadata, probe.layout.classes))
+        except UsageError:  # A layout that cannot be loaded disables only itself; `art-od list` says why.
+            continue
+        if _misfit(other) is None and other.layout.recognises(probe.outputs, probe.size):
+            names.append(entry.name)
+    return names
+
+
+def _named(layout: Any) -> tuple[str, type[Layout]]:
+    if isinstance(layout, type) and issubclass(layout, Layout):
+        return layout.__name__, layout
+    return str(layout), find("layouts", str(layout)).load()
+
+
+def _probe(network: Network, name: str, kind: type[Layout], options: Options, classes: int | None) -> Probe:
+    layout = kind(network.metadata, classes)
+    preparation = _preparation(network, layout, options)
+    device = next(network.parameters(), next(network.buffers(), torch.empty(0))).device
+    pixels = preparation.apply(photograph().to(device)).pixels
+    try:
+        with torch.no_grad(), frozen(network):
+            return Probe(name, layout, preparation, pixels, network.shipped(pixels))
+    except UsageError:
+        raise
+    except Exception as error:
+        advice = "" if all(network.fixed_size) else "; if it needs another size, give size=WIDTHxHEIGHT"
+        shown = f"{pixels.shape[3]}x{pixels.shape[2]}"
+        raise UsageError(f"it does not run on an image of {shown} ({last_line(error)}){advice}") from error
+
+
+def last_line(error: Exception) -> str:
+    """TorchScript puts its own traceback before the cause."""
+    return one_line(type(error)(str(error).strip().rpartition("\n")[2]) if type(error) is RuntimeError else error)
+
+
+def _preparation(network: Network, layout: Layout, options: Options) -> Preparation:
+    given = None if options.size is None else read_size("size", options.size)
+    recorded = network.metadata.get("imgsz") or network.metadata.get("shape", [])[-2:]
+    known = given or (read_size("its recorded size", recorded) if recorded else None)
+    free = known or read_size("size", layout.size)
+    height, width = (fixed or side for fixed, side in zip(network.fixed_size, free, strict=True))
+    if given not in (None, (height, width)):
+        raise UsageError(f"its input is fixed at {width}x{height}, so it cannot take size={given[1]}x{given[0]}")
+    usual = {name: getattr(layout, name) for name in _PREPARING}
+    if layout.fit in FREE_FITS and (known or any(network.fixed_size)):
+        usual["fit"] = "stretch"
+    if network.takes_levels:
+        usual |= {"mean": 0, "std": 1}
+    base = Preparation(size=(height, width), interpolation=layout.interpolation, **usual).changed(**usual)
+    preparation = base.changed(**{name: getattr(options, name) for name in _PREPARING})
+    if preparation.fit in FREE_FITS and any(network.fixed_size):
+        raise UsageError(f"its input is fixed at {width}x{height}, so it cannot take fit={preparation.fit}")
+    return preparation
+
+
+def _misfit(probe: Probe) -> str | None:
+    try:
+        return None if probe.found is not None else "it gives nothing"
+    except Exception as error:
+        return one_line(error).removeprefix("ValueError: ")
+
+
+def _shapes(probe: Probe) -> str:
+    return abridged([str(tuple(each.shape)) for each in probe.outputs], 4) or "none"

@@ -1,0 +1,120 @@
+"""A detector made of a network, a layout and a preparation."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchvision.ops import batched_nms, clip_boxes_to_image
+
+from art_od.core.detections import Detections
+from art_od.core.errors import UsageError
+from art_od.estimators.capabilities import NEVER, Candidates, Pass
+from art_od.estimators.detector import Detector
+from art_od.estimators.exported.layouts.base import Layout
+from art_od.estimators.exported.network import Network, Trace
+from art_od.estimators.exported.preparation import Placement, Preparation
+from art_od.estimators.query import usable
+
+_BEFORE_NMS = (2_000, 30_000)  # The last is the limit of Ultralytics' validation.
+
+
+class ExportedPass(Pass):
+    @cached_property
+    def placement(self) -> Placement:
+        return self.detector.preparation.apply(self.images)
+
+    @cached_property
+    def traces(self) -> list[Trace]:
+        return [self.model(pixels) for pixels in self.placement.pixels.split(1)]
+
+    @cached_property
+    def shipped(self) -> list[Candidates | Detections]:
+        if not self.model.is_traced_apart:
+            return [self._decoded([each.detach() for each in trace.outputs]) for trace in self.traces]
+        return [self._decoded(self.model.shipped(pixels)) for pixels in self.placement.pixels.detach().split(1)]
+
+    def predictions(self) -> list[Detections]:
+        found = [each if isinstance(each, Detections) else self._chosen(each) for each in self.shipped]
+        return [replace(each, boxes=clip_boxes_to_image(each.boxes, self.size)) for each in found]
+
+    def candidates(self) -> list[Candidates]:
+        # Where no gradient is wanted, the run that gave the predictions may serve.
+        if "shipped" in vars(self) and not torch.is_grad_enabled() and isinstance(self.shipped[0], Candidates):
+            found = self.shipped
+        else:
+            found = [self._decoded(t.before_nms if self.detector.reads_before_nms else t.outputs) for t in self.traces]
+        spread = [each if isinstance(each, Candidates) else self._spread(each) for each in found]
+        return [replace(each, boxes=clip_boxes_to_image(each.boxes, self.size)) for each in spread]
+
+    def features(self) -> list[list[Tensor]]:
+        return [trace.stages for trace in self.traces]
+
+    def _decoded(self, outputs: list[Tensor]) -> Candidates | Detections:
+        height, width = self.placement.pixels.shape[-2:]
+        found = self.detector.layout.decode(outputs, (height, width))
+        return replace(found, boxes=self.placement.back(found.boxes))
+
+    def _chosen(self, candidates: Candidates) -> Detections:
+        detector, scores = self.detector, candidates.scores
+        if scores.isnan().any():
+            raise UsageError("the detector gave a score that is NaN")
+        is_reported = scores > detector.score_threshold
+        if not detector.layout.every_label:
+            is_reported &= torch.arange(scores.shape[1], device=scores.device) == scores.argmax(1, keepdim=True)
+        index, labels = is_reported.nonzero(as_tuple=True)
+        found = Detections(boxes=candidates.boxes[index], labels=labels, scores=scores[index, labels])
+        if detector.nms_threshold is None:
+            return found
+        for count in _BEFORE_NMS:  # Worse boxes cannot change the best, so a few mostly suffice.
+            best = found.best(count)
+            best = best[batched_nms(best.boxes, best.scores, best.labels, detector.nms_threshold)]
+            if len(best) >= detector.max_detections or len(found) <= count:
+                break
+        return best
+
+    def _spread(self, rows: Detections) -> Candidates:
+        """Rows that have a score for one label only, as candidates."""
+        classes = len(self.detector.class_names)
+        own = Candidates.from_scores(rows.boxes, usable(rows, classes).scores[:, None])
+        is_own = torch.arange(classes, device=rows.labels.device) == rows.labels[:, None]
+        return replace(own, logits=own.logits.where(is_own, NEVER))
+
+
+class ExportedDetector(Detector):
+    pass_type = ExportedPass
+    twin_difference: float | None = None
+    """How far the twin that gives the gradients was from the file, when it was loaded."""
+
+    def __init__(
+        self,
+        network: Network,
+        layout: Layout,
+        preparation: Preparation,
+        *,
+        layout_name: str,
+        class_names: Sequence[str],
+        nms: float | None,
+        reads_before_nms: bool,
+    ) -> None:
+        super().__init__(network, class_names=class_names)
+        self.layout, self.layout_name, self.preparation = layout, layout_name, preparation
+        self.reads_before_nms, self.confidence = reads_before_nms, layout.confidence
+        self.nms_threshold, self.uses_nms = nms, nms is not None or network.has_nms  # type: ignore[assignment]
+        self._has_own_threshold, self._has_stages = network.has_nms, network.has_stages
+        self._lacks_gradients, self._rounds_inside = network.no_gradient, network.precision == "int8"
+
+    @property
+    def capabilities(self) -> frozenset[str]:
+        if self._lacks_gradients:
+            return frozenset({"predictions"})
+        return super().capabilities - (set() if self._has_stages else {"features"})
+
+    def settings(self) -> dict[str, Any]:
+        return {"layout": self.layout_name, "preparation": self.preparation, "network": self.model.identity()}
+
+    def _changing_weights(self) -> AbstractContextManager[None]:
+        return self.model.changing_weights()

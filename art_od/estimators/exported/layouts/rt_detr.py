@@ -1,0 +1,43 @@
+from torch import Tensor
+
+from art_od.core.boxes import from_centre_form
+from art_od.core.detections import Detections
+from art_od.estimators.capabilities import Candidates
+from art_od.estimators.exported.layouts.base import Layout, expect, rows_of
+from art_od.estimators.exported.layouts.detr import has_logits, logits_and_boxes
+from art_od.estimators.exported.preparation import Size
+
+
+class RtDetr(Layout):
+    """RT-DETR, D-FINE and other DETRs with a sigmoid a class, as their authors, transformers or Ultralytics export."""
+
+    nms = None
+
+    def decode(self, outputs: list[Tensor], size: Size) -> Candidates | Detections:
+        first = outputs[0]
+        if _is_labels_boxes_and_scores(outputs):
+            return rows_of(outputs[1][0], outputs[2][0], first[0])
+        if not _is_ultralytics(outputs):
+            logits, boxes = logits_and_boxes(outputs, size)
+            return Candidates.from_sigmoid(boxes, logits)
+        expect(first.ndim == 3 and first.shape[2] > 4, "(1, queries, 6), or (1, queries, classes) and (1, queries, 4)")
+        boxes, rest = from_centre_form(first[0, :, :4], size), first[0, :, 4:]
+        # Newer releases give a score and a label, and older ones a score for each class.
+        if rest.shape[1] == 2 and (rest[:, 1] == rest[:, 1].round()).all():
+            return rows_of(boxes, rest[:, 0], rest[:, 1])
+        return Candidates.from_scores(boxes, rest)
+
+    def recognises(self, outputs: list[Tensor], size: Size) -> bool:
+        if _is_ultralytics(outputs):
+            boxes = outputs[0][..., :4]
+            return bool(0 <= boxes.min() < boxes.max() <= 1)
+        return _is_labels_boxes_and_scores(outputs) or has_logits(outputs)
+
+
+def _is_labels_boxes_and_scores(outputs: list[Tensor]) -> bool:
+    return [each.ndim for each in outputs] == [2, 3, 2]
+
+
+def _is_ultralytics(outputs: list[Tensor]) -> bool:
+    """Its module in memory gives the decoder's layers too."""
+    return len(outputs) == 1 or outputs[1].ndim == 4

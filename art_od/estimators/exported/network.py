@@ -1,0 +1,49 @@
+"""What every kind of exported network offers to a layout."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+
+class Trace(NamedTuple):
+    """A differentiable run on one image."""
+
+    outputs: list[Tensor]
+    before_nms: list[Tensor]
+    """The boxes and scores that the network's own last NMS took, if it has one."""
+    stages: list[Tensor]
+    """The backbone's maps, each (channels, height, width), if they are known."""
+
+
+class Network(nn.Module):
+    """It takes one prepared image at a time, as (1, 3, H, W), since most exports fix their batch."""
+
+    fixed_size: tuple[int | None, int | None] = (None, None)
+    """The height and width that the file demands, if any."""
+    metadata: Mapping[str, Any] = MappingProxyType({})
+    takes_levels = False
+    """Whether its input is 8-bit, and so cannot have been normalised."""
+    precision = "float32"
+    """The coarsest type that it computes in."""
+    has_nms = False
+    has_stages = False
+    no_gradient: str | None = None
+    """Why it cannot be traced."""
+    is_traced_apart = False
+    """Whether `shipped` runs other code than `forward`."""
+
+    def forward(self, pixels: Tensor) -> Trace:
+        raise NotImplementedError
+
+    def shipped(self, pixels: Tensor) -> list[Tensor]:
+        """The outputs as a deployment gets them."""
+        return self(pixels).outputs
+
+    def identity(self) -> Any:
+        """What changes the outputs besides the weights."""
+
+    def changing_weights(self) -> AbstractContextManager[None]:
+        return nullcontext()

@@ -1,0 +1,64 @@
+"""Reading an ONNX file, and running it as a deployment would."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from google.protobuf.message import DecodeError
+
+from art_od.core.errors import UsageError, one_line
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # onnxruntime reads this when it is imported.
+
+import onnxruntime
+
+
+def read_model(path: Path) -> onnx.ModelProto:
+    """With its external data, which onnx refuses to take from outside the file's folder."""
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except DecodeError:
+        raise UsageError("this is not a whole ONNX file; it may be cut short, or of another format") from None
+    if not model.graph.node or not model.graph.output or not model.opset_import:
+        raise UsageError("this is not a whole ONNX file: it has no graph")
+    try:
+        onnx.load_external_data_for_model(model, str(path.absolute().parent))
+    except Exception as error:
+        raise UsageError(
+            f"cannot read its external data, which must be whole and lie in the file's folder: {one_line(error)}"
+        ) from error
+    return model
+
+
+class Runtime:
+    """onnxruntime on the CPU, with its usual kernels. It never changes, so copies of a network share it."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        try:
+            self.content: bytes = model.SerializeToString()
+        except Exception:
+            raise UsageError("it is larger than 2 GB with its external data, which is the limit") from None
+
+    def __deepcopy__(self, memo: Any) -> "Runtime":
+        return self
+
+    def __getstate__(self) -> dict[str, bytes]:
+        return {"content": self.content}
+
+    @cached_property
+    def session(self) -> onnxruntime.InferenceSession:
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level, options.intra_op_num_threads = 4, torch.get_num_threads()
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Torch needs the cores in between.
+        try:
+            return onnxruntime.InferenceSession(self.content, options, providers=["CPUExecutionProvider"])
+        except Exception as error:
+            raise UsageError(f"onnxruntime cannot load it: {one_line(error)}") from error
+
+    def run(self, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+        return self.session.run(None, inputs)

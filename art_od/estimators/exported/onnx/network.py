@@ -1,0 +1,94 @@
+"""An ONNX file and its twin, as one network."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import onnx
+from torch import Tensor
+
+from art_od.core.errors import UsageError, abridged, one_line
+from art_od.core.identity import digest
+from art_od.estimators.exported.metadata import read_metadata
+from art_od.estimators.exported.network import Network, Trace
+from art_od.estimators.exported.onnx import structure
+from art_od.estimators.exported.onnx.file import Runtime, read_model
+from art_od.estimators.exported.onnx.graph import Graph, as_tensor, needed
+from art_od.estimators.exported.onnx.inputs import Inputs
+from art_od.estimators.exported.onnx.layers import weights_of
+from art_od.estimators.exported.onnx.twin import Twin, unknown_operators
+
+
+class OnnxNetwork(Network):
+    is_traced_apart = True
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        model = read_model(path)
+        self.metadata = read_metadata({each.key: each.value for each in model.metadata_props})
+        self._inputs, self._runtime = Inputs(model.graph), Runtime(model)
+        self.fixed_size, self.takes_levels = self._inputs.size, self._inputs.image.dtype.kind != "f"
+        self.precision, self._digest = _precision(model), digest(self._runtime.content)
+        self._before_nms: list[str] = []
+        self._stages: list[str] | None = None
+        try:
+            self._build_twin(Graph.of(model))
+        except Exception as error:
+            self.no_gradient = f"its twin in torch cannot be built: {one_line(error)}"
+
+    def shipped(self, pixels: Tensor) -> list[Tensor]:
+        return self._own([as_tensor(each).to(pixels.device) for each in self._runtime.run(self._inputs.arrays(pixels))])
+
+    def forward(self, pixels: Tensor) -> Trace:
+        watched = structure.convolved(self.twin.nodes) if self._stages is None else self._stages
+        values = self.twin(self._inputs.feed(pixels), [*watched, *self._before_nms])
+        if self._stages is None:
+            self._stages = structure.stage_ends(self.twin.nodes, values, pixels.shape[2])
+        outputs, before_nms = (
+            self._own([values[name].to(pixels.device) for name in names])
+            for names in (self.twin.outputs, self._before_nms)
+        )
+        return Trace(outputs, before_nms, [values[name][0] for name in self._stages])
+
+    def identity(self) -> str:
+        return self._digest
+
+    @contextmanager
+    def changing_weights(self) -> Iterator[None]:
+        """onnxruntime goes on scoring, with the twin's new weights in the graph."""
+        if self.precision != "float32":
+            raise UsageError(f"a file in {self.precision} cannot be trained; train the float32 one, and convert that")
+        yield
+        model = onnx.inliner.inline_local_functions(onnx.load_from_string(self._runtime.content))
+        makers = {node.output[0]: node for node in model.graph.node}
+        for place, layer in self.twin.layers.items():
+            node = makers[self.twin.nodes[int(place)].outputs[0]]
+            for number, weight in enumerate(weights_of(layer) if node.op_type != "If" else (), 1):
+                node.input[number] = f"trained {len(model.graph.initializer)}"
+                values = weight.detach().cpu().numpy()
+                model.graph.initializer.append(onnx.numpy_helper.from_array(values, node.input[number]))
+        self._runtime = Runtime(model)
+
+    def _build_twin(self, graph: Graph) -> None:
+        graph.nodes = needed(graph.nodes, graph.outputs)
+        last = structure.last_nms(graph)
+        self.has_nms = bool(last)
+        if unknown := unknown_operators(graph):
+            self.no_gradient = f"it has operators that art-od cannot differentiate: {abridged(unknown)}"
+            return
+        for node in last:
+            node.attributes["keeps_suppressed"] = True
+        if len(last) == 1 and last[0] in graph.nodes:
+            self._before_nms = last[0].inputs[:2]
+        self.twin = Twin(graph)
+
+    def _own(self, outputs: list[Tensor]) -> list[Tensor]:
+        batch = self._inputs.batch
+        return [each[:1] if batch > 1 and each.shape[:1] == (batch,) else each for each in outputs]
+
+
+def _precision(model: onnx.ModelProto) -> str:
+    if any("QuantizeLinear" in node.op_type for node in model.graph.node):
+        return "int8"
+    weights = [*model.graph.initializer, *(each.t for node in model.graph.node for each in node.attribute)]
+    return "float16" if any(each.data_type == onnx.TensorProto.FLOAT16 for each in weights) else "float32"

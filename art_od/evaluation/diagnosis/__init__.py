@@ -1,0 +1,1 @@
+"""Looking for the usual mistakes in how a detector was loaded."""

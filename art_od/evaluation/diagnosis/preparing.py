@@ -1,0 +1,97 @@
+"""Trying other ways to prepare an exported detector's input."""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torchvision.ops import box_iou
+
+from art_od.core.classes import match_classes
+from art_od.core.detections import Detections
+from art_od.datasets.base import Sample
+from art_od.estimators.detector import Detector
+from art_od.estimators.exported.detector import ExportedDetector
+from art_od.estimators.exported.preparation import IMAGENET, ORDERS
+from art_od.metrics.bootstrap import draw_resamples
+from art_od.metrics.precision import average_precision
+
+ALTERNATIVES = 12
+"""About how many are tried."""
+
+
+class Merit(NamedTuple):
+    name: str
+    of: Callable[[Detector], np.ndarray]
+    """A figure from 0 to 100, and then the same figure on any resamples of the images."""
+    clear_gain: float
+
+
+@torch.no_grad()
+def predict(detector: Detector, image: torch.Tensor) -> Detections:
+    return detector.query(image[None] / 255).predictions()[0].to("cpu")
+
+
+def ap50_on(samples: Sequence[Sample], class_names: Sequence[str]) -> Merit:
+    resamples, truths = draw_resamples(len(samples), 0), [each.truth for each in samples if each.truth is not None]
+
+    def merit(detector: Detector) -> np.ndarray:
+        table = match_classes(detector.class_names, class_names)
+        precision = average_precision(
+            truths, [predict(detector, s.image).relabelled(table) for s in samples], resamples
+        )
+        return np.nan_to_num([precision.scores["ap50"] or 0, *precision.resampled["ap50"]])
+
+    return Merit("AP50", merit, 3)
+
+
+def sureness_on(samples: Sequence[Sample]) -> Merit:
+    """Without annotations: the best score of a detection that is found again in the mirrored image.
+
+    A wrong input can give confident nonsense, but seldom the same nonsense both ways.
+    """
+
+    def of_image(detector: Detector, image: torch.Tensor) -> float:
+        found, mirrored = predict(detector, image), predict(detector, image.flip(-1))
+        boxes = mirrored.boxes[:, [2, 1, 0, 3]] * torch.tensor([-1, 1] * 2) + torch.tensor([image.shape[-1], 0] * 2)
+        same = (box_iou(found.boxes, boxes) > 0.7) & (found.labels[:, None] == mirrored.labels)
+        return max(found.scores[:, None].minimum(mirrored.scores)[same].tolist(), default=0)
+
+    def merit(detector: Detector) -> np.ndarray:
+        return np.full(2, 100 * np.mean([of_image(detector, each.image) for each in samples]))
+
+    return Merit("the best score, in percent,", merit, 20)
+
+
+def better_options(detector: ExportedDetector, merit: Merit, seconds: float) -> str | None:
+    """Advice that names options which are clearly better, if any is found in this time."""
+    best, deadline, layout = detector.preparation, time.monotonic() + seconds, detector.layout
+    before = after = merit.of(detector)
+
+    def attempt(**options: Any) -> None:
+        nonlocal best, after
+        if (preparation := best.changed(**options)) in tried or time.monotonic() > deadline:
+            return
+        tried.add(preparation)
+        with contextlib.suppress(Exception):  # A wrong input may overflow the network.
+            own = merit.of(detector._view(preparation=preparation))
+            if own[0] > after[0] + merit.clear_gain and np.quantile((own - after)[1:], 0.025) > 0:
+                best, after = preparation, own
+
+    tried = {best}
+    attempt(order=layout.order, mean=layout.mean, std=layout.std)
+    for order in sorted(ORDERS, key=lambda each: each != best.order):
+        mean, std = (IMAGENET[name][:: 1 if order == "rgb" else -1] for name in ("mean", "std"))
+        for scaling in ((best.mean, best.std), (0, 255), (0, 1), (mean, std), (127.5, 127.5), (mean, 1)):
+            attempt(order=order, mean=scaling[0], std=scaling[1])
+    for fit in ("stretch", "letterbox", "top-left"):
+        attempt(fit=fit)
+    given = detector.preparation.as_options()
+    options = ",".join(f"{name}={value}" for name, value in best.as_options().items() if value != given[name])
+    return (
+        f"use {options} in its spec: that takes {merit.name} from {before[0]:.1f} to {after[0]:.1f}"
+        if options
+        else None
+    )

@@ -1,0 +1,74 @@
+"""Ultralytics' RT-DETR: a YOLO's backbone and neck, and a decoder of queries in place of the head."""
+
+import copy
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+from torchvision.ops import box_convert
+
+from art_od import Candidates, Detections
+from art_od_ultralytics.detector import TrunkPass, YoloDetector
+from art_od_ultralytics.library import query_loss
+from art_od_ultralytics.network import Trunk
+
+
+class QueryNetwork(Trunk):
+    end_to_end = True
+    args = None
+
+    def __init__(self, model: Mapping[str, Any]) -> None:
+        super().__init__(model)
+        self.decoder = model["_modules"]["model"][-1]
+        self.register_buffer("stride", torch.tensor([32.0]))
+
+    def head(self, backbone_outputs: Mapping[int, Any]) -> tuple[Tensor, Tensor]:
+        """Boxes in centre form as shares, and logits: (2, N, queries, ...), the encoder's and then the decoder's."""
+        decoder = copy.copy(self.decoder)  # It stores its anchors in itself.
+        decoder.shapes, decoder.export = [], False
+        _, (boxes, logits, first_boxes, first_logits, _) = decoder(self.levels(backbone_outputs))
+        return torch.cat([first_boxes[None], boxes]), torch.cat([first_logits[None], logits])
+
+
+class QueryPass(TrunkPass):
+    @cached_property
+    def pixels(self) -> Tensor:
+        return interpolate(self.images, self.detector.size, mode="bilinear")
+
+    @cached_property
+    def sides(self) -> Tensor:
+        return self.images.new_tensor(self.size[::-1] * 2)
+
+    def candidates(self) -> list[Candidates]:
+        boxes, logits = (each[-1] for each in self.outputs)
+        pairs = zip(box_convert(boxes, "cxcywh", "xyxy") * self.sides, logits, strict=True)
+        return [Candidates.from_sigmoid(*pair) for pair in pairs]
+
+    def predictions(self) -> list[Detections]:
+        found = []
+        for each in self.candidates():
+            queries, classes = each.logits.shape
+            scores, pairs = each.scores.flatten().topk(queries)
+            found.append(Detections(boxes=each.boxes[pairs // classes], labels=pairs % classes, scores=scores))
+        return found
+
+    def loss(self, targets: list[Detections]) -> list[dict[str, Tensor]]:
+        criterion, losses = query_loss.RTDETRDetectionLoss(nc=self.model.decoder.nc, use_vfl=True), []
+        for index, target in enumerate(targets):
+            boxes = box_convert(target.boxes / self.sides, "xyxy", "cxcywh")
+            batch = {"cls": target.labels, "bboxes": boxes, "gt_groups": [len(target)]}
+            parts = criterion(tuple(each[:, index : index + 1].contiguous() for each in self.outputs), batch)
+            # The encoder's terms count towards the component that they repeat.
+            names = ("loss_class", "loss_bbox", "loss_giou")
+            losses.append({name: parts[name] + parts[f"{name}_aux"] for name in names})
+        return losses
+
+
+class QueryDetector(YoloDetector):
+    pass_type = QueryPass
+
+    def bfloat16_modules(self) -> list[nn.Module]:
+        return [self.model.backbone, self.model.neck]

@@ -1,0 +1,34 @@
+"""Files made with onnxruntime's own converters, and torch's exporters."""
+
+import onnx
+import torch
+from onnxruntime import quantization
+from onnxruntime.transformers.float16 import convert_float_to_float16
+
+
+def converted(path, form, folder, examples=()):
+    """`form` is `float16`, `dynamic`, or `operators` for static quantisation in that form, calibrated on `examples`."""
+    result, model = folder / f"{path.stem}-{form}.onnx", onnx.load(path)
+    unsigned = {"weight_type": quantization.QuantType.QUInt8}
+    if form == "float16":
+        onnx.save(convert_float_to_float16(model), result)
+    elif form == "dynamic":
+        quantization.quantize_dynamic(path, result, **unsigned)
+    else:
+        feeds = iter([{model.graph.input[0].name: pixels.contiguous().numpy()} for pixels in examples])
+        reader = type("Reader", (quantization.CalibrationDataReader,), {"get_next": lambda _: next(feeds, None)})()
+        quantization.quantize_static(
+            path,
+            result,
+            reader,
+            quantization.QuantFormat.QOperator,
+            activation_type=quantization.QuantType.QUInt8,
+            **unsigned,
+        )
+    return result
+
+
+def exported(module, example, path, **options):
+    """By the exporter that traces, which most files in use came from."""
+    torch.onnx.export(module, example, path, **{"dynamo": False, "opset_version": 17, **options})
+    return f"onnx:{path}"

@@ -1,0 +1,216 @@
+"""Trained ONNX files, against a pipeline of onnxruntime, OpenCV and pycocotools that is not ours."""
+
+import json
+import pickle
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from torchvision.ops import box_convert, box_iou
+
+import art_od
+from art_od.core.classes import match_classes
+from art_od.defences import adversarial_fine_tuning
+from art_od.estimators.exported.onnx.network import OnnxNetwork
+from art_od.metrics.precision import average_precision
+from art_od.registry.trained import save_tuned
+from art_od.testing import check_detector
+from tests.exported.converting import converted
+
+LAYOUTS = {
+    "fastestdet": "fastestdet",
+    "nanodet-m": "nanodet",
+    "yolox-nano": "yolox",
+    "picodet-xs-nms": "picodet",
+    "yunet-n": "yunet",
+    "ultraface-rfb": "ultraface",
+}
+CLEAN_AP50 = {"fastestdet": 30.6, "nanodet-m": 41.9, "yolox-nano": 47.3, "picodet-xs-nms": 38.6}
+
+
+@torch.no_grad()
+def predictions(detector, samples):
+    return [detector.query(sample.image[None] / 255).predictions()[0] for sample in samples]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_the_layout_is_recognised_and_the_detections_are_those_expected(name, shipped, coco, onnx_files):
+    detector = shipped(name)
+    found = dict(zip((record.id for record in coco.records), predictions(detector, coco), strict=True))
+    assert detector.layout_name == LAYOUTS[name] and detector.twin_difference < 1e-4
+    expected, matched = json.loads((onnx_files / "expected" / f"{name}.json").read_text()), 0
+    for each in expected:
+        own, box = found[each["image_id"]], box_convert(torch.tensor([each["bbox"]]), "xywh", "xyxy")
+        height, width = coco.records[list(found).index(each["image_id"])].size
+        box = box.clamp(min=0).minimum(torch.tensor([width, height] * 2))
+        matched += bool(((box_iou(box, own.boxes)[0] > 0.85) & ((own.scores - each["score"]).abs() < 0.05)).any())
+    assert matched > 0.95 * len(expected) > 20
+    floor = 0.4 if name in CLEAN_AP50 else 0.5
+    assert sum(len(each.above(floor)) for each in found.values()) == pytest.approx(len(expected), rel=0.06)
+    if name in CLEAN_AP50:
+        table, truths = match_classes(detector.class_names, coco.class_names), [r.truth for r in coco.records]
+        ap50 = average_precision(truths, [each.relabelled(table) for each in found.values()]).scores["ap50"]
+        assert ap50 == pytest.approx(CLEAN_AP50[name], abs=0.7)
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_conformance(name, shipped):
+    check_detector(shipped(name))
+
+
+def test_stages_end_each_resolution_of_the_backbone(shipped):
+    """These are the widths of ShuffleNetV2 1.0x and of CSPDarknet at a quarter, as their papers give them."""
+    image = torch.rand(1, 3, 50, 50)
+    for name, widths, side in [("nanodet-m", [24, 116, 232, 464], 320), ("yolox-nano", [None, 64, 128, 256], 416)]:
+        (stages,) = shipped(name).query(image).features()
+        assert [stage.shape[1] for stage in stages] == [side // stride for stride in (4, 8, 16, 32)]
+        assert all(width in (None, len(stage)) for width, stage in zip(widths, stages, strict=True))
+
+
+def test_the_inputs_of_an_nms_in_the_graph_are_the_candidates(shipped, photo):
+    (candidates,) = shipped("picodet-xs-nms").query(torch.from_numpy(photo).requires_grad_()).candidates()
+    assert candidates.logits.shape == (2125, 80) and candidates.boxes.requires_grad
+
+
+def test_a_batch_is_run_image_by_image_though_the_file_would_take_it(shipped, photo):
+    alone, together = (shipped("yolox-nano").predict(x)[0] for x in (photo, np.concatenate([photo, photo[..., ::-1]])))
+    np.testing.assert_array_equal(alone["boxes"], together["boxes"])
+
+
+def test_a_dynamic_file_takes_another_size_and_a_fixed_one_refuses(onnx_files, shipped, photo):
+    smaller = art_od.load_detector(f"onnx:{onnx_files}/yunet-n.onnx,size=320x256", device="cpu")
+    faces = [torch.from_numpy(each.predict(photo)[0]["boxes"][:1]) for each in (smaller, shipped("yunet-n"))]
+    assert smaller.preparation.size == (256, 320) and box_iou(*faces) > 0.8
+    with pytest.raises(art_od.UsageError, match="fixed at 416x416"):
+        art_od.load_detector(f"onnx:{onnx_files}/yolox-nano.onnx,size=640")
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:.*black-box")
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        ("picodet-xs-nms", None),
+        ("yolox-nano-qdq", None),
+        ("fastestdet", "float16"),
+        ("fastestdet", "dynamic"),
+        ("fastestdet", "operators"),
+    ],
+)
+def test_auto_breaks_the_file_as_onnxruntime_scores_it(name, form, onnx_files, shipped, coco, tmp_path):
+    path = onnx_files / f"{name}.onnx"
+    if form:
+        examples = [shipped(name).preparation.apply(coco[index].image[None] / 255).pixels for index in range(20, 28)]
+        path = converted(path, form, tmp_path, examples)
+    (row,) = art_od.evaluate(f"onnx:{path}", "auto", coco, limit=4, device="cpu").rows
+    assert row["clean"]["ap50"] > 10 and row["ap50_drop"] > 90 and not row["warnings"]
+    assert any("int8" in note for note in row["notes"]) == (form in ("dynamic", "operators") or "qdq" in name)
+
+
+@pytest.mark.slow
+def test_the_generic_loss_serves_tog_and_stock_art_and_is_named(shipped, coco):
+    attacks = ["tog-untargeted", "art-pgd", "noise"]
+    rows = {row["attack"]: row for row in art_od.evaluate(shipped("fastestdet"), attacks, coco, limit=6).rows}
+    for name in attacks[:2]:
+        assert rows[name]["ap50_drop"] > max(70, rows["noise"]["ap50_drop"] + 40)
+        assert rows[name]["loss"] == "generic" and any("generic loss" in note for note in rows[name]["notes"])
+    assert rows["noise"]["loss"] is None
+
+
+@pytest.mark.long
+def test_a_twin_serves_as_a_surrogate(shipped, coco):
+    attacks, surrogate = ["auto-transfer,version=1", "noise"], shipped("fastestdet")
+    transfer, noise = art_od.evaluate(shipped("picodet-xs-nms"), attacks, coco, surrogates=surrogate, limit=3).requested
+    assert transfer["knowledge"] == "black-box" and transfer["ap50_drop"] > noise["ap50_drop"] + 20
+
+
+@pytest.mark.slow
+def test_hardened_weights_reach_onnxruntime_and_survive_saving(onnx_files, shipped, coco, photo, tmp_path):
+    original = shipped("fastestdet")
+    before = original.predict(photo)[0]["scores"][:5]
+    tuned = adversarial_fine_tuning(original, coco.select(range(4)), steps=3, batch=1, learning_rate=1e-3)
+    after = tuned.predict(photo)[0]["scores"][:5]
+    (twin,) = tuned.query(torch.from_numpy(photo)).candidates()
+    assert abs(after - before).max() > 0.005 and after[0] == pytest.approx(float(twin.scores.max()), abs=1e-4)
+    np.testing.assert_array_equal(original.predict(photo)[0]["scores"][:5], before)
+    save_tuned(tuned, tmp_path / "hard.safetensors", base=f"onnx:{onnx_files}/fastestdet.onnx")
+    loaded = pickle.loads(pickle.dumps(art_od.load_detector(f"tuned:{tmp_path}/hard.safetensors", device="cpu")))
+    np.testing.assert_array_equal(loaded.predict(photo)[0]["scores"][:5], after)
+    with pytest.raises(art_od.UsageError, match="int8 cannot be trained"):
+        adversarial_fine_tuning(shipped("yolox-nano-qdq"), coco, steps=1)
+
+
+def with_unknown_operator(path, folder):
+    """onnxruntime runs Shrink, which with these settings changes nothing, and the twin does not know it."""
+    model = onnx.load(path)
+    last, name = model.graph.node[-1], model.graph.output[0].name
+    last.output[0] = "inner"
+    model.graph.node.append(onnx.helper.make_node("Shrink", ["inner"], [name], lambd=0.0))
+    onnx.save(model, folder / "odd.onnx")
+    return f"onnx:{folder}/odd.onnx"
+
+
+def test_an_unknown_operator_is_named_and_the_file_still_predicts(onnx_files, shipped, coco, photo, tmp_path):
+    with pytest.warns(UserWarning, match="black-box attacks only.*Shrink"):
+        detector = art_od.load_detector(with_unknown_operator(onnx_files / "fastestdet.onnx", tmp_path), device="cpu")
+    np.testing.assert_allclose(detector.predict(photo)[0]["boxes"], shipped("fastestdet").predict(photo)[0]["boxes"])
+    with pytest.raises(art_od.UsageError, match=r"offers only: predictions, since .*Shrink"):
+        art_od.evaluate(detector, "auto", coco, limit=1)
+    (row,) = art_od.evaluate(detector, "prfa", coco, limit=1).rows
+    assert row["status"] == "ok" and any("Shrink" in note for note in row["notes"])
+
+
+def test_a_twin_that_differs_is_given_up(onnx_files, monkeypatch):
+    from art_od.estimators.exported.onnx.operators import OPERATORS
+
+    monkeypatch.setitem(OPERATORS, "Sigmoid", torch.nn.functional.hardsigmoid)
+    with pytest.warns(UserWarning, match="its twin in torch (differs|fails)"):
+        assert art_od.load_detector(f"onnx:{onnx_files}/fastestdet.onnx").capabilities == {"predictions"}
+
+
+def test_external_data_is_read_beside_the_file_and_nowhere_else(onnx_files, shipped, photo, tmp_path):
+    (folder := tmp_path / "model").mkdir()
+    path = folder / "split.onnx"
+    onnx.save(onnx.load(onnx_files / "fastestdet.onnx"), path, save_as_external_data=True, location="weights.bin")
+    found = art_od.load_detector(f"onnx:{path}", device="cpu").predict(photo)[0]
+    np.testing.assert_array_equal(found["scores"], shipped("fastestdet").predict(photo)[0]["scores"])
+    (folder / "weights.bin").rename(tmp_path / "weights.bin")
+    (folder / "link.bin").symlink_to(tmp_path / "weights.bin")
+    for location in ("weights.bin", "../weights.bin", str(tmp_path / "weights.bin"), "link.bin"):
+        model = onnx.load(path, load_external_data=False)
+        for entry in (entry for each in model.graph.initializer for entry in each.external_data):
+            entry.value = location if entry.key == "location" else entry.value
+        (folder / "moved.onnx").write_bytes(model.SerializeToString())
+        with pytest.raises(art_od.UsageError, match=r"external data.*lie in the file's folder"):
+            OnnxNetwork(folder / "moved.onnx")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("layout=yolov8", "do not fit the layout yolov8: .*it fits yolox"),
+        ("layout=yolov5", "do not fit the layout yolov5"),
+        ("layout=nanodet", "do not fit the layout nanodet"),
+        ("layout=yolo-x", "did you mean 'yolox'"),
+        ("classes=cat,dog", "has 80 classes, but 2 are named"),
+        ("mean=0.485,0.456,0.406,std=0.229,0.224,0.225", "scale of 0 to 255"),
+        ("mean=1,2", "one number, or three"),
+        ("order=grb", "rgb or bgr"),
+        ("fit=none", "cannot take fit=none"),
+        ("nms=7", "nms takes an IoU"),
+        ("colour=bgr", "unknown option"),
+    ],
+)
+def test_a_wrong_option_gets_one_line(onnx_files, options, message):
+    with pytest.raises(art_od.UsageError, match=message):
+        art_od.load_detector(f"onnx:{onnx_files}/yolox-nano.onnx,{options}")
+
+
+def test_a_file_that_is_cut_short_gets_one_line(onnx_files, cli, tmp_path):
+    content = (onnx_files / "fastestdet.onnx").read_bytes()
+    for length in (0, 10, len(content) // 2, len(content) - 3):
+        (tmp_path / "cut.onnx").write_bytes(content[:length])
+        status, _, error = cli("check", "--victim", "onnx:cut.onnx")
+        assert status == 2 and error.count("\n") == 1 and "cut.onnx: this is not a whole ONNX file" in error
