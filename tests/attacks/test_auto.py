@@ -42,7 +42,9 @@ def test_false_detections_are_raised_but_not_inside_a_crowd():
     assert abs(in_crowd) < 0.01
 
 
-@pytest.mark.parametrize("layer", [nn.ReLU(), nn.ReLU(inplace=True), nn.LeakyReLU(0.1, inplace=True)])
+@pytest.mark.parametrize(
+    "layer", [nn.ReLU(), nn.ReLU(inplace=True), nn.LeakyReLU(0.1, inplace=True), torch.relu, nn.ReLU6(inplace=True)]
+)
 def test_a_rectifier_keeps_its_values_and_gets_the_derivative_of_softplus(layer):
     maps = torch.randn(2, 4, 90, 90, generator=torch.Generator().manual_seed(0)).requires_grad_()
     with SoftBackward():
@@ -52,6 +54,38 @@ def test_a_rectifier_keeps_its_values_and_gets_the_derivative_of_softplus(layer)
     smooth = slope * maps + (1 - slope) * nn.functional.softplus(maps, beta=1 / WIDTH)
     ours, expected = (torch.autograd.grad(each.sum(), maps)[0] for each in (result, smooth))
     torch.testing.assert_close(ours, expected, atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize("layer", [nn.SiLU(), nn.SiLU(inplace=True), nn.Hardswish(), nn.GELU("tanh")])
+def test_a_smooth_activation_keeps_its_values_and_loses_its_overshoot_in_large_steps(layer):
+    maps = torch.linspace(-4, 4, 96).view(1, 2, 6, 8).requires_grad_()
+
+    def derivative(strength):
+        with SoftBackward(strength):
+            result = layer(maps * 1)
+        assert torch.equal(result, layer(maps * 1))
+        return torch.autograd.grad(result.sum(), maps)[0].flatten()
+
+    assert derivative(0).min() < 0 < derivative(1).diff().min() and 0.9 < derivative(1).max() < 1
+    assert torch.equal(derivative(0.2), derivative(0))
+
+
+@pytest.mark.parametrize("origin", ["learnt", "chosen"])
+def test_attention_among_queries_keeps_its_gradient_however_many_they_are(origin):
+    patches = torch.randn(1, 400, 8, generator=torch.Generator().manual_seed(0)).requires_grad_()
+
+    def gradient(strength, count):
+        with SoftBackward(strength):
+            if origin == "learnt":
+                queries = scaled_dot_product_attention(*[patches.detach()[:, :count]] * 3)
+                queries = scaled_dot_product_attention(queries, patches, patches)
+            else:
+                queries = patches[:, patches.amax(2).topk(count, 1).indices[0]]
+            result = (queries @ queries.mT).softmax(-1) @ queries
+        return torch.autograd.grad(result.square().sum(), patches)[0]
+
+    for count in (20, 300):
+        torch.testing.assert_close(gradient(1, count), gradient(0, count))
 
 
 @pytest.mark.parametrize("strength", [0, 0.5, 1])

@@ -22,6 +22,7 @@ def scene(small_yolo, photo):
     [
         (evasion.FastGradientMethod, {}),
         (evasion.ProjectedGradientDescent, {"eps_step": 2 / 255, "max_iter": 4, "verbose": False}),
+        (evasion.MomentumIterativeMethod, {"eps_step": 2 / 255, "max_iter": 4, "verbose": False}),
         (evasion.BasicIterativeMethod, {"eps_step": 2 / 255, "max_iter": 4, "verbose": False}),
     ],
 )
@@ -78,3 +79,56 @@ def test_a_hundred_patch_steps_leave_a_training_model_as_it_was(toy, photo):
     with untouched(toy.model):
         evasion.DPatch(toy, patch_shape=(3, 20, 20), learning_rate=0.01, max_iter=100, verbose=False).generate(photo)
     assert digest(toy.predict(photo)) == digest(before)
+
+
+def boxes_for(*counts):
+    boxes = np.float32([[5, 8, 90, 100], [20, 30, 120, 150], [100, 40, 200, 140]])
+    return [{"boxes": boxes[:n], "labels": np.zeros(n, int), "scores": np.ones(n, np.float32)} for n in counts]
+
+
+PATCH = {"patch_shape": (3, 40, 40), "learning_rate": 0.02, "max_iter": 4, "verbose": False}
+
+
+def test_robust_dpatch_takes_labels_only_as_a_target(scene):
+    detector, x, _ = scene
+    with pytest.raises(ValueError, match="does not use True labels"):
+        evasion.RobustDPatch(detector, **PATCH).generate(x, boxes_for(1))
+    attack = evasion.RobustDPatch(detector, targeted=True, **PATCH)
+    before = detector.compute_loss(attack.apply_patch(x), boxes_for(1))
+    attack.generate(x, boxes_for(1))
+    assert detector.compute_loss(attack.apply_patch(x), boxes_for(1)) < before
+
+
+def test_adversarial_patch_takes_unequal_numbers_of_boxes_one_image_at_a_time(scene):
+    detector, x, _ = scene
+    detector.set_params(input_shape=x.shape[1:])
+    x, y = np.concatenate([x, x]), boxes_for(1, 3)
+    with pytest.raises(RuntimeError, match="equal size"):
+        evasion.AdversarialPatchPyTorch(detector, batch_size=2, targeted=False, **PATCH).generate(x, y)
+    patch, _ = evasion.AdversarialPatchPyTorch(detector, batch_size=1, targeted=False, **PATCH).generate(x, y)
+    assert np.abs(patch - 0.5).mean() > 0.02
+
+
+def test_auto_pgd_is_for_classifiers(scene):
+    detector, x, _ = scene
+    detector.set_params(input_shape=x.shape[1:])
+    with pytest.raises(TypeError, match="not dict"):
+        evasion.AutoProjectedGradientDescent(detector)
+
+
+def test_square_runs_with_a_loss_of_predictions(scene):
+    detector, x, _ = scene
+    with pytest.raises(ValueError, match="No acceptable adversarial criterion"):
+        evasion.SquareAttack(detector)
+
+    def loss(x, y):
+        return np.array([found["scores"].max(initial=0) for found in detector.predict(x)])
+
+    def never(found, y):
+        return np.zeros(len(y), bool)
+
+    attack = evasion.SquareAttack(
+        detector, loss=loss, adv_criterion=never, eps=0.06, p_init=0.1, max_iter=30, verbose=False
+    )
+    attacked = attack.generate(x, np.zeros((len(x), 1)))
+    assert loss(attacked, None) < loss(x, None) and np.abs(attacked - x).max() < 0.0601

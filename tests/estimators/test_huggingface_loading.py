@@ -16,6 +16,7 @@ import transformers
 from huggingface_hub import constants
 from safetensors.torch import load_file, save_file
 
+from art_od import evaluate
 from art_od.core.errors import UsageError
 from art_od.estimators.huggingface import from_module, load
 from tests.estimators.huggingface_models import CLASSES, FAMILIES, tiny
@@ -216,3 +217,10 @@ def test_without_a_network_the_cache_serves_and_the_rest_is_one_line(hub, monkey
     assert load("me/model").fingerprint == fingerprint
     assert "the hub cannot be reached" in refusal("me/other")
     assert tuple(capfd.readouterr()) == ("", "")
+
+
+def test_a_missing_processor_is_a_warning_in_the_row(tmp_path, toy_data):
+    whole, bare = saved("rt_detr", tmp_path / "whole"), tmp_path / "bare"
+    tiny("rt_detr")[0].save_pretrained(bare)
+    rows = evaluate([f"hf:{bare}", f"hf:{whole}"], "noise", f"folder:{toy_data}", limit=1).requested
+    assert ["without its image processor" in " ".join(row["warnings"]) for row in rows] == [True, False]

@@ -1,18 +1,21 @@
 """`torchvision:NAME` gives the model that a checkpoint was trained as, and reaches no network."""
 
+import argparse
 from pathlib import Path
 from urllib.error import URLError
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
 from torch import nn
 from torchvision.models import detection, get_model, get_model_weights, mobilenet_v3_large, resnet50
 from torchvision.models._api import WeightsEnum
+from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor
 from torchvision.ops import FrozenBatchNorm2d
 
-from art_od import UsageError, load_detector
+from art_od import UsageError, evaluate, load_detector
 from art_od.estimators.torchvision import load
 from art_od.registry.loading import detector_downloads
 from tests.estimators.torchvision_models import NAMES, assert_same, objects, pictures
@@ -183,3 +186,30 @@ def test_a_pickled_model_needs_trust(tmp_path):
 def test_mistakes_are_named(builder, options, message, ssdlite_file):
     with pytest.raises(UsageError, match=message):
         load(builder, **{"weights": ssdlite_file, **options})
+
+
+def test_a_whole_pickled_model_keeps_its_settings(tmp_path):
+    own = {"image_mean": [0.1, 0.2, 0.3], "box_nms_thresh": 0.2, "box_score_thresh": 0.01, **SMALL}
+    anchors = AnchorGenerator(((8, 20),) * 3, ((1.0,),) * 3)
+    builder = "fasterrcnn_mobilenet_v3_large_320_fpn"
+    backbone = get_model(builder, weights_backbone=None).backbone
+    model = trained(detection.FasterRCNN(backbone, 4, rpn_anchor_generator=anchors, **own))
+    for content in (model, {"model": nn.DataParallel(model), "epoch": 3}):
+        torch.save(content, tmp_path / "whole.pt")
+        assert_is(load(builder, weights=tmp_path / "whole.pt", classes=NAMES, trust_pickle=True), model)
+
+
+def test_a_reference_checkpoint_loads_without_trust(ssdlite_file, tmp_path):
+    beside = {"args": argparse.Namespace(lr=0.1, output_dir=Path("out")), "best": np.float64(0.4)}
+    torch.save({"model": torch.load(ssdlite_file), **beside}, tmp_path / "model_9.pth")
+    first, second = (load(SSDLITE, weights=path, classes=NAMES) for path in (ssdlite_file, tmp_path / "model_9.pth"))
+    assert first.fingerprint == second.fingerprint
+
+
+@pytest.mark.slow
+def test_a_guessed_epsilon_is_a_warning_in_the_row(tmp_path, toy_data):
+    state = get_model("retinanet_resnet50_fpn", weights_backbone=None, num_classes=4).state_dict()
+    torch.save({key: value for key, value in state.items() if "num_batches" not in key}, tmp_path / "frozen.pt")
+    spec = f"torchvision:retinanet_resnet50_fpn,weights={tmp_path}/frozen.pt,classes=a,b,c,d,min_size=64"
+    rows = evaluate([spec, f"{spec},norm_eps=0"], "noise", f"folder:{toy_data}", limit=1).requested
+    assert ["norm_eps" in " ".join(row["warnings"]) for row in rows] == [True, False]

@@ -82,6 +82,27 @@ def test_a_file_gets_the_soft_backward_pass(kind, tmp_path):
     assert (gradient(detector, 1) - soft).norm() < 0.01 * (exact - soft).norm()
 
 
+@pytest.mark.parametrize("form", [lambda model: model, torch.jit.script])
+def test_a_norm_before_tokens_has_its_true_gradient(form):
+    class Tokens(nn.Module):
+        def __init__(self):
+            super().__init__()
+            torch.manual_seed(0)
+            self.body = nn.Sequential(nn.Conv2d(3, 6, 8, 8), nn.BatchNorm2d(6))
+
+        def forward(self, x):
+            tokens = self.body(x).flatten(2).permute(0, 2, 1)
+            tokens = torch.cat([tokens, tokens[:, :9].detach()], 1) * 2
+            return tokens[:, :64, 4:], tokens[:, :64, :4].sigmoid()
+
+    detector = art_od.as_detector(form(Tokens().eval()), layout="rt-detr", size=64, class_names=NAMES)
+    for _ in range(4):  # TorchScript compiles its graph anew after the first runs.
+        image, direction = torch.from_numpy(X[:1]).requires_grad_(), torch.randn(X[:1].shape) / 20
+        here, there = (detector.query(each).candidates()[0].logits.sum(0)[0] for each in (image, image + direction))
+        slope = (torch.autograd.grad(here, image)[0] * direction).sum()
+        assert slope.item() == pytest.approx((there - here).item(), abs=1e-3)
+
+
 @pytest.mark.parametrize("wrap", [nn.DataParallel, torch.compile, lambda model: model.half(), nn.Module.train])
 def test_wrapped_and_half_precision_modules_work_and_stay_as_they_were(wrap):
     model = wrap(Small())

@@ -234,3 +234,11 @@ def test_a_model_whose_loss_needs_masks_still_predicts(small_config, picture):
     detector = load(small_config("htc_r50_fpn_1x_coco"), weights="seeded")
     assert detector.capabilities == {"predictions", "features"}
     assert len(detector.predict(picture)[0]["scores"])
+
+
+def test_a_fine_tune_that_names_two_classes_and_keeps_80_outputs_loads(config, checkpoint):
+    wide = load(config, weights="seeded")
+    for options in ({}, {"classes": "cat,dog"}):
+        detector = load(config, weights=checkpoint(wide.model.state_dict()), **options)
+        assert detector.class_names == ("cat", "dog", *["N/A"] * 78)
+        assert torch.equal(detector.model.bbox_head.retina_cls.weight, wide.model.bbox_head.retina_cls.weight)

@@ -33,7 +33,7 @@ _RECTIFIERS = (
     *_LEAKY,
 )
 _CLAMPS = (functional.hardtanh, _ATEN.hardtanh.default, _ATEN.hardtanh_.default)
-_GATES = {
+_GATES: dict[Any, tuple[Any, float]] = {
     **dict.fromkeys([functional.silu, _ATEN.silu.default, _ATEN.silu_.default], (functional.silu, 0.9)),
     **dict.fromkeys(
         [functional.hardswish, _ATEN.hardswish.default, _ATEN.hardswish_.default], (functional.hardswish, 1.2)
@@ -68,7 +68,7 @@ class SoftBackward(TorchFunctionMode):
             return func(*args, **kwargs)
         if count := self._attends_among(func, args):
             # Queries and words start out the same for every image, or are chosen among the patches.
-            if not first.requires_grad:
+            if not args[0].requires_grad:
                 self._not_patches.add(count)
             elif count not in self._not_patches:
                 looking = 1 if func in _SOFTMAXES else 2

@@ -30,7 +30,11 @@ if TYPE_CHECKING:
 def accelerated_model(original: Detector, *, bfloat16: bool) -> nn.Module:
     """A copy of the detector's model, which has been compared with it. It raises if the two differ."""
     original = original._view(preprocessing_operations=[], _meter=None)
-    model = original._copied_model().eval().requires_grad_(False)
+    model = original._copied_model()
+    for weight in model.parameters():  # TorchScript modules refuse `requires_grad_`, and exported programs `eval`.
+        weight.requires_grad_(False)
+    for module in model.modules():
+        module.training = False
     model.stays_frozen = True  # Nobody trains the copy, so queries need not check its flags.
     if next(model.parameters(), None) is None or not original.capabilities & {"loss", "candidates"}:
         return model

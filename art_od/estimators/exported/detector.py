@@ -17,6 +17,7 @@ from art_od.estimators.detector import Detector
 from art_od.estimators.exported.layouts.base import Layout
 from art_od.estimators.exported.network import Network, Trace
 from art_od.estimators.exported.preparation import Placement, Preparation
+from art_od.estimators.norm_gradients import straighten_norm_gradients
 from art_od.estimators.query import usable
 
 _BEFORE_NMS = (2_000, 30_000)  # The last is the limit of Ultralytics' validation.
@@ -29,7 +30,9 @@ class ExportedPass(Pass):
 
     @cached_property
     def traces(self) -> list[Trace]:
-        return [self.model(pixels) for pixels in self.placement.pixels.split(1)]
+        traces = [self.model(pixels) for pixels in self.placement.pixels.split(1)]
+        straighten_norm_gradients(each for trace in traces for each in trace.outputs)
+        return traces
 
     @cached_property
     def shipped(self) -> list[Candidates | Detections]:

@@ -31,7 +31,7 @@ class ModuleNetwork(Network):
             self._batch, self._dtype, self.fixed_size = batch or 1, like.dtype, (height, width)
         # torchvision's scripted detectors take a list of images, and have their NMS inside.
         schema = getattr(module.forward, "schema", None)
-        self._takes_list = self.has_nms = bool(schema) and str(schema.arguments[1].type) == "List[Tensor]"
+        self._takes_list = self.has_nms = schema is not None and str(schema.arguments[1].type) == "List[Tensor]"
 
     def forward(self, pixels: Tensor) -> Trace:
         pixels = pixels.to(self._dtype).expand(self._batch, -1, -1, -1)

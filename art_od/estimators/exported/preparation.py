@@ -136,7 +136,7 @@ def _read_choice(name: str, value: Any) -> str:
     return str(value).lower()
 
 
-_READERS = {
+_READERS: dict[str, Any] = {
     "size": read_size,
     "fit": _read_choice,
     "pad": _read_level,

@@ -158,6 +158,7 @@ def test_files_as_people_save_them(tmp_path, photo):
         ("net.weights", lambda data: data[:-8], "net.weights.*cut short"),
         ("classes.names", lambda data: data + b"bird\n", "3 names.*2 classes"),
         ("net.cfg", lambda data: data.replace(b"[upsample]", b"[sam]"), r"line \d+: \[sam\] is not supported"),
+        ("net.cfg", lambda data: data.replace(b"filters=14", b"filters=14\nxnor=1"), "xnor=1, which is not supported"),
         ("net.cfg", lambda data: data.replace(b"from=-2", b"from=-20"), "does not exist"),
         ("net.cfg", lambda data: data.replace(b"filters=14", b"filters=15"), "needs filters=14"),
         ("net.cfg", lambda data: data.replace(b"width=96", b"width=wide"), "not a number"),

@@ -99,9 +99,10 @@ class YoloPass(TrunkPass):
 
     def _after_nms(self, boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
         """The labels and anchors to report. As in Ultralytics' validation, an anchor may stand for several classes."""
-        best, pairs = scores.flatten().topk(min(_MOST_BEFORE_NMS, int((scores > self.detector.score_threshold).sum())))
-        labels, anchors = pairs // len(boxes), pairs % len(boxes)
-        kept = batched_nms(boxes[anchors], best, labels, self.detector.nms_threshold)
+        anchors, labels = (self.detector.score_threshold < scores.T).nonzero(as_tuple=True)
+        best = scores[labels, anchors].argsort(descending=True, stable=True)[:_MOST_BEFORE_NMS]
+        anchors, labels = anchors[best], labels[best]
+        kept = batched_nms(boxes[anchors] - boxes.min(), scores[labels, anchors], labels, self.detector.nms_threshold)
         return labels[kept], anchors[kept]
 
     def _top_pairs(self, boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:

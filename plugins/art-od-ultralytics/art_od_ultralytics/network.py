@@ -55,6 +55,8 @@ class Trunk(nn.Module):
 
 
 class Network(Trunk):
+    text: Any
+
     def __init__(self, model: Mapping[str, Any], settings: Mapping[str, Any], *, nms: bool) -> None:
         head = model["_modules"]["model"][-1]
         if not isinstance(head, modules.Detect) or type(head).__name__ not in _HEADS:
@@ -96,8 +98,8 @@ class Network(Trunk):
         )
         if text is not None:
             scores = [contrast(level, text) for contrast, level in zip(self.contrasts, scores, strict=True)]
-        boxes, scores = (torch.cat([level.flatten(2) for level in maps], 2) for maps in (boxes, scores))
-        return {"boxes": boxes, "scores": scores, "feats": levels}
+        joined = [torch.cat([level.flatten(2) for level in maps], 2) for maps in (boxes, scores)]
+        return {"boxes": joined[0], "scores": joined[1], "feats": levels}
 
     def decode(self, outputs: Mapping[str, Any]) -> Tensor:
         """(N, anchors, 4): x1, y1, x2, y2 in the pixels of the network's input."""

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -29,8 +29,17 @@ class QueryNetwork(Trunk):
         """Boxes in centre form as shares, and logits: (2, N, queries, ...), the encoder's and then the decoder's."""
         decoder = copy.copy(self.decoder)  # It stores its anchors in itself.
         decoder.shapes, decoder.export = [], False
+        decoder._modules = {**decoder._modules, "input_proj": [partial(_project, each) for each in decoder.input_proj]}
         _, (boxes, logits, first_boxes, first_logits, _) = decoder(self.levels(backbone_outputs))
         return torch.cat([first_boxes[None], boxes]), torch.cat([first_logits[None], logits])
+
+
+def _project(layers: nn.Module, maps: Tensor) -> Tensor:
+    """For a batch of one, torch's batch norm on the CPU misreads a gradient that comes back transposed from tokens."""
+    result = layers(maps)
+    if result.requires_grad:
+        result.register_hook(Tensor.contiguous)
+    return result
 
 
 class QueryPass(TrunkPass):

@@ -233,7 +233,10 @@ def test_world_and_rt_detr_have_ultralytics_loss_and_gradient(name, checkpoint):
     model.args, model.nc = type("Gains", (), model.args), len(NAMES)
     x, boxes = batch(picture(SIZE, SIZE)), box_convert(torch.from_numpy(TARGET["boxes"]), "xyxy", "cxcywh") / SIZE
     images, labels = torch.from_numpy(x).requires_grad_(), torch.from_numpy(TARGET["labels"])
-    total, _ = model.loss({"img": images, "batch_idx": torch.zeros(2), "cls": labels, "bboxes": boxes}, model(images))
+    # Twice over, since for a batch of one torch's batch norm gives RT-DETR a wrong gradient.
+    twice = {"img": images.repeat(2, 1, 1, 1), "batch_idx": torch.tensor([0.0, 0, 1, 1])}
+    total, _ = model.loss({**twice, "cls": labels.repeat(2), "bboxes": boxes.repeat(2, 1)}, model(twice["img"]))
+    total = total if "rtdetr" in name else total / 2  # YOLO's loss grows with the batch.
     detector, gradient = load(checkpoint(name)), torch.autograd.grad(total.sum(), images)[0].numpy()
     assert detector.compute_loss(x, [TARGET]) == pytest.approx(total.sum().item(), rel=1e-3)
     np.testing.assert_allclose(detector.loss_gradient(x, [TARGET]), gradient, atol=2e-3 * np.abs(gradient).max())

@@ -88,7 +88,7 @@ def cells(size: Size, strides: Sequence[int], like: Tensor) -> tuple[Tensor, Ten
         rows, columns = (torch.arange(-(-side // stride), device=like.device) for side in size)
         places = torch.cartesian_prod(rows, columns).flip(1)
         levels.append(torch.cat([places, torch.full_like(places[:, :1], stride)], 1))
-    return torch.cat(levels).to(like.dtype).split([2, 1], 1)  # type: ignore[return-value]
+    return torch.cat(levels).to(like.dtype).split([2, 1], 1)
 
 
 def corners(centres: Tensor, sides: Tensor) -> Tensor:

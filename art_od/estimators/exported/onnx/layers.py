@@ -20,7 +20,7 @@ def layer_for(node: Node, constants: Mapping[str, Tensor]) -> nn.Module | None:
             layer = _Norm(len(weight), settings.get("epsilon", 1e-5))
             layer.running_mean, layer.running_var, layer.num_batches_tracked = *rest[1:], None
         elif node.kind == "MatMul" and weight.ndim == 2 and weight.is_floating_point():
-            layer, weight = nn.Linear(*weight.shape, bias=False), weight.T.contiguous()
+            layer, weight = nn.Linear(len(weight), weight.shape[1], False), weight.T.contiguous()
         elif node.kind == "Conv" and weight.ndim == 4 and _pads_evenly(settings):
             groups, padding = settings.get("group", 1), tuple(settings.get("pads", [0, 0])[:2])
             steps, gaps = (tuple(settings.get(key, [1, 1])) for key in ("strides", "dilations"))
@@ -28,7 +28,7 @@ def layer_for(node: Node, constants: Mapping[str, Tensor]) -> nn.Module | None:
         else:
             return None
     layer.weight = nn.Parameter(weight.clone(), requires_grad=False)
-    layer.bias = nn.Parameter(rest[0].clone(), requires_grad=False) if rest else None  # type: ignore[assignment]
+    layer.bias = nn.Parameter(rest[0].clone(), requires_grad=False) if rest else None
     return layer
 
 

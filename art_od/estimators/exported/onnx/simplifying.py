@@ -1,6 +1,7 @@
 """Rewriting a graph into fewer and plainer operators, which the accelerated path and the soft backward pass know."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -71,7 +72,8 @@ def _with_activations(nodes: list[Node], constants: Mapping[str, Tensor]) -> lis
             return None
         free = [each for each in node.inputs if each not in constants]
         fixed = [constants[each] for each in node.inputs if each in constants]
-        own = [float(each) for each in fixed if each.numel() == 1] or [node.attributes.get(k) for k in ("min", "max")]
+        limits: list[Any] = [node.attributes.get(name) for name in ("min", "max")]
+        own = [float(each) for each in fixed if each.numel() == 1] or limits
         return free[0] if len(free) == 1 and (not numbers or tuple(own) == numbers) else None
 
     def fused(node: Node) -> Node:

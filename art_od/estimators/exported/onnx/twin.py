@@ -45,7 +45,7 @@ class Twin(nn.Module):
             elif layer is not None:
                 results = [layer(values[node.inputs[0]])]
             else:
-                results = call(node, [values[name] if name else None for name in node.inputs], self.opset)
+                results = list(call(node, [values[name] if name else None for name in node.inputs], self.opset))
             values.update(zip(node.outputs, results, strict=False))
             for name in node.inputs:
                 if self._last_read[name] == place and name not in kept:

@@ -90,17 +90,15 @@ def _extreme(reduce: Callable[..., Tensor], of_nothing: float) -> Callable[..., 
     return run
 
 
-OPERATORS |= {
-    f"Reduce{kind}": _reduction(reduce)
-    for kind, reduce in {
-        "Sum": torch.sum,
-        "Mean": lambda x, axes, keepdim: (x if x.is_floating_point() else x.double()).mean(axes, keepdim),
-        "Max": _extreme(torch.amax, -math.inf),
-        "Min": _extreme(torch.amin, math.inf),
-        "Prod": _product,
-        "L2": lambda x, axes, keepdim: torch.linalg.vector_norm(x, dim=axes, keepdim=keepdim),
-    }.items()
+_REDUCTIONS: dict[str, Callable[..., Tensor]] = {
+    "Sum": torch.sum,
+    "Mean": lambda x, axes, keepdim: (x if x.is_floating_point() else x.double()).mean(axes, keepdim),
+    "Max": _extreme(torch.amax, -math.inf),
+    "Min": _extreme(torch.amin, math.inf),
+    "Prod": _product,
+    "L2": lambda x, axes, keepdim: torch.linalg.vector_norm(x, dim=axes, keepdim=keepdim),
 }
+OPERATORS |= {f"Reduce{kind}": _reduction(reduce) for kind, reduce in _REDUCTIONS.items()}
 
 
 @operator("CumSum")
