@@ -118,6 +118,7 @@ def test_auto_pgd_is_for_classifiers(scene):
 
 def test_square_runs_with_a_loss_of_predictions(scene):
     detector, x, _ = scene
+    detector.set_params(input_shape=x.shape[1:])
     with pytest.raises(ValueError, match="No acceptable adversarial criterion"):
         evasion.SquareAttack(detector)
 

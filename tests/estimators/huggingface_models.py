@@ -132,7 +132,7 @@ def tiny(family):
         # As initialised, many heads are zero and the outputs hardly depend on the image.
         for name, weight in model.named_parameters():
             if weight.ndim > 1:
-                weight.normal_(std=weight[0].numel() ** -0.5 if "position" not in name else 1)
+                weight.normal_(std=weight.shape[1:].numel() ** -0.5 if "position" not in name else 1)
             elif name.endswith("bias"):
                 weight.normal_(std=0.1)
             elif name.endswith("weight"):

@@ -277,7 +277,7 @@ def test_what_a_function_returns_is_checked(result, message):
     [
         ("hf:some/model", None, "load_detector"),
         (RetinaNet, None, "is a class"),
-        (nn.Linear(2, 2), None, "Linear has a forward of its own"),
+        (nn.Linear(2, 2), None, "this Linear: it does not run on an image.*layout="),
         (3, None, "cannot use a int"),
         (bright_corner, "cat,dog", "list of strings"),
         (bright_corner, {0: "cat"}, "list of strings"),

@@ -29,6 +29,10 @@ class DetrPass(SetPredictionPass):
 class TableTransformerPass(DetrPass):
     backbone_path = "model.backbone.conv_encoder"
 
+    @cached_property
+    def inputs(self) -> Inputs:
+        return resized_then_padded(self.images, self.detector.processor)
+
 
 class YolosPass(DetrPass):
     """DETR's heads on a plain vision transformer."""

@@ -97,7 +97,7 @@ def _source(target: str) -> str:
 
 def _family(model_type: Any) -> tuple[str, type[TransformersDetector]]:
     if model_type not in _FAMILIES:
-        raise UsageError(f"the model type {model_type!r} is not supported; these are: {', '.join(_FAMILIES)}")
+        raise UsageError(f"the model type {model_type!r} is not supported; use {', '.join(_FAMILIES)}")
     return _FAMILIES[model_type]
 
 

@@ -46,6 +46,8 @@ class WholeGradient(TorchFunctionMode):
             # The varifocal loss's weights depend on the image, and torch has no derivative for this argument.
             weight = kwargs.pop("weight", None)
             return func(*args, **kwargs) * (1 if weight is None else weight)
+        if func is Tensor.pow and isinstance(args[-1], float) and 0 < args[-1] < 1:
+            return func(args[0].clamp(min=1e-30), args[-1])  # The root of an IoU of zero has an infinite slope.
         result = func(*args, **kwargs)
         if func is batch_norm and len(result) == 1 and result.requires_grad:
             # For a batch of one, torch's CPU kernel misreads a gradient that comes back transposed from tokens.
