@@ -1,6 +1,6 @@
 """`auto` on ONNX files as onnxruntime scores them, also after onnxruntime has converted them.
 
-python benchmarks/shipped_files.py --data PATH [--limit N] [--queries N] [--form float16|dynamic] FILE...
+python benchmarks/shipped_files.py --data PATH [--limit N] [--queries N] [--form FORM] FILE...
 """
 
 import argparse
@@ -20,13 +20,13 @@ def main() -> None:
     parser.add_argument("--data", required=True)
     parser.add_argument("--limit", type=int)
     parser.add_argument("--queries", type=int, default=10)
-    parser.add_argument("--form", choices=["float16", "dynamic"])
+    parser.add_argument("--form", choices=["float16", "float16-inside", "dynamic"])
     arguments = parser.parse_args()
     for file in arguments.files:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, file.name) if arguments.form else file
-            if arguments.form == "float16":
-                onnx.save(convert_float_to_float16(onnx.load(file)), path)
+            if arguments.form in ("float16", "float16-inside"):
+                onnx.save(convert_float_to_float16(onnx.load(file), keep_io_types=arguments.form != "float16"), path)
             elif arguments.form == "dynamic":
                 quantization.quantize_dynamic(file, path, weight_type=quantization.QuantType.QUInt8)
             protocol = art_od.Protocol(queries=arguments.queries)

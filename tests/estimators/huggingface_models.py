@@ -48,10 +48,10 @@ def _real_time(name, backbone):
     return getattr(tf, f"{name}ForObjectDetection")(config), tf.RTDetrImageProcessor(**_SQUARE)
 
 
-def _light(name, backbone, processor):
+def _light(name, backbone, processor, **options):
     heads = {"decoder_self_attention_heads": 2, "decoder_cross_attention_heads": 2, "decoder_ffn_dim": 32}
     shape = {"d_model": 32, "num_queries": 12, "group_detr": 1, "auxiliary_loss": True, "decoder_layers": 3}
-    config = getattr(tf, f"{name}Config")(backbone_config=backbone, **heads, **shape, **_LABELS)
+    config = getattr(tf, f"{name}Config")(backbone_config=backbone, **heads, **shape, **_LABELS, **options)
     return getattr(tf, f"{name}ForObjectDetection")(config), processor(**_SQUARE)
 
 
@@ -115,6 +115,7 @@ _BUILDERS = {
         "LwDetr",
         tf.LwDetrViTConfig(**_WINDOWED, window_block_indices=[0], num_windows=4),
         tf.DeformableDetrImageProcessor,
+        projector_scale_factors=[2.0, 0.5],
     ),
     "rf_detr": lambda: _light("RfDetr", tf.RfDetrDinov2Config(**_WINDOWED, num_windows=2), tf.RfDetrImageProcessor),
     "owlvit": lambda: _owl("OwlViT"),
