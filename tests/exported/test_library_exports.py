@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torchvision.models import detection
-from torchvision.ops import box_iou
+from torchvision.ops import box_convert, box_iou
 
 import art_od
 from art_od import Detections
@@ -45,6 +45,25 @@ def test_a_transformers_export(family, layout, dynamo, tmp_path):
     detector = art_od.load_detector(spec, layout=layout, classes=CLASSES, device="cpu")
     assert_same(detector.predict(x)[0], own_predictions(model, processor, x))
     check_detector(detector)
+
+
+def test_an_rt_detr_with_its_post_processing_inside(tmp_path):
+    (model, processor), x = copy.deepcopy(tiny("rt_detr")), photographs(64, 64)[:1]
+
+    class Deployed(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = model
+
+        def forward(self, images, sizes):
+            outputs = self.model(images)
+            scores, pairs = outputs.logits.sigmoid().flatten(1).topk(12)
+            boxes = box_convert(outputs.pred_boxes, "cxcywh", "xyxy") * sizes.repeat(1, 2)[:, None]
+            return pairs % 3, boxes.gather(1, (pairs // 3)[..., None].repeat(1, 1, 4)), scores
+
+    inputs, names = (torch.rand(1, 3, 64, 64), torch.tensor([[64, 64]])), ["images", "orig_target_sizes"]
+    spec = exported(Deployed().eval(), inputs, tmp_path / "model.onnx", input_names=names)
+    assert_same(art_od.load_detector(spec, classes=CLASSES).predict(x)[0], own_predictions(model, processor, x))
 
 
 @pytest.mark.long

@@ -74,6 +74,60 @@ def test_the_inputs_of_an_nms_in_the_graph_are_the_candidates(shipped, photo):
     assert candidates.logits.shape == (2125, 80) and candidates.boxes.requires_grad
 
 
+class Rearranged(torch.nn.Module):
+    """A trained network whose outputs have the form of another export of its family."""
+
+    def __init__(self, network, rearrange):
+        super().__init__()
+        self.network, self.rearrange = network, rearrange
+
+    def forward(self, pixels):
+        return self.rearrange(self.network, pixels)
+
+
+def decoded_yolox(network, pixels):
+    (rows,) = network(pixels).outputs
+    cells = torch.tensor([(x, y, s) for s in (8, 16, 32) for y in range(416 // s) for x in range(416 // s)])
+    return torch.cat(
+        [(rows[..., :2] + cells[:, :2]) * cells[:, 2:], rows[..., 2:4].exp() * cells[:, 2:], rows[..., 4:]], 2
+    )
+
+
+def joined_nanodet(network, pixels):
+    outputs = network(pixels).outputs
+    return torch.cat([torch.cat(outputs[:3]), torch.cat(outputs[3:])], 1)[None]
+
+
+def picodet_levels(network, pixels):
+    """The scores and bins that its graph goes on to decode."""
+    nodes = network.twin.nodes
+    names = [node.outputs[0] for node in nodes if node.kind == "Sqrt"]
+    values = network.twin(network._inputs.feed(pixels), [*names, *(n.inputs[0] for n in nodes if n.kind == "Softmax")])
+    bins = [values[node.inputs[0]].reshape(1, -1, 32) for node in nodes if node.kind == "Softmax"]
+    return [*(values[name].flatten(2).mT for name in names), *bins]
+
+
+@pytest.mark.parametrize(
+    ("name", "rearrange"),
+    [
+        ("yolox-nano", decoded_yolox),
+        ("nanodet-m", joined_nanodet),
+        ("picodet-xs-nms", lambda network, pixels: network(pixels).before_nms),
+        ("picodet-xs-nms", picodet_levels),
+    ],
+)
+def test_other_exports_of_a_family_are_recognised_too(name, rearrange, shipped, photo):
+    original = shipped(name)
+    module, options = Rearranged(original.model, rearrange), {"size": original.preparation.size}
+    if rearrange is decoded_yolox:  # YOLOv6 gives the same, from another input.
+        with pytest.raises(art_od.UsageError, match="fit the layouts yolov5 and yolox"):
+            art_od.as_detector(module, **options)
+        options["layout"] = "yolox"
+    other = art_od.as_detector(module, **options)
+    assert other.layout_name == original.layout_name
+    np.testing.assert_allclose(other.predict(photo)[0]["boxes"][:2], original.predict(photo)[0]["boxes"][:2], atol=0.01)
+
+
 def test_a_batch_is_run_image_by_image_though_the_file_would_take_it(shipped, photo):
     alone, together = (shipped("yolox-nano").predict(x)[0] for x in (photo, np.concatenate([photo, photo[..., ::-1]])))
     np.testing.assert_array_equal(alone["boxes"], together["boxes"])

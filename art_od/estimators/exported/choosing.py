@@ -120,8 +120,7 @@ def last_line(error: Exception) -> str:
 
 def _preparation(network: Network, layout: Layout, options: Options) -> Preparation:
     given = None if options.size is None else read_size("size", options.size)
-    recorded = network.metadata.get("imgsz") or network.metadata.get("shape", [])[-2:]
-    known = given or (read_size("its recorded size", recorded) if recorded else None)
+    known = given or _recorded_size(network)
     free = known or read_size("size", layout.size)
     height, width = (fixed or side for fixed, side in zip(network.fixed_size, free, strict=True))
     if given not in (None, (height, width)):
@@ -136,6 +135,14 @@ def _preparation(network: Network, layout: Layout, options: Options) -> Preparat
     if preparation.fit in FREE_FITS and any(network.fixed_size):
         raise UsageError(f"its input is fixed at {width}x{height}, so it cannot take fit={preparation.fit}")
     return preparation
+
+
+def _recorded_size(network: Network) -> Size | None:
+    """Ultralytics writes `imgsz`, and YOLOv5 the whole `shape`."""
+    recorded = network.metadata.get("imgsz") or network.metadata.get("shape")
+    if all(network.fixed_size) or not isinstance(recorded, int | list | tuple):
+        return None
+    return read_size("its recorded size", recorded if isinstance(recorded, int) else recorded[-2:])
 
 
 def _misfit(probe: Probe) -> str | None:

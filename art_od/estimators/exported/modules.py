@@ -1,6 +1,7 @@
 """Networks that torch runs itself: modules in memory, TorchScript files and exported programs."""
 
 import json
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,9 @@ def load_torchscript(path: Path, options: Options) -> Detector:
     require_kind(path, "torchscript")
     extra = {_ULTRALYTICS_METADATA: b""}
     try:
-        module = torch.jit.load(path, map_location="cpu", _extra_files=extra)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*is deprecated")  # The user has the file, and cannot act on that.
+            module = torch.jit.load(path, map_location="cpu", _extra_files=extra)
         metadata = json.loads(extra[_ULTRALYTICS_METADATA] or "{}")
     except Exception as error:
         raise UsageError(f"cannot read this TorchScript: {last_line(error)}") from error

@@ -18,5 +18,6 @@ class YoloV5(Layout):
         return Candidates.from_scores(corners(centres, sides), objectness * scores, objectness[:, 0])
 
     def recognises(self, outputs: list[Tensor], size: Size) -> bool:
-        # YOLOv6 and a YOLOX that decodes its boxes look alike, at one box a cell, and want different inputs.
-        return bool(strides_for(outputs[0].shape[1], size, anchors=3))
+        # YOLOv6 has one box a cell. A YOLOX that decodes its boxes looks the same, so the user is asked.
+        count = outputs[0].shape[1]
+        return bool(strides_for(count, size, anchors=3)) or len(strides_for(count, size)) > 2

@@ -18,6 +18,9 @@ class YoloX(Layout):
         boxes = boxes_of_cells(rows[0, :, :4], size)
         return Candidates.from_scores(boxes, rows[0, :, 4:5] * rows[0, :, 5:], rows[0, :, 4])
 
+    def recognises(self, outputs: list[Tensor], size: Size) -> bool:
+        return len(outputs) == 1 and len(strides_for(outputs[0].shape[1], size)) > 1
+
 
 def boxes_of_cells(raw: Tensor, size: Size) -> Tensor:
     places, strides = cells(size, strides_for(len(raw), size), raw)
