@@ -73,6 +73,9 @@ def read_class_names(classes: str | Path | Sequence[str]) -> list[str]:
     if isinstance(classes, str) and not classes.lower().endswith((".txt", ".names")):
         return [name.strip() for name in classes.split(",")]
     try:
-        return [line.strip() for line in Path(classes).read_text("utf-8-sig").rstrip().splitlines()]
+        names = [line.strip() for line in Path(classes).expanduser().read_text("utf-8-sig").rstrip().splitlines()]
     except (OSError, UnicodeError) as error:
         raise UsageError(f"{classes}: cannot read these class names as UTF-8 text: {one_line(error)}") from error
+    if not names:
+        raise UsageError(f"{classes}: this file names no classes")
+    return names

@@ -98,6 +98,18 @@ def test_a_trained_faster_rcnn(scheme, rcnn, drawn, tmp_path):
     assert row["lowest_score"] >= model.roi_heads.score_thresh
 
 
+def test_the_loop_that_pastes_masks_is_left_out(rcnn, drawn, tmp_path):
+    model, x = copy.deepcopy(rcnn.model).eval(), drawn[0].image[None] / 255
+    heads = model.roi_heads
+    heads.mask_roi_pool, heads.mask_head = copy.deepcopy(heads.box_roi_pool), torch.nn.Conv2d(32, 4, 1)
+    heads.mask_predictor = torch.nn.Conv2d(4, len(rcnn.class_names), 1)
+    detector = art_od.load_detector(
+        exported(model, (x,), tmp_path / "mask.onnx"), classes=rcnn.class_names, device="cpu"
+    )
+    assert_same(detector.predict(x)[0], model(x)[0])
+    assert detector.loss_gradient(x, detector.predict(x)).any()
+
+
 def test_a_retinanet_whose_outputs_come_in_another_order(tmp_path):
     torch.manual_seed(0)
     options = {"weights_backbone": None, "num_classes": 3, "min_size": 64, "max_size": 64, "score_thresh": 0.0101}

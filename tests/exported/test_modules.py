@@ -244,6 +244,9 @@ def test_what_is_no_detector_or_another_kind_of_file_is_named(tmp_path):
         with pytest.raises(UsageError, match=message) as raised:
             art_od.load_detector(spec)
         assert "\n" not in str(raised.value)
+    (tmp_path / "empty.txt").touch()
+    with pytest.raises(UsageError, match="names no classes"):
+        art_od.load_detector(f"{script},classes={tmp_path}/empty.txt")
     with pytest.raises(UsageError, match=r"does not run on an image of 640x640.*size=.*as_detector\(module, layout="):
         art_od.as_detector(nn.Sequential(nn.Flatten(), nn.Linear(12, 2)))
 

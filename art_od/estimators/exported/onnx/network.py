@@ -71,6 +71,10 @@ class OnnxNetwork(Network):
 
     def _build_twin(self, graph: Graph) -> None:
         graph.nodes = needed(graph.nodes, graph.outputs)
+        if len(graph.outputs) > 3 and any(node.kind == "Loop" for node in graph.nodes):
+            # torchvision pastes masks and keypoints in a loop. They follow its boxes, labels and scores.
+            graph.outputs = graph.outputs[:3]
+            graph.nodes = needed(graph.nodes, graph.outputs)
         last = structure.last_nms(graph)
         self.has_nms = bool(last)
         if unknown := unknown_operators(graph):

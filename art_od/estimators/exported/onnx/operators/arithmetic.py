@@ -18,6 +18,9 @@ OPERATORS |= {
     "Or": torch.logical_or,
     "Xor": torch.logical_xor,
     "Not": torch.logical_not,
+    "BitwiseAnd": torch.bitwise_and,
+    "BitwiseOr": torch.bitwise_or,
+    "BitwiseNot": torch.bitwise_not,
     "Equal": torch.eq,
     "Greater": torch.gt,
     "GreaterOrEqual": torch.ge,
@@ -32,6 +35,8 @@ OPERATORS |= {
     "Pow": lambda x, y: (x**y).to(x.dtype),
     "Mod": lambda a, b, fmod=0: torch.fmod(a, b) if fmod else torch.remainder(a, b),
     "Sum": lambda *inputs: functools.reduce(torch.add, inputs),
+    "Mean": lambda *inputs: functools.reduce(torch.add, inputs) / len(inputs),
+    "LpNormalization": lambda x, axis=-1, p=2: functional.normalize(x, p, axis),
     "Max": lambda *inputs: functools.reduce(torch.maximum, inputs),
     "Min": lambda *inputs: functools.reduce(torch.minimum, inputs),
     "Elu": lambda x, alpha=1.0: functional.elu(x, alpha),
@@ -96,6 +101,7 @@ _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "Max": _extreme(torch.amax, -math.inf),
     "Min": _extreme(torch.amin, math.inf),
     "Prod": _product,
+    "SumSquare": lambda x, axes, keepdim: (x * x).sum(axes, keepdim),
     "L2": lambda x, axes, keepdim: torch.linalg.vector_norm(x, dim=axes, keepdim=keepdim),
 }
 OPERATORS |= {f"Reduce{kind}": _reduction(reduce) for kind, reduce in _REDUCTIONS.items()}

@@ -18,6 +18,7 @@ OPERATORS |= {
     "Size": lambda x: torch.tensor(x.numel()),
     "Shape": lambda x, start=0, end=None: torch.tensor(x.shape[start:end], dtype=torch.int64),
     "Concat": lambda *inputs, axis: torch.cat(inputs, axis),
+    "Trilu": lambda x, k=0, upper=1: x.triu(k) if upper else x.tril(k),
     "Tile": lambda x, repeats: x.repeat(repeats),
     "Transpose": lambda x, perm=None: x.permute(perm or list(range(x.ndim))[::-1]),
     "Expand": lambda x, shape: x.expand(torch.broadcast_shapes(x.shape, shape)),

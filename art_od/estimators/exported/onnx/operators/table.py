@@ -17,7 +17,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {}
 # Inputs of these names are settings, which an operator gets as Python numbers.
 _SETTINGS = frozenset(
     {"axes", "axis", "ends", "k", "max", "min", "pads", "repeats", "scales", "shape", "sizes", "split", "starts"}
-    | {"steps", "max_output_boxes_per_class", "iou_threshold", "score_threshold", "constant_value", "depth"}
+    | {"steps", "max_output_boxes_per_class", "iou_threshold", "score_threshold", "constant_value"}
 )
 
 F = TypeVar("F", bound=Callable[..., Any])
