@@ -11,7 +11,8 @@ from art_od.attacks import AttackContext, Auto, AutoTransfer, Batch
 from art_od.attacks.auto import transfer as auto_transfer
 from art_od.attacks.auto import white_box as auto
 from art_od.attacks.auto.survival import survival
-from art_od.attacks.bases.soft_backward import BRANCH_WEIGHT, WIDTH, SoftBackward
+from art_od.attacks.bases.soft_activations import WIDTH
+from art_od.attacks.bases.soft_backward import BRANCH_WEIGHT, SoftBackward
 from art_od.testing.toy import ToyDetector
 
 

@@ -3,7 +3,6 @@
 The exact gradient holds only until the next activation switches, and a step of several levels switches many.
 """
 
-from functools import partial
 from typing import Any
 
 import torch
@@ -11,40 +10,13 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from art_od.attacks.bases.soft_activations import softened
+
 _ADDITIONS = (torch.add, Tensor.add, Tensor.add_, Tensor.__add__, Tensor.__iadd__)
 _SOFTMAXES = (torch.softmax, Tensor.softmax, functional.softmax)
 _PRODUCTS = (torch.matmul, Tensor.matmul, Tensor.__matmul__, torch.bmm, torch.baddbmm, torch.einsum)
 _GATHERS = (torch.topk, Tensor.topk, torch.gather, Tensor.gather)
-_ATEN = torch.ops.aten  # A program of torch.export calls these.
-_IN_PLACE = (
-    torch.relu_,
-    Tensor.relu_,
-    *(getattr(_ATEN, f"{name}_").default for name in ("relu", "leaky_relu", "silu", "hardswish", "hardtanh")),
-)
-_LEAKY = (functional.leaky_relu, _ATEN.leaky_relu.default, _ATEN.leaky_relu_.default)
-_RECTIFIERS = (
-    functional.relu,
-    torch.relu,
-    torch.relu_,
-    Tensor.relu,
-    Tensor.relu_,
-    _ATEN.relu.default,
-    _ATEN.relu_.default,
-    *_LEAKY,
-)
-_CLAMPS = (functional.hardtanh, _ATEN.hardtanh.default, _ATEN.hardtanh_.default)
-_GATES: dict[Any, tuple[Any, float]] = {
-    **dict.fromkeys([functional.silu, _ATEN.silu.default, _ATEN.silu_.default], (functional.silu, 0.9)),
-    **dict.fromkeys(
-        [functional.hardswish, _ATEN.hardswish.default, _ATEN.hardswish_.default], (functional.hardswish, 1.2)
-    ),
-    **dict.fromkeys([functional.gelu, _ATEN.gelu.default], (functional.gelu, 0.55)),
-}
-"""Each with its plain form, and the width of the sigmoid that takes the place of its derivative."""
-_GATE_STRENGTH = 0.5  # For smaller steps, the exact derivative of a smooth activation does better.
 
-WIDTH = 0.4
-"""How far a rectifier's derivative is spread, in standard deviations of its layer's input."""
 BRANCH_WEIGHT = 0.6
 """The share of its gradient that a transformer's residual branch keeps, beside the skip connection's whole."""
 
@@ -64,7 +36,7 @@ class SoftBackward(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, first = kwargs or {}, args[0] if args else None
-        if not self.strength:
+        if not self.strength or not torch.is_grad_enabled():
             return func(*args, **kwargs)
         if count := self._attends_among(func, args):
             # Queries and words start out the same for every image, or are chosen among the patches.
@@ -74,8 +46,8 @@ class SoftBackward(TorchFunctionMode):
                 looking = 1 if func in _SOFTMAXES else 2
                 args = (*map(self._damped, args[:looking]), *args[looking:])
         elif isinstance(first, Tensor) and first.requires_grad and first.ndim >= 3:
-            if torch.is_grad_enabled() and (softened := self._activated(func, args, kwargs)) is not None:
-                return softened
+            if (activated := softened(func, args, kwargs, self.strength)) is not None:
+                return activated
             if func in _ADDITIONS and len(args) == 2 and first.ndim == 3:
                 self._damp_branch(*args)
         result = func(*args, **kwargs)
@@ -84,22 +56,6 @@ class SoftBackward(TorchFunctionMode):
         elif func in _GATHERS and isinstance(first, Tensor) and first.requires_grad:
             self._not_patches.update((result if isinstance(result, Tensor) else result[0]).shape[1:2])
         return result
-
-    def _activated(self, func: Any, args: Any, kwargs: Any) -> Tensor | None:
-        """The result of an activation that is softened."""
-        values, options = args[0], dict(kwargs)
-        inplace, width = options.pop("inplace", False) or func in _IN_PLACE, WIDTH * self.strength
-        if func in _RECTIFIERS:
-            slope = [*args[1:], options.get("negative_slope", 0.01)][0] if func in _LEAKY else 0
-            return _SoftRectifier.apply(values, slope, inplace, width)
-        if func is functional.relu6 or (func in _CLAMPS and (*args[1:], *options.values()) == (0, 6)):
-            result = _SoftRectifier.apply(values, 0, False, width).clamp(max=6)
-        elif func in _GATES and self.strength > _GATE_STRENGTH:
-            plain, width = _GATES[func]
-            result = _SoftGate.apply(values, partial(plain, **options), width)
-        else:
-            return None
-        return values.copy_(result) if inplace else result
 
     def _attends_among(self, func: Any, args: Any) -> int:
         """How many tokens look at each other in this call, if any do."""
@@ -143,37 +99,3 @@ def _is_made_from(node: Any, source: Any) -> bool:
             seen.add(node)
             pending += [parent for parent, _ in node.next_functions]
     return False
-
-
-class _SoftRectifier(torch.autograd.Function):
-    """ReLU or leaky ReLU, with a sigmoid in place of the step in its derivative."""
-
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, slope: float, inplace: bool, width: float) -> Tensor:
-        sample = (values[..., ::3, ::3] if values.ndim == 4 else values).float()
-        axes = tuple(range(1, values.ndim))
-        mean = sample.mean(axes, keepdim=True)
-        spread = (sample - mean).square_().mean(axes, keepdim=True).sqrt_()
-        ctx.slope = slope
-        ctx.save_for_backward((values * (1 / (width * spread + 1e-6)).to(values.dtype)).sigmoid_())
-        if inplace:
-            ctx.mark_dirty(values)
-        return functional.leaky_relu(values, slope, inplace) if slope else functional.relu(values, inplace)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        passed = gradient * ctx.saved_tensors[0]
-        return passed.lerp_(gradient, ctx.slope) if ctx.slope else passed, None, None, None
-
-
-class _SoftGate(torch.autograd.Function):
-    """SiLU or its kin, with a sigmoid for a derivative. The true one overshoots, and is negative just below zero."""
-
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, activation: Any, width: float) -> Tensor:
-        ctx.save_for_backward((values / width).sigmoid_())
-        return activation(values)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return gradient * ctx.saved_tensors[0], None, None
