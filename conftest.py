@@ -63,6 +63,15 @@ def small_yolo(small_yolo_spec):
 
 
 @pytest.fixture
+def jit():
+    import torch
+
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("this release of torch has no TorchScript")
+    return torch.jit
+
+
+@pytest.fixture
 def photo():
     """scikit-image's astronaut as a non-square batch of one: (1, 3, 224, 256) float32 in [0, 1]."""
     from skimage.data import astronaut

@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("route", ["wheel", "git"])
+@pytest.mark.parametrize("route", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_it_runs_when_installed_elsewhere(tmp_path, toy_spec, toy_data, route):
     def run(*command, **settings):
         return subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True, **settings).stdout

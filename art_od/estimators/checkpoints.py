@@ -12,7 +12,8 @@ from art_od.core.errors import UsageError, one_line
 
 # What training scripts save beside the weights: their arguments, and scores from NumPy.
 _BESIDE_WEIGHTS = (
-    *("argparse.Namespace", "pathlib.PosixPath", "pathlib.WindowsPath", "numpy.dtype", "numpy.ndarray"),
+    *("argparse.Namespace", "numpy.dtype", "numpy.ndarray"),
+    *(f"{module}.{system}Path" for module in ("pathlib", "pathlib._local") for system in ("Posix", "Windows")),
     *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("_reconstruct", "scalar")),
 )
 

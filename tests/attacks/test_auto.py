@@ -137,7 +137,7 @@ def test_without_candidates_it_raises_the_loss_and_without_either_it_is_refused(
         Auto(art_od.as_detector(toy.predict, class_names=toy.class_names))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_auto_breaks_a_trained_detector_with_one_query_and_with_ten(yolo, coco):
     protocols = [Protocol(queries=1), Protocol()]
     once, tog_once, ten, tog = evaluate(yolo, ["auto", "tog-untargeted"], coco, limit=16, protocol=protocols).rows

@@ -177,6 +177,7 @@ def test_transpatch_stores_only_a_generator_and_beats_the_untrained_one(fast, pe
     assert objectness(attack) < objectness(loaded)
 
 
+@pytest.mark.long
 def test_rpattack_prunes_and_still_evades(fast, people):
     x = people[1][0][0]
     y, counts = [found(fast, x)], []
@@ -220,6 +221,7 @@ def test_daedalus_at_its_own_budget_finds_a_short_change(fast, pairs):
     assert (image - x).norm() < (attacks.Daedalus(fast).generate(x, y) - x).norm()
 
 
+@pytest.mark.long
 def test_adc_is_targeted_pgd_plus_a_more_plausible_scene(fast, pairs, training):
     def run(weight):
         attack = attacks.ADC(fast, context_weight=weight, target="person", seed=3).fit(training)
@@ -248,6 +250,7 @@ def test_adc_hides_and_creates(fast, pairs, training, mode):
     assert any(met)
 
 
+@pytest.mark.long
 def test_evaporate_returns_the_best_particle_and_draws_nearer(fast, pairs):
     (victim, seen), (x, y) = watched(fast), pairs[0]
     image = attacks.Evaporate(victim, preset="paper", max_iter=80, particles=4, seed=0).generate(x, y)

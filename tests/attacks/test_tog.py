@@ -88,7 +88,7 @@ def test_bad_settings_are_refused_at_construction_and_by_set_params(toy, setting
             configure()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_universal_is_one_change_that_beats_noise_on_other_images(yolo, coco, scenes):
     # Eighty steps at 10/255 come out only a few percent ahead of noise, so the bound is larger here.
     eps = 24 / 255

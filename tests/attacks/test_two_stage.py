@@ -120,6 +120,7 @@ def test_g_uap_is_one_change_that_lowers_the_foreground_more_than_noise(rcnn, pa
     assert foreground(attacked(attack, pairs)) < foreground(images)
 
 
+@pytest.mark.long
 def test_uea_needs_one_look_and_its_training_helps(rcnn, pairs, drawn_training, tmp_path):
     attack = UEA(rcnn, eps=24 / 255, **SMALL_UEA).fit(drawn_training)
     attack.save(tmp_path / "generator.safetensors")

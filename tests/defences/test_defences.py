@@ -50,7 +50,7 @@ def test_a_hidden_gradient_is_marked_in_the_table_and_the_report(toy, toy_data, 
     assert honest.rows[0]["ap50_drop"] > 30 and "‡" not in (tmp_path / "honest" / "report.html").read_text()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_auto_sees_through_jpeg(yolo, coco):
     (row,) = art_od.evaluate(yolo, "auto", coco, limit=8, defences="jpeg").rows
     assert row["ap50_drop"] > 85 and not row["warnings"]
@@ -112,7 +112,7 @@ def test_a_certificate_has_the_gaussians_bounds():
     assert few.worst_iou(truth).item() == 0
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_median_smoothing_detects_and_certifies(rcnn, drawn):
     from art_od.api.certifying import certified_recall
 

@@ -44,6 +44,7 @@ def assert_includes(found, class_names, listed):
         assert ((names == each["label"]) & (overlaps > 0.85)).any(), each
 
 
+@pytest.mark.long
 def test_detr_agrees_with_transformers(photographs):
     name = "facebook/detr-resnet-50"
     detector = load(name)

@@ -33,7 +33,12 @@ def own_predictions(model, processor, x):
 
 
 @pytest.mark.parametrize(
-    ("family", "layout", "dynamo"), [("detr", "detr", False), ("detr", "detr", True), ("rt_detr", "rt-detr", False)]
+    ("family", "layout", "dynamo"),
+    [
+        ("detr", "detr", False),
+        pytest.param("detr", "detr", True, marks=pytest.mark.long),
+        ("rt_detr", "rt-detr", False),
+    ],
 )
 def test_a_transformers_export(family, layout, dynamo, tmp_path):
     (model, processor), x = copy.deepcopy(tiny(family)), photographs(64, 64)[:1]
@@ -80,14 +85,14 @@ def test_the_trained_detr_with_dynamic_sizes(coco, tmp_path):
 
 
 @pytest.mark.parametrize("scheme", ["onnx", "torchscript"])
-def test_a_trained_faster_rcnn(scheme, rcnn, drawn, tmp_path):
+def test_a_trained_faster_rcnn(scheme, rcnn, drawn, tmp_path, request):
     model, image = copy.deepcopy(rcnn.model).eval(), drawn[0].image / 255
     if scheme == "onnx":
         axes = {"image": {1: "height", 2: "width"}}
         spec = exported(model, ([image],), tmp_path / "model.onnx", input_names=list(axes), dynamic_axes=axes)
     else:
         model.backbone = torch.nn.Sequential(*model.backbone)  # TorchScript cannot call `super`.
-        torch.jit.script(model).save(tmp_path / "model.pt")
+        request.getfixturevalue("jit").script(model).save(tmp_path / "model.pt")
         spec = f"torchscript:{tmp_path}/model.pt"
     detector = art_od.load_detector(spec, classes=rcnn.class_names, device="cpu")
     other = (drawn[1].image / 255)[:, :-9]

@@ -59,7 +59,9 @@ def saved(kind, folder):
 
 
 @pytest.mark.parametrize("kind", ["traced", "scripted", "frozen", "export", "onnx"])
-def test_each_file_equals_its_module_and_is_attacked(kind, tmp_path, toy_data):
+def test_each_file_equals_its_module_and_is_attacked(kind, tmp_path, toy_data, request):
+    if kind not in ("export", "onnx"):
+        request.getfixturevalue("jit")
     detector, module = art_od.load_detector(f"{saved(kind, tmp_path)},{OPTIONS}", device="cpu"), small_detector()
     check_detector(detector)
     np.testing.assert_allclose(detector.predict(X)[1]["boxes"], module.predict(X)[1]["boxes"], atol=1e-3)
@@ -82,8 +84,8 @@ def test_a_file_gets_the_soft_backward_pass(kind, tmp_path):
     assert (gradient(detector, 1) - soft).norm() < 0.01 * (exact - soft).norm()
 
 
-@pytest.mark.parametrize("form", [lambda model: model, torch.jit.script])
-def test_a_norm_before_tokens_has_its_true_gradient(form):
+@pytest.mark.parametrize("scripted", [False, True])
+def test_a_norm_before_tokens_has_its_true_gradient(scripted, request):
     class Tokens(nn.Module):
         def __init__(self):
             super().__init__()
@@ -95,7 +97,8 @@ def test_a_norm_before_tokens_has_its_true_gradient(form):
             tokens = torch.cat([tokens, tokens[:, :9].detach()], 1) * 2
             return tokens[:, :64, 4:], tokens[:, :64, :4].sigmoid()
 
-    detector = art_od.as_detector(form(Tokens().eval()), layout="rt-detr", size=64, class_names=NAMES)
+    model = request.getfixturevalue("jit").script(Tokens().eval()) if scripted else Tokens()
+    detector = art_od.as_detector(model, layout="rt-detr", size=64, class_names=NAMES)
     for _ in range(4):  # TorchScript compiles its graph anew after the first runs.
         image, direction = torch.from_numpy(X[:1]).requires_grad_(), torch.randn(X[:1].shape) / 20
         here, there = (detector.query(each).candidates()[0].logits.sum(0)[0] for each in (image, image + direction))
@@ -117,7 +120,7 @@ def test_a_half_precision_model_inside_a_detector_is_named(toy, photo):
         toy.predict(photo)
 
 
-def test_torchscript_from_a_factory_and_inside_a_detector(tmp_path, monkeypatch, toy_data):
+def test_torchscript_from_a_factory_and_inside_a_detector(jit, tmp_path, monkeypatch, toy_data):
     saved("scripted", tmp_path)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "jit_factory.py").write_text("import torch\ndef build():\n    return torch.jit.load('model.bin')\n")
@@ -226,7 +229,7 @@ def art_od_adapters():
     assert "Boxes, then scores" in cli("list", "layouts")[1]
 
 
-def test_what_is_no_detector_or_another_kind_of_file_is_named(tmp_path):
+def test_what_is_no_detector_or_another_kind_of_file_is_named(jit, tmp_path):
     classifier = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 10))
     script, program = saved("traced", tmp_path), saved("export", tmp_path)
     (tmp_path / "cut.pt").write_bytes((tmp_path / "model.bin").read_bytes()[:-40])
@@ -249,6 +252,14 @@ def test_what_is_no_detector_or_another_kind_of_file_is_named(tmp_path):
         art_od.load_detector(f"{script},classes={tmp_path}/empty.txt")
     with pytest.raises(UsageError, match=r"does not run on an image of 640x640.*size=.*as_detector\(module, layout="):
         art_od.as_detector(nn.Sequential(nn.Flatten(), nn.Linear(12, 2)))
+
+
+def test_a_torch_without_torchscript_is_named(tmp_path, monkeypatch):
+    with zipfile.ZipFile(tmp_path / "model.pt", "w") as archive:
+        archive.writestr("model/constants.pkl", b"")
+    monkeypatch.delattr(torch.jit, "load", raising=False)
+    with pytest.raises(UsageError, match="has dropped TorchScript"):
+        art_od.load_detector(f"torchscript:{tmp_path}/model.pt")
 
 
 class Toucher:

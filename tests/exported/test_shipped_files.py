@@ -147,10 +147,10 @@ def test_a_dynamic_file_takes_another_size_and_a_fixed_one_refuses(onnx_files, s
     ("name", "form"),
     [
         ("picodet-xs-nms", None),
-        ("yolox-nano-qdq", None),
+        pytest.param("yolox-nano-qdq", None, marks=pytest.mark.long),
         ("fastestdet", "float16"),
         ("fastestdet", "dynamic"),
-        ("fastestdet", "operators"),
+        pytest.param("fastestdet", "operators", marks=pytest.mark.long),
     ],
 )
 def test_auto_breaks_the_file_as_onnxruntime_scores_it(name, form, onnx_files, shipped, coco, tmp_path):

@@ -40,7 +40,7 @@ FAMILIES = {
 }
 TARGET = Detections.from_dict({"boxes": [[12, 8, 180, 146], [70, 30, 130, 90]], "labels": [0, 2]})
 
-IN_CI = ("faster-rcnn-r50", "yolov3-mobilenetv2", "retinanet-r50", "detr-r50", "gfl_r50_fpn_1x_coco")
+IN_CI = ("faster-rcnn-r50", "retinanet-r50", "detr-r50")
 
 pytestmark = pytest.mark.slow
 

@@ -85,6 +85,7 @@ def test_figures_of_other_class_maps_are_not_combined(toy, toy_data, tmp_path):
     assert len(set(headlines(tmp_path / "run"))) == 2
 
 
+@pytest.mark.usefixtures("jit")
 def test_two_frozen_modules_get_their_own_figures(toy_data):
     victims = [art_od.as_detector(frozen_toy(seed), class_names=CLASS_NAMES) for seed in (0, 1)]
     rows = evaluate(victims, "noise", toy_data).rows

@@ -55,6 +55,8 @@ def from_module(module: nn.Module, options: Options) -> Detector:
 def load_torchscript(path: Path, options: Options) -> Detector:
     """A TorchScript file, read through a layout. Loading it runs the code in it."""
     require_kind(path, "torchscript")
+    if not hasattr(torch.jit, "load"):
+        raise UsageError(f"torch {torch.__version__} has dropped TorchScript; install torch 2.14, or export to ONNX")
     extra = {_ULTRALYTICS_METADATA: b""}
     try:
         with warnings.catch_warnings():

@@ -100,7 +100,7 @@ def test_trained_candidates_equal_opencvs(shared, yolo, photo):
     assert yolo.class_names[yolo.predict(photo)[0]["labels"][0]] == "person"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(("model", "opencv_ap50"), [("yolo", 39.3), ("small_yolo", 30.9)])
 def test_ap50_is_that_of_opencvs_reader(request, coco, model, opencv_ap50):
     (row,) = art_od.evaluate(request.getfixturevalue(model), "noise", coco).rows

@@ -19,5 +19,5 @@ class YoloV5(Layout):
 
     def recognises(self, outputs: list[Tensor], size: Size) -> bool:
         # YOLOv6 has one box a cell. A YOLOX that decodes its boxes looks the same, so the user is asked.
-        count = outputs[0].shape[1]
-        return bool(strides_for(count, size, anchors=3)) or len(strides_for(count, size)) > 2
+        count, is_decoded = outputs[0].shape[1], bool(outputs[0][..., :2].mean() > min(size) / 4)
+        return bool(strides_for(count, size, anchors=3)) or (is_decoded and len(strides_for(count, size)) > 2)
