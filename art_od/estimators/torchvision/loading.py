@@ -116,7 +116,7 @@ def _official(builder: str) -> tuple[Any, list[str]]:
 def _fine_tuned(builder: str, path: str | Path, trusted: bool, norm_eps: float | None) -> tuple[Any, tuple[str, ...]]:
     """The model, and what had to be guessed."""
     checkpoint = read_checkpoint(path, trust_pickle=trusted)
-    whole = checkpoint.get("model") if isinstance(checkpoint, dict) else checkpoint
+    whole: Any = checkpoint.get("model") if isinstance(checkpoint, dict) else checkpoint
     whole = getattr(whole, "module", whole)
     if is_supported(whole) and norm_eps is None:  # It has its own size, anchors, mean and thresholds.
         return whole.float(), ()
