@@ -11,6 +11,8 @@ from torch import Tensor
 
 from art_od.core.errors import UsageError, one_line
 
+# Once Ultralytics is imported, Pillow answers a file that it does not know by importing a reader of HEIF.
+UNREADABLE = (OSError, ValueError, SyntaxError, ImportError, Image.DecompressionBombError)
 MAX_PIXELS = 80_000_000
 # Pillow needs a plugin for HEIC. It is listed so that such photographs are reported instead of overlooked.
 SUFFIXES = {f".{end}" for end in "avif bmp gif heic jfif jpeg jpg pgm png ppm tif tiff webp".split()}  # noqa: SIM905
@@ -62,8 +64,9 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise
     except FileNotFoundError as error:
         raise UsageError(f"{path}: this image is missing") from error
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise UsageError(f"{path}: cannot read this image: {one_line(error)}") from error
+    except UNREADABLE as error:
+        cause = error.__context__ if isinstance(error, ImportError) else None
+        raise UsageError(f"{path}: cannot read this image: {one_line(cause or error)}") from error
 
 
 def _orientation(path: Path, picture: Image.Image, recorded: tuple[int, int] | None) -> tuple[tuple[int, int], bool]:

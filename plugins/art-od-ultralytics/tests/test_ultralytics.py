@@ -321,6 +321,12 @@ def test_modelopt_and_yolov5_checkpoints_are_refused_by_name(trusted, checkpoint
             load(tmp_path / name, trust_pickle=trusted)
 
 
+def test_a_broken_image_is_still_named_once_ultralytics_has_patched_pillow(tmp_path):
+    (tmp_path / "broken.png").write_text("not a picture")
+    with pytest.raises(UsageError, match=r"broken\.png: cannot read this image: UnidentifiedImageError"):
+        art_od.load_dataset(tmp_path)[0]
+
+
 class Toucher:
     def __init__(self, path):
         self.path = path
