@@ -202,8 +202,10 @@ def test_your_own_photographs_are_scored_by_their_boxes(toy_data, tmp_path):
 
 @pytest.mark.long
 def test_a_patch_fools_a_trained_detector_on_other_images(yolo, coco, shared):
-    patch = train_patch(yolo, coco.select(range(60, 113)), "clock", size=128, steps=200, batch=4, placements=2)
-    findings = measure_fooling(yolo, [patch], coco.select(range(15)), photos=shared / "data/apricot-sample/thumbnails")
+    patch = train_patch(yolo, coco.select(range(60, 113)), "clock", size=128, steps=200, batch=4)
+    findings = measure_fooling(
+        yolo, [patch], coco.select(range(15)), placements=2, photos=shared / "data/apricot-sample/thumbnails"
+    )
     rows = {(row["patch_model"], row["group"]): row for row in findings.rows if row["patch"] is None}
     assert rows[yolo.name, "all"]["targeted"] >= 0.6 and rows["random (control)", "all"]["targeted"] <= 0.1
     assert rows["frcnn", "all"]["count"] == rows["frcnn", "flat"]["count"] + rows["frcnn", "warped"]["count"] == 42

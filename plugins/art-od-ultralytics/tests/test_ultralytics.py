@@ -287,10 +287,9 @@ def test_an_export_needs_no_option(name, options, layout, checkpoint):
     np.testing.assert_allclose(found.scores[:20], expected.scores[:20], atol=1e-4)
     np.testing.assert_allclose(found.boxes[0], expected.boxes[0].clamp(0, SIZE), atol=0.05)
     images = torch.from_numpy(x).requires_grad_()
-    ours, theirs = (
-        torch.autograd.grad(each.query(images).candidates()[0].logits.max(), images)[0]
-        for each in (detector.accelerated(), native)
-    )
+    both = (each.query(images).candidates()[0].logits for each in (detector.accelerated(), native))
+    # Seeded scores can round to exactly 1, where a file that ends in a sigmoid has no gradient left.
+    ours, theirs = (torch.autograd.grad(logits[logits < 8].max(), images)[0] for logits in both)
     assert (ours - theirs).norm() < 0.01 * theirs.norm()
 
 
