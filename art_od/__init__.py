@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from art_od.estimators.capabilities import Candidates, Pass, Proposals, Regions
     from art_od.estimators.detector import Detector
     from art_od.estimators.exported.layouts.base import Layout
+    from art_od.estimators.frames import Frame
     from art_od.evaluation.protocol import Protocol
     from art_od.registry.hooks import hookimpl
     from art_od.registry.loading import load_dataset, load_detector
@@ -25,6 +26,7 @@ __all__ = [
     "Dataset",
     "Detections",
     "Detector",
+    "Frame",
     "Layout",
     "Pass",
     "Proposals",
@@ -53,6 +55,7 @@ _NAMES_BY_MODULE = {
     "estimators.detector": ("Detector",),
     "estimators.adapters.wrap": ("as_detector",),
     "estimators.exported.layouts.base": ("Layout",),
+    "estimators.frames": ("Frame",),
     "evaluation.protocol": ("Protocol",),
     "registry.hooks": ("hookimpl",),
     "registry.loading": ("load_dataset", "load_detector"),

@@ -33,6 +33,7 @@ def evaluate(
     device: str = "auto",
     precision: str = "auto",
     acceleration: bool = True,
+    batch_size: int | None = None,
     workers: int | None = None,
     ray_address: str | None = None,
     save_images: bool = False,
@@ -46,7 +47,8 @@ def evaluate(
     defences are specs or ART preprocessors. Each of these, and `protocol`, may be one or a list.
     `data` is a `Dataset` or a path; by default, the photographs that scikit-image bundles. With `out`, results are
     stored there, and a second call resumes. More than one of `workers`, or a `ray_address`, runs on Ray.
-    `acceleration=False` attacks the model itself in place of its accelerated copy. The traceback of a failed row goes
+    `acceleration=False` attacks the model itself in place of its accelerated copy. `batch_size` is the most images
+    in one pass; by default 1 on the CPU, and elsewhere as many as fit. The traceback of a failed row goes
     to `run.log` in `out`, and with `debug` to standard error too.
     """
     victims, surrogate_list, scorers = name_all(victim, surrogates, score_on)
@@ -70,6 +72,7 @@ def evaluate(
         device=device,
         precision=precision,
         acceleration=acceleration,
+        batch_size=batch_size,
         workers=workers,
         ray_address=ray_address,
         save_images=save_images,

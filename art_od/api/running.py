@@ -13,7 +13,7 @@ import torch
 from art_od.api.reporting import write_derived
 from art_od.core.errors import UsageError, unknown_name
 from art_od.core.progress import progress_bars
-from art_od.core.settings import Seed, checked
+from art_od.core.settings import Count, Seed, checked
 from art_od.datasets.base import Dataset
 from art_od.estimators.acceleration.memory import keeping_freed_memory
 from art_od.estimators.detector import PRECISIONS
@@ -74,6 +74,7 @@ def run_trials(
     device: str = "auto",
     precision: str = "auto",
     acceleration: bool = True,
+    batch_size: int | None = None,
     workers: int | None = None,
     ray_address: str | None = None,
     save_images: bool = False,
@@ -106,6 +107,7 @@ def run_trials(
         device=str(device),
         precision=precision,
         acceleration=acceleration,
+        batch_size=None if batch_size is None else checked("--batch-size", batch_size, Count),
     )
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
@@ -142,5 +144,8 @@ def _executor(setup: Setup, trials: Sequence[Trial], workers: int | None, addres
         with keeping_freed_memory(), closing(LocalExecutor(setup)) as local:
             yield local
     else:
-        with ray_session(address) as ray, closing(RayExecutor(ray, setup, trials, workers)) as remote:
+        with (
+            ray_session(address) as (ray, is_joined),
+            closing(RayExecutor(ray, setup, trials, workers, joined=is_joined)) as remote,
+        ):
             yield remote

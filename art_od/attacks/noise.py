@@ -28,6 +28,7 @@ class Noise(Attack):
         taxonomy=Taxonomy(knowledge=("black-box",), frequency="one-shot"),
     )
     batch_size = 8
+    mixes_sizes = True
     uses_surrogates = False
 
     def perturb(self, batch: Batch) -> Tensor:

@@ -20,6 +20,9 @@ Precision = Annotated[str, Option(help="auto lets attacks use bfloat16 where the
 NoAcceleration = Annotated[
     bool, Option("--no-acceleration", help="Attack the model itself, and not its accelerated copy.")
 ]
+BatchSize = Annotated[
+    int | None, Option(metavar="N", help="Images in one pass; by default 1 on the CPU, and elsewhere as many as fit.")
+]
 Debug = Annotated[bool, Option("--debug", help="Show tracebacks on the screen too.")]
 Workers = Annotated[int | None, Option(metavar="N", help="Run N workers on Ray: one a GPU, or on CPU cores.")]
 RayAddress = Annotated[str | None, Option(metavar="HOST:PORT", help="Join this Ray cluster instead of starting one.")]

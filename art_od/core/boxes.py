@@ -31,10 +31,33 @@ def enlarged(boxes: Tensor, factor: float) -> Tensor:
     return torch.cat([centres - halves, centres + halves], -1)
 
 
+def overlaps(regions: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+    """IoU, and the share of each box that lies in the region. Both broadcast, which torchvision's IoU does not."""
+    shared, own = _shared_area(regions, boxes), _area(boxes[..., 2:] - boxes[..., :2]) + 1e-6
+    return shared / (own + _area(regions[..., 2:] - regions[..., :2]) - shared), shared / own
+
+
+def generalised_iou(first: Tensor, second: Tensor) -> Tensor:
+    """Pair by pair. torchvision's picks by a mask, which makes a device wait."""
+    shared = _shared_area(first, second)
+    union = _area(first[..., 2:] - first[..., :2]) + _area(second[..., 2:] - second[..., :2]) - shared
+    hull = _area(torch.maximum(first[..., 2:], second[..., 2:]) - torch.minimum(first[..., :2], second[..., :2]))
+    return shared / (union + 1e-7) - (hull - union) / (hull + 1e-7)
+
+
+def _shared_area(first: Tensor, second: Tensor) -> Tensor:
+    return _area(torch.minimum(first[..., 2:], second[..., 2:]) - torch.maximum(first[..., :2], second[..., :2]))
+
+
+def _area(sides: Tensor) -> Tensor:
+    width, height = sides.clamp(min=0).unbind(-1)
+    return width * height
+
+
 def coverage(boxes: Tensor, size: Sequence[int], weights: Tensor | None = None) -> Tensor:
     """(H, W): for each pixel, the summed `weights` (by default 1) of the boxes (K, 4) that touch it."""
     rows, columns = (
         (ticks + 1 > boxes[:, axis, None]) & (ticks < boxes[:, axis + 2, None])
-        for ticks, axis in ((torch.arange(size[0]).to(boxes), 1), (torch.arange(size[1]).to(boxes), 0))
+        for ticks, axis in zip((torch.arange(side, device=boxes.device) for side in size), (1, 0), strict=True)
     )
     return rows.T.float() @ (columns.float() if weights is None else columns * weights[:, None])

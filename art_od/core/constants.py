@@ -1,10 +1,12 @@
-"""Small constant tensors, made once: each copy from the host makes it wait until a GPU has finished all its work."""
+"""Small constant tensors, made once for each device."""
 
 from collections.abc import Iterable
 from functools import lru_cache
 
 import torch
 from torch import Tensor
+
+from art_od.core.devices import sent
 
 
 def constant(values: Iterable[float], like: Tensor) -> Tensor:
@@ -15,4 +17,4 @@ def constant(values: Iterable[float], like: Tensor) -> Tensor:
 @lru_cache(maxsize=256)
 @torch.inference_mode(False)  # Or a later backward pass could not use it.
 def _constant(values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
-    return torch.tensor(values, dtype=dtype, device=device)
+    return sent(torch.tensor(values, dtype=dtype), device)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from art_od.core.batching import stacked
+from art_od.core.devices import sent
 from art_od.core.errors import UsageError
 
 _DTYPES = {
@@ -79,7 +82,7 @@ class Detections:
 
     def to(self, device: torch.device | str) -> Detections:
         """The same objects on `device`, cut from any graph."""
-        return self._map(lambda value: value.detach().to(device))
+        return self._map(lambda value: sent(value.detach(), device))
 
     def above(self, score: float) -> Detections:
         return self[self.scores > score]
@@ -93,7 +96,7 @@ class Detections:
 
     def relabelled(self, table: Tensor) -> Detections:
         """Label `i` becomes `table[i]`; objects whose new label is negative are dropped."""
-        labels = table.to(self.labels.device)[self.labels]
+        labels = sent(table, self.labels.device)[self.labels]
         return replace(self, labels=labels, class_scores=None)[labels >= 0]
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> Detections:
@@ -104,6 +107,36 @@ def joined(parts: Sequence[Detections]) -> Detections:
     """The boxes, labels and scores of all `parts`."""
     return Detections(
         **{key: torch.cat([getattr(each, key) for each in parts]) for key in ("boxes", "labels", "scores")}
+    )
+
+
+def moved(batch: Sequence[Detections], device: torch.device | str) -> list[Detections]:
+    """`to` for the objects of several images, with one copy for each field."""
+    fields: list[dict[str, Tensor]] = [{} for _ in batch]
+    for name in _DTYPES:
+        groups: dict[Any, dict[int, Tensor]] = defaultdict(dict)
+        for index, each in enumerate(batch):
+            if (value := getattr(each, name)) is not None:
+                groups[value.device, value.dtype, value.shape[1:]][index] = value.detach()
+        for (source, *_), values in groups.items():
+            parts: Sequence[Tensor] = list(values.values())
+            if source != torch.device(device):
+                parts = sent(torch.cat(list(parts)), device).split([len(part) for part in parts])
+            for index, part in zip(values, parts, strict=True):
+                fields[index][name] = part
+    return [Detections(**own) for own in fields]
+
+
+def stacked_objects(batch: Sequence[Detections]) -> Detections:
+    """With an axis of images in front. Rows that only fill up have the label -1, no area and a score of 0."""
+    has_crowds = any(each.iscrowd is not None for each in batch)
+    return Detections(
+        boxes=stacked([each.boxes for each in batch]),
+        labels=stacked([each.labels for each in batch], -1),
+        scores=stacked([each.scores for each in batch]),
+        iscrowd=stacked([each.labels < 0 if each.iscrowd is None else each.iscrowd for each in batch])
+        if has_crowds
+        else None,
     )
 
 

@@ -1,6 +1,10 @@
-"""Choosing the hardware."""
+"""Choosing the hardware, and working on it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
+from torch import Tensor
 
 from art_od.core.errors import UsageError, one_line
 
@@ -13,6 +17,42 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise UsageError(f"device {str(name)!r} cannot be used: {one_line(error)}") from error
+
+
+def sent(values: Tensor, device: torch.device | str) -> Tensor:
+    """`values` on `device`. A plain copy from the host would first wait until the device has finished all its work."""
+    if not values.is_cpu or not copies_ahead(device := torch.device(device)):
+        return values.to(device)
+    return (values.pin_memory() if device.type == "cuda" else values).to(device, non_blocking=True)
+
+
+def copies_ahead(device: torch.device) -> bool:
+    """Whether a copy to `device` may run later. MPS would read the host's memory after it has been freed."""
+    return device.type not in ("cpu", "mps")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """MPS, the CPU and CUDA's own libraries say so only in words."""
+    signs = ("out of memory", "can't allocate memory", "_ALLOC_FAILED")
+    return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
+
+
+@contextmanager
+def true_float32() -> Iterator[None]:
+    """By default CUDA rounds the inputs of a float32 convolution to TF32, which has 11 bits."""
+    cudnn, products = torch.backends.cudnn, torch.backends.cuda.matmul
+    # Since 2.9 torch has a new switch, and refuses to read the old one once that has been used.
+    parts, name, off = [cudnn, products], "allow_tf32", False
+    if hasattr(cudnn, "conv"):
+        parts, name, off = [cudnn.conv, cudnn.rnn, products], "fp32_precision", "ieee"  # type: ignore[assignment, attr-defined]
+    before = [getattr(part, name) for part in parts]
+    try:
+        for part in parts:
+            setattr(part, name, off)
+        yield
+    finally:
+        for part, value in zip(parts, before, strict=True):
+            setattr(part, name, value)
 
 
 def has_bfloat16(device: torch.device) -> bool:

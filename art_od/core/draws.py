@@ -8,6 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from art_od.core.devices import sent
 from art_od.core.settings import checked
 
 T = TypeVar("T")
@@ -36,4 +37,4 @@ class Draws:
         return options[int(weights.multinomial(1, generator=self.generator))]
 
     def noise(self, images: Tensor, deviation: float) -> Tensor:
-        return torch.empty(images.shape).normal_(std=deviation, generator=self.generator).to(images.device)
+        return sent(torch.empty(images.shape).normal_(std=deviation, generator=self.generator), images.device)

@@ -73,14 +73,17 @@ def derive_seed(*values: Any) -> int:
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed the global Python, NumPy and torch generators, which stock ART draws from, and restore them after."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
-    on_cuda = device.type == "cuda"
-    with torch.random.fork_rng(devices=[device] if on_cuda else []):
+    others = [] if device.type in ("cpu", "meta") else [device]
+    with torch.random.fork_rng(devices=others, device_type=device.type if others else "cuda"):
         random.seed(seed)
         np.random.seed(seed % 2**32)
         torch.default_generator.manual_seed(seed)
-        if on_cuda:
+        if device.type == "cuda":
             with torch.cuda.device(device):
                 torch.cuda.manual_seed(seed)
+        elif others:
+            module = torch.get_device_module(device)
+            (getattr(module, "manual_seed_all", None) or module.manual_seed)(seed)
         try:
             yield
         finally:
@@ -105,12 +108,25 @@ def _chunks(value: Any, parents: frozenset[int]) -> Iterator[bytes | memoryview]
             yield from _chunks(part, parents | {id(value)})
 
 
+def _on_host(values: Mapping[Any, Any]) -> dict[Any, Any]:
+    """A state dict leaves its device in one copy for each type, since each copy waits."""
+    groups: dict[Any, dict[Any, torch.Tensor]] = {}
+    for name, value in values.items():
+        if isinstance(value, torch.Tensor) and not value.is_cpu and not value.is_sparse and not value.is_quantized:
+            groups.setdefault((value.device, value.dtype), {})[name] = value.detach()
+    fetched = dict(values)
+    for group in groups.values():
+        parts = torch.cat([each.flatten() for each in group.values()]).cpu().split([e.numel() for e in group.values()])
+        fetched |= {name: part.view(each.shape) for (name, each), part in zip(group.items(), parts, strict=True)}
+    return fetched
+
+
 def _parts(value: Any) -> list[Any]:
     """What identifies a compound value."""
     if isinstance(value, list | tuple):
         return list(value)
     if isinstance(value, Mapping):
-        return sorted(value.items(), key=lambda item: str(item[0]))
+        return sorted(_on_host(value).items(), key=lambda item: str(item[0]))
     if isinstance(value, set | frozenset):
         return sorted(value, key=str)
     if isinstance(value, np.ndarray | np.generic):

@@ -34,6 +34,7 @@ class PatchRemoval(Step):
     def __init__(self, finder: Detector | WindowAutoencoder, *, confidence: float = 0.3) -> None:
         super().__init__()
         self.finder, self.confidence = finder, checked("confidence", confidence, Share)
+        self._placed: tuple[Any, ...] = ()
         if isinstance(finder, Detector):
             self._label = find_class(PATCH_CLASS, finder.class_names)
 
@@ -43,7 +44,10 @@ class PatchRemoval(Step):
         return x.detach().masked_fill(flagged[:, None], 0.5) + (x - x.detach()), y
 
     def _flagged(self, image: Tensor) -> Tensor:
-        if isinstance(self.finder, WindowAutoencoder):
-            return self.finder.flagged(image)
-        found = self.finder.query(image[None]).predictions()[0].above(self.confidence)
+        if self._placed[:2] != (self.finder, image.device):  # It runs where the detector does.
+            self._placed = self.finder, image.device, self.finder.to(image.device)
+        finder = self._placed[2]
+        if isinstance(finder, WindowAutoencoder):
+            return finder.flagged(image)
+        found = finder.query(image[None]).predictions()[0].above(self.confidence)
         return coverage(enlarged(found.boxes[found.labels == self._label], 1.1), image.shape[-2:]) > 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +11,13 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 from torchvision.ops import batched_nms
 
-from art_od.core.detections import Detections
+from art_od.core.batching import Size, stacked
+from art_od.core.detections import Detections, moved, stacked_objects
 from art_od.estimators.generic_loss import generic_loss
 
 if TYPE_CHECKING:
     from art_od.estimators.detector import Detector
+    from art_od.estimators.frames import Frame
 
 CAPABILITIES = ("predictions", "loss", "candidates", "proposals", "regions", "features")
 
@@ -26,7 +29,8 @@ NEVER = -1e4
 class Candidates:
     """The A boxes of one image before thresholding and NMS, differentiable in the image.
 
-    Scores are kept as log-odds, which have a useful gradient where probabilities saturate.
+    Scores are kept as log-odds, which have a useful gradient where probabilities saturate. The `from_` methods also
+    take a whole batch, with an axis of images in front; `unbind` then gives each image's.
 
     Args:
         boxes: (A, 4): x1, y1, x2, y2 in the pixels of the image as passed.
@@ -57,7 +61,7 @@ class Candidates:
         """For heads that report `(sigmoid(class_logits) * sigmoid(objectness)) ** exponent`."""
         if objectness is None:
             return cls(boxes=boxes, logits=class_logits, objectness=class_logits.amax(-1))
-        log_scores = exponent * (logsigmoid(class_logits) + logsigmoid(objectness)[:, None])
+        log_scores = exponent * (logsigmoid(class_logits) + logsigmoid(objectness)[..., None])
         return cls(boxes=boxes, logits=_log_odds(log_scores), objectness=objectness)
 
     @classmethod
@@ -65,13 +69,13 @@ class Candidates:
         cls, boxes: Tensor, class_logits: Tensor, background: Tensor, *, class_boxes: Tensor | None = None
     ) -> Candidates:
         """For heads that take a softmax over `class_logits` (A, C) and a `background` logit (A,)."""
-        logits = torch.cat([class_logits, background[:, None]], -1)
+        logits = torch.cat([class_logits, background[..., None]], -1)
         is_top = torch.zeros_like(logits, dtype=torch.bool).scatter_(-1, logits.argmax(-1, keepdim=True), True)
         # The top probability can round to 1, so its odds are taken against the other logits directly.
         top_odds = logits - logits.masked_fill(is_top, NEVER).logsumexp(-1, keepdim=True)
         odds = torch.where(is_top, top_odds, _log_odds(logits.log_softmax(-1).clamp(max=-0.5)))
         return cls(
-            boxes=boxes, logits=odds[:, :-1], objectness=-odds[:, -1], has_background=True, class_boxes=class_boxes
+            boxes=boxes, logits=odds[..., :-1], objectness=-odds[..., -1], has_background=True, class_boxes=class_boxes
         )
 
     @classmethod
@@ -82,13 +86,57 @@ class Candidates:
             boxes=boxes, logits=logits, objectness=logits.amax(-1) if objectness is None else _odds_of(objectness)
         )
 
+    def unbind(self) -> list[Candidates]:
+        """Of a batch: one for each image."""
+        class_boxes = [None] * len(self.boxes) if self.class_boxes is None else self.class_boxes
+        return [
+            Candidates(boxes=boxes, logits=logits, objectness=odds, has_background=self.has_background, class_boxes=own)
+            for boxes, logits, odds, own in zip(self.boxes, self.logits, self.objectness, class_boxes, strict=True)
+        ]
+
     def after_nms(self, score_threshold: float, iou_threshold: float) -> Detections:
         """Every (candidate, label) above the threshold that survives non-maximum suppression within its class."""
-        scores = self.scores.detach()
-        index, labels = (scores > score_threshold).nonzero(as_tuple=True)
-        boxes = (self.boxes[index] if self.class_boxes is None else self.class_boxes[index, labels]).detach()
-        found = Detections(boxes=boxes, labels=labels, scores=scores[index, labels])
-        return found[batched_nms(found.boxes, found.scores, found.labels, iou_threshold)]
+        return _after_nms([self], score_threshold, iou_threshold)[0]
+
+
+def stacked_candidates(batch: Sequence[Candidates]) -> Candidates:
+    """With an axis of images in front. Rows that only fill up can never be reported."""
+    class_boxes: Any = [each.class_boxes for each in batch]
+    return Candidates(
+        boxes=stacked([each.boxes for each in batch]),
+        logits=stacked([each.logits for each in batch], NEVER),
+        objectness=stacked([each.objectness for each in batch], NEVER),
+        has_background=batch[0].has_background,
+        class_boxes=None if class_boxes[0] is None else stacked(class_boxes),
+    )
+
+
+def of_labels(candidates: Candidates, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Of stacked candidates, for `labels` (N, K): the logits (N, K, A), and the boxes (N, K or 1, A, 4)."""
+    chosen, boxes = labels.clamp(min=0)[:, None], candidates.class_boxes
+    logits = candidates.logits.gather(2, chosen.expand(-1, candidates.logits.shape[1], -1)).mT
+    if boxes is None:
+        return logits, candidates.boxes[:, None]
+    return logits, boxes.gather(2, chosen[..., None].expand(-1, boxes.shape[1], -1, 4)).transpose(1, 2)
+
+
+@torch.no_grad()
+def _after_nms(batch: Sequence[Candidates], score_threshold: float, iou_threshold: float) -> list[Detections]:
+    """NMS runs on the host. On a device it would wait several times for each image, or even each class."""
+    joined = stacked_candidates(batch)
+    scores = joined.scores
+    place = images, index, labels = (scores > score_threshold).nonzero(as_tuple=True)
+    boxes = joined.boxes[images, index] if joined.class_boxes is None else joined.class_boxes[place]
+    counts = images.cpu().bincount(minlength=len(batch)).tolist()
+    found = [
+        Detections(boxes=own_boxes, labels=own_labels, scores=own)[
+            batched_nms(own_boxes, own, own_labels, iou_threshold)
+        ]
+        for own_boxes, own_labels, own in zip(
+            *(each.cpu().split(counts) for each in (boxes, labels, scores[place])), strict=True
+        )
+    ]
+    return moved(found, scores.device)
 
 
 def _odds_of(scores: Tensor) -> Tensor:
@@ -163,18 +211,23 @@ class Pass:
         self.images = images
         self.size = (images.shape[-2], images.shape[-1])
 
+    @classmethod
+    def frame(cls, detector: Any, size: Size) -> Frame | None:
+        """How an image of this height and width is resized and padded. Without it, only equal sizes share a pass."""
+        return None
+
     def predictions(self) -> list[Detections]:
         """Final detections, down to `detector.score_threshold`. By default, the candidates after NMS."""
-        detector = self.detector
-        return [each.after_nms(detector.score_threshold, detector.nms_threshold) for each in self.candidates()]
+        return _after_nms(self.candidates(), self.detector.score_threshold, self.detector.nms_threshold)
 
     def loss(self, targets: list[Detections]) -> list[dict[str, Tensor]]:
         """Named scalars that add up to the training loss for `targets`, which may be empty.
 
         By default, a generic loss of the candidates.
         """
-        pairs = zip(self.candidates(), targets, strict=True)
-        return [generic_loss(*pair, uses_nms=self.detector.uses_nms) for pair in pairs]
+        candidates, objects = stacked_candidates(self.candidates()), stacked_objects(targets)
+        parts = generic_loss(candidates, *of_labels(candidates, objects.labels), objects, self.detector.uses_nms)
+        return [dict(zip(parts, own, strict=True)) for own in zip(*parts.values(), strict=True)]
 
     def candidates(self) -> list[Candidates]:
         raise NotImplementedError

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from art_od.core.devices import sent
 from art_od.core.errors import UsageError
 
 
@@ -30,16 +31,20 @@ class Convention:
 
     def checked(self, x: Any, device: torch.device) -> Tensor:
         """A caller's dense batch as float32 on `device`, still in this convention and on its graph."""
-        images = (x if isinstance(x, Tensor) else torch.from_numpy(np.array(x, np.float32))).to(device, torch.float32)
+        images = sent(as_tensor(x).float(), device)
         if images.ndim != 4 or images.shape[1 if self.channels_first else 3] != 3:
             layout = "(N, 3, H, W)" if self.channels_first else "(N, H, W, 3)"
             raise UsageError(f"with channels_first={self.channels_first}, x is {layout}, not {tuple(images.shape)}")
         if images.numel():
-            least, most = (value.item() for value in images.detach().aminmax())
+            least, most = torch.stack(images.detach().aminmax()).tolist()
             # The slack lets unclipped noise through, and still catches 0-255 or normalised data.
             if not self.low - self.span / 2 <= least <= most <= self.high + self.span / 2:
                 raise UsageError(f"x spans {least:g} to {most:g}, but clip_values is ({self.low:g}, {self.high:g})")
         return images
+
+
+def as_tensor(x: Any) -> Tensor:
+    return x if isinstance(x, Tensor) else torch.from_numpy(np.array(x, np.float32))
 
 
 def is_ragged(x: Any) -> bool:

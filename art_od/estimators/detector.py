@@ -15,8 +15,9 @@ from art.estimators.object_detection.object_detector import ObjectDetectorMixin
 from art.estimators.pytorch import PyTorchEstimator
 from torch import Tensor, nn
 
+from art_od.core.batching import Size
 from art_od.core.detections import Detections
-from art_od.core.devices import has_bfloat16
+from art_od.core.devices import copies_ahead, has_bfloat16, sent
 from art_od.core.errors import UsageError, one_line, unknown_name
 from art_od.core.identity import digest
 from art_od.estimators.acceleration.shortcuts import allowing_shortcuts
@@ -72,6 +73,8 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
     """What had to be guessed to load it, and may be wrong."""
     _has_own_threshold = False
     """Whether it leaves out low scores, whatever `score_threshold` is."""
+    _reports_best_label = False
+    """Whether a candidate is reported with no label but its best."""
     _rounds_inside = False
     """Whether it is quantised, so that another order of sums moves its outputs by whole levels."""
     _lacks_gradients: str | None = None
@@ -114,10 +117,13 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
 
     # The tensor interface.
 
-    def query(self, images: Tensor) -> Query:
-        """One pass of `images`, (N, 3, H, W) in [0, 1] whatever the ART layout and range. It costs N queries."""
-        images = images.to(self.device)
-        return Query(self, images if self._meter is None else self._meter.charge(images))
+    def query(self, images: Tensor, sizes: Sequence[Size] | None = None) -> Query:
+        """One pass of `images`, (N, 3, H, W) in [0, 1] whatever the ART layout and range. It costs N queries.
+
+        With `sizes`, each image is only the top left corner of its entry that has this height and width.
+        """
+        images = sent(images, self.device)
+        return Query(self, images if self._meter is None else self._meter.charge(images), sizes)
 
     def require(self, *capabilities: str, needed_by: str = "this call") -> None:
         """Raise unless the detector offers all of `capabilities`."""
@@ -162,7 +168,7 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
         device = torch.empty(0, device=device).device
         if device == self.device:
             return self
-        moved = self._view(_model=self._copied_model().to(device))
+        moved = self._view(_model=self._copied_model().to(device, non_blocking=copies_ahead(device)))
         moved._note_device(device)
         return moved
 
@@ -284,6 +290,15 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
         if self.postprocessing_defences is not None:
             raise UsageError("ART's postprocessing defences work on class scores, not on detections")
         super()._check_params()
+
+
+def queried(detector: Detector, images: Tensor, sizes: Sequence[Size] | None) -> Query:
+    """`Detector.query`. A subclass's own may take no `sizes`; see `mixes_sizes`."""
+    return detector.query(images) if sizes is None else detector.query(images, sizes)
+
+
+def mixes_sizes(*detectors: Detector) -> bool:
+    return all(type(each).query is Detector.query and "query" not in vars(each) for each in detectors)
 
 
 def as_targets(y: Any, count: int) -> list[Detections]:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
-from torchvision.ops import box_iou, generalized_box_iou_loss
 
+from art_od.core.boxes import generalised_iou, overlaps
 from art_od.core.detections import Detections
 
 if TYPE_CHECKING:
@@ -20,30 +20,33 @@ _BOX_WEIGHT = 2
 _LOWEST_LOGIT = -100  # Below it lie only labels that a candidate cannot have.
 
 
-def generic_loss(candidates: Candidates, objects: Detections, *, uses_nms: bool) -> dict[str, Tensor]:
+def generic_loss(
+    candidates: Candidates, own_logits: Tensor, own_boxes: Tensor, objects: Detections, uses_nms: bool
+) -> dict[str, Tensor]:
     """The candidates that answer for an object should have its label and box, and the others a low score.
 
     The one that best joins score and overlap answers. Before NMS so do up to nine more that overlap the object well,
     and the rest of those are left alone. `class` is the cross-entropy of the answers, `box` their generalised IoU loss,
-    and `background` the focal loss of all other scores; each is divided by the number of answers.
+    and `background` the focal loss of all other scores; each is divided by the number of answers. The arguments are
+    stacked, with the candidates' logits and boxes `of_labels`, and each part is (N,).
     """
-    logits, boxes = candidates.logits.clamp(min=_LOWEST_LOGIT), candidates.boxes
-    labels, is_other = objects.labels, torch.ones_like(logits, dtype=torch.bool)
-    overlap = box_iou(objects.boxes, boxes.detach()).nan_to_num()
-    merit = (overlap + 1e-6).log() * 6 + logits.detach()[:, labels].T.sigmoid().clamp(min=1e-12).log() / 2
-    best = merit.topk(min(_ANSWERS if uses_nms else 1, len(boxes)), 1).indices
-    answers = overlap.gather(1, best) > _GOOD_IOU
-    answers[:, :1] = True
-    owner, rank = answers.nonzero(as_tuple=True)
-    chosen = best[owner, rank]
-    is_other[chosen, labels[owner]] = False
+    logits, labels, is_object = candidates.logits.clamp(min=_LOWEST_LOGIT), objects.labels, objects.labels >= 0
+    own_logits = own_logits.clamp(min=_LOWEST_LOGIT)
+    overlap = overlaps(objects.boxes[:, :, None], candidates.boxes.detach()[:, None])[0].nan_to_num()
+    merit = (overlap + 1e-6).log() * 6 + own_logits.detach().sigmoid().clamp(min=1e-12).log() / 2
+    best = merit.topk(min(_ANSWERS if uses_nms else 1, merit.shape[2]), 2).indices
+    is_first = torch.arange(best.shape[2], device=best.device) == 0
+    answers = ((overlap.gather(2, best) > _GOOD_IOU) | is_first) & is_object[..., None]
+
+    claimed = torch.zeros_like(overlap).scatter_(2, best, answers.float())
     if uses_nms:
-        near_owner, near = (overlap > _GOOD_IOU).nonzero(as_tuple=True)
-        is_other[near, labels[near_owner]] = False
-    own_boxes = boxes[chosen] if candidates.class_boxes is None else candidates.class_boxes[chosen, labels[owner]]
+        claimed += overlap > _GOOD_IOU
+    owned_by = labels.clamp(min=0)[:, None].expand(-1, logits.shape[1], -1)
+    is_other = torch.zeros_like(logits).scatter_add_(2, owned_by, claimed.mT) == 0
+    found = own_boxes.take_along_dim(best[..., None], 2)
     parts = {
-        "class": softplus(-logits[chosen, labels[owner]]),
-        "box": _BOX_WEIGHT * generalized_box_iou_loss(own_boxes, objects.boxes[owner]),
+        "class": softplus(-own_logits.gather(2, best)) * answers,
+        "box": _BOX_WEIGHT * (1 - generalised_iou(found, objects.boxes[:, :, None])) * answers,
         "background": softplus(logits) * logits.sigmoid().square() * is_other,
     }
-    return {name: part.sum() / max(len(chosen), 1) for name, part in parts.items()}
+    return {name: part.sum((1, 2)) / answers.sum((1, 2)).clamp(min=1) for name, part in parts.items()}

@@ -51,6 +51,6 @@ class Meter:
         return torch.cat(self._usable_gradients).float().mean().item()
 
     def _note_gradient(self, gradient: Tensor) -> None:
-        sizes = gradient.abs().sum(1).flatten(1)
+        sizes = gradient.sum(1).flatten(1).abs_()
         fewest = min(_FEWEST_SHARE * sizes.shape[1], _FEWEST_PIXELS)
-        self._usable_gradients.append(sizes.sum(1).isfinite() & (sizes.sign().sum(1) >= fewest))
+        self._usable_gradients.append(sizes.sum(1).isfinite() & (sizes.sign_().sum(1) >= fewest))

@@ -12,11 +12,14 @@ import torch
 from torch import Tensor, nn
 from torchvision.ops import box_iou
 
-from art_od.core.detections import Detections
+from art_od.core.batching import Size, off_canvas
+from art_od.core.detections import Detections, moved
 from art_od.core.errors import UsageError
 from art_od.estimators.acceleration.memory import heap
 from art_od.estimators.capabilities import Candidates, Proposals, Regions
+from art_od.estimators.frames import MixedPass
 from art_od.estimators.preprocessing import Vote, preprocess
+from art_od.estimators.targets import usable_targets
 
 if TYPE_CHECKING:
     from art_od.estimators.detector import Detector
@@ -29,22 +32,29 @@ class Query:
     `mean` averages any other objective over them.
     """
 
-    def __init__(self, detector: Detector, images: Tensor) -> None:
+    def __init__(self, detector: Detector, images: Tensor, sizes: Sequence[Size] | None = None) -> None:
         heap.limit_freed()
-        self._detector, self._images = detector, images
-        defended = preprocess(images, detector.preprocessing_operations, detector.convention)
-        self._samples, self._shown = len(defended) // len(images), 0
-        self._pass = detector.pass_type(detector, defended)
+        self._detector, self._count = detector, len(images)
+        self._parts = [images] if sizes is None else [each[None] for each in off_canvas(images, sizes)]
+        defended = [preprocess(part, detector.preprocessing_operations, detector.convention) for part in self._parts]
+        self._samples, self._shown = sum(map(len, defended)) // len(images), 0
+        self._pass: Any = (
+            detector.pass_type(detector, defended[0])
+            if sizes is None
+            else MixedPass(
+                detector, [each for part in defended for each in (part.split(1) if len(part) > 1 else [part])]
+            )
+        )
         self._answers: dict[tuple[str, bool], list[Any]] = {}
 
     def predictions(self, *, class_scores: bool = False) -> list[Detections]:
         """Final detections, best first. With `class_scores`, each also has its candidate's score for every class."""
         detector = self._detector
         found = [
-            usable(each, len(detector.class_names)).to(detector.device)
-            for each in self._voted() or self._of_one_sample("predictions")
+            usable(each, len(detector.class_names)).above(detector.score_threshold).best(detector.max_detections)
+            for each in moved(self._voted() or self._of_one_sample("predictions"), "cpu")
         ]
-        found = [each.above(detector.score_threshold).best(detector.max_detections) for each in found]
+        found = moved(found, detector.device)
         return list(map(with_class_scores, found, self.candidates())) if class_scores else found
 
     def mean(self, objective: Callable[[Query], Tensor]) -> Tensor:
@@ -56,10 +66,13 @@ class Query:
 
     def losses(self, targets: Sequence[Detections]) -> dict[str, Tensor]:
         """The training loss by component, each (N,)."""
-        per_sample = self._ask("loss", self._per_sample([self._usable(target) for target in targets]))
+        usable = usable_targets(targets, len(self._detector.class_names), self._detector.device)
+        per_sample = self._ask("loss", self._per_sample(usable))
+        names = dict.fromkeys(name for parts in per_sample for name in parts)
+        zero = self._parts[0].new_zeros(())
         return {
-            name: torch.stack([parts[name].reshape(()) for parts in per_sample]).view(-1, self._samples).mean(1)
-            for name in per_sample[0]
+            name: torch.stack([own.get(name, zero).reshape(()) for own in per_sample]).view(-1, self._samples).mean(1)
+            for name in names
         }
 
     def loss(self, targets: Sequence[Detections]) -> Tensor:
@@ -92,16 +105,19 @@ class Query:
         if place is None:
             return []
         rest = detector._view(preprocessing_operations=steps[place + 1 :], _meter=None)
-        images = preprocess(self._images, steps[:place], detector.convention)
+        batches = [preprocess(part, steps[:place], detector.convention) for part in self._parts]
         return [
             steps[place].predictions(image, lambda views: rest.query(views).predictions())
-            for image in images[:: len(images) // len(self._images)]
+            for part, images in zip(self._parts, batches, strict=True)
+            for image in images[:: len(images) // len(part)]
         ]
 
     def _ask(self, capability: str, *arguments: Any) -> list[Any]:
         self._detector.require(capability)
         try:
             with frozen(self._detector.model):
+                if isinstance(self._pass, MixedPass):
+                    return self._pass.answer(capability, *arguments)
                 return getattr(self._pass, capability)(*arguments)
         except RuntimeError as error:
             if "Half" in str(error) and any(each.dtype == torch.half for each in self._detector.model.parameters()):
@@ -111,18 +127,9 @@ class Query:
             raise
 
     def _per_sample(self, values: Sequence[Any]) -> list[Any]:
-        if len(values) * self._samples != len(self._pass.images):
-            raise UsageError(f"{len(self._pass.images) // self._samples} images came with {len(values)} targets")
+        if len(values) != self._count:
+            raise UsageError(f"{self._count} images came with {len(values)} targets")
         return [value for value in values for _ in range(self._samples)]
-
-    def _usable(self, target: Detections) -> Detections:
-        """`target` without crowd regions and boxes of no area, which no training loss accepts."""
-        count = len(self._detector.class_names)
-        unknown = target.labels[(target.labels < 0) | (target.labels >= count)]
-        if len(unknown):
-            raise UsageError(f"label {int(unknown[0])} is outside the detector's classes, 0 to {count - 1}")
-        target = target.without_crowds()
-        return target[(target.boxes[:, 2:] > target.boxes[:, :2]).all(1)].to(self._detector.device)
 
 
 def usable(found: Detections, classes: int) -> Detections:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from art_od.core.artefacts import Artefact, FilePath
-from art_od.core.devices import pick_device
 from art_od.core.errors import UsageError, one_line
 from art_od.defences.flagging.windows import WindowAutoencoder
 from art_od.defences.removal import PatchRemoval
@@ -63,8 +62,8 @@ def remove_patches(*, finder: str | None = None, confidence: float = 0.3, trust:
     if finder is None:
         raise UsageError("add finder=FILE, from `art-od defend train-detector` or `train-autoencoder`")
     if Artefact.load(finder, TUNED, WindowAutoencoder.kind).name == TUNED:
-        return PatchRemoval(load_tuned(finder, trust=trust).to(pick_device("auto")), confidence=confidence)
-    return PatchRemoval(WindowAutoencoder().load(finder))
+        return PatchRemoval(load_tuned(finder, trust=trust), confidence=confidence)
+    return PatchRemoval(WindowAutoencoder(device="cpu").load(finder))
 
 
 def _absolute(text: str) -> str:

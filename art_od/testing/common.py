@@ -38,7 +38,7 @@ def case(situation: str, advice: str) -> Iterator[None]:
 
 def close(first: Tensor | np.ndarray, second: Tensor | np.ndarray, tolerance: float = 0.01) -> bool:
     """Equal up to a share of their length, which leaves room for another order of float operations."""
-    a, b = (torch.as_tensor(each).detach().double() for each in (first, second))
+    a, b = (torch.as_tensor(each).detach().cpu().double() for each in (first, second))
     return a.shape == b.shape and bool((a - b).norm() <= tolerance * a.norm() + 1e-12)
 
 

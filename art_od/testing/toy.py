@@ -1,6 +1,6 @@
 """A tiny detector with seeded weights, for checking attacks where no trained one is needed."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from art_od.core.detections import Detections
 from art_od.core.identity import seeded
 from art_od.estimators.capabilities import Candidates, Pass, Proposals, Regions
 from art_od.estimators.detector import Detector
+from art_od.estimators.frames import Frame
 from art_od.estimators.resizing import resize
 
 CLASS_NAMES = ("person", "cat", "cup", "car", "chair", "clock", "apple", "kite")
@@ -19,6 +20,10 @@ _CELLS = 4
 
 
 class _ToyPass(Pass):
+    @classmethod
+    def frame(cls, detector: Detector, size: tuple[int, int]) -> Frame:
+        return Frame(inner=(64, 64), resize=partial(resize, antialias=True))
+
     @cached_property
     def stages(self) -> list[Tensor]:
         maps = [resize(self.images, (64, 64), antialias=True) * 2 - 1]
@@ -29,18 +34,16 @@ class _ToyPass(Pass):
     def candidates(self) -> list[Candidates]:
         ticks = (torch.arange(_CELLS, device=self.images.device) + 0.5) / _CELLS
         centres = torch.cartesian_prod(ticks, ticks).flip(1)
-        found = []
-        for raw in self.stages[-1].flatten(2).transpose(1, 2):
-            boxes = torch.cat([centres + raw[:, :2].tanh() / 20, 0.15 + raw[:, 2:4].sigmoid() / 5], 1)
-            found.append(Candidates.from_sigmoid(from_centre_form(boxes, self.size), 3 * raw[:, 4:] - 3))
-        return found
+        raw = self.stages[-1].flatten(2).transpose(1, 2)
+        boxes = torch.cat([centres + raw[..., :2].tanh() / 20, 0.15 + raw[..., 2:4].sigmoid() / 5], 2)
+        return Candidates.from_sigmoid(from_centre_form(boxes, self.size), 3 * raw[..., 4:] - 3).unbind()
 
     def loss(self, targets: list[Detections]) -> list[dict[str, Tensor]]:
         losses = []
         for candidates, target in zip(self.candidates(), targets, strict=True):
             overlap, nearest = box_iou(target.boxes, candidates.boxes).max(1)
             wanted = torch.zeros_like(candidates.logits)
-            wanted[nearest, target.labels] = 1
+            wanted[nearest, target.labels] = wanted.new_ones(())
             classes = binary_cross_entropy_with_logits(candidates.logits, wanted, reduction="sum")
             losses.append({"class": classes, "box": (1 - overlap).sum()})
         return losses

@@ -18,6 +18,8 @@ class Threat:
     """What an attack may change. Images here are (3, H, W), in 8-bit levels."""
 
     kind: ClassVar[str]
+    rounds_each_value: ClassVar[bool] = True
+    """Whether `rounded` is plain rounding, which can be done for a batch on its device."""
 
     @property
     def label(self) -> str:

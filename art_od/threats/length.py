@@ -19,6 +19,8 @@ class LengthThreat(LInfThreat):
     radius: float | None
     """With values from 0 to 1. `None` is the L2 length of uniform noise within `levels`."""
 
+    rounds_each_value = False
+
     @property
     def kind(self) -> str:  # type: ignore[override]
         return f"l{self.order:g}"

@@ -12,17 +12,18 @@ from torchvision.ops import box_area
 from art_od.attacks.auto.survival import class_weights
 from art_od.attacks.bases.attack import LEVEL, Batch
 from art_od.attacks.bases.constraints import LInf
-from art_od.attacks.bases.loop import steps
+from art_od.attacks.bases.loop import Walk
 from art_od.attacks.bases.objectives import in_eight_bits, still_found
 from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.soft_backward import SoftBackward
 from art_od.attacks.bases.surrogates import SurrogateAttack
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.attacks.bases.views import Crop
-from art_od.core.detections import Detections
+from art_od.core.batching import off_canvas, stacked
+from art_od.core.detections import Detections, moved
 from art_od.core.draws import Draws
 from art_od.core.errors import UsageError
-from art_od.estimators.detector import Detector
+from art_od.estimators.detector import Detector, input_gradient
 from art_od.estimators.resizing import resize
 
 _STEPS = {1: 200, 2: 400}  # By version.
@@ -35,9 +36,21 @@ _SOFTNESS = 0.75
 
 
 class _Attempt(NamedTuple):
-    images: Tensor
+    image: Tensor
     scores: Tensor
     """How sure the victim still is of each object."""
+
+
+class _Search:
+    """What is known of the image at one place of the batch. All but its pixels are on the host."""
+
+    def __init__(self, place: int, objects: Detections, draws: Draws) -> None:
+        self.place, self.objects, self.draws = place, objects, draws
+        self.weights = self.focus = class_weights(objects)
+        self.attempts: list[_Attempt] = []
+
+    def left(self, attempt: _Attempt) -> float:
+        return float(attempt.scores @ self.weights)
 
 
 @with_options
@@ -70,40 +83,56 @@ class AutoTransfer(SurrogateAttack):
         taxonomy=Taxonomy(knowledge=("black-box",), components=("features",)),
     )
     attack_params = ["eps", "seed"]  # noqa: RUF012 - `info` has the version.
+    batch_size = 8
+    mixes_sizes = True
     _takes_only_image_gradients = True
 
     def perturb(self, batch: Batch) -> Tensor:
-        objects, draws = batch.references[0].without_crowds().to("cpu"), Draws(batch.generators[0])
-        if not len(objects):
-            return batch.images
-        weights, surrogates = class_weights(objects), itertools.cycle(self.surrogates)
-        focus, boxes = weights.clone(), objects.boxes.tolist()
-
-        def likeness(images: Tensor) -> Tensor:
-            crop = Crop.around(draws.choice(boxes, focus), images.shape[-2:], _CROP_SHARES, draws)
-            return _feature_likeness(next(surrogates), crop(images), crop(batch.images), draws)
-
-        count = _STEPS[self.version]
+        result, count = batch.images.clone(), _STEPS[self.version]
+        searches = [
+            _Search(place, objects.without_crowds(), Draws(generator))
+            for place, (objects, generator) in enumerate(
+                zip(moved(batch.references, "cpu"), batch.generators, strict=True)
+            )
+        ]
+        going = [search for search in searches if len(search.objects)]
         # The first half only warms up. One query could choose nothing, so it is not spent.
         looks = set(torch.linspace(count, count // 2, self.queries - 1).int().tolist())
-        inside, attempts = LInf(batch, self.bound), []
-        walk = steps(likeness, batch.images, inside, [_STEP_SHARE * self.bound] * count, momentum=_MOMENTUM)
-        for number, step in enumerate(walk, 1):
+        walk = Walk(LInf(batch, self.bound), _MOMENTUM).only([search.place for search in going])
+        for number, surrogate in zip(range(1, count + 1), itertools.cycle(self.surrogates), strict=False):
+            if not going:
+                break
+            images = walk.images.detach().requires_grad_()
+            walk.step(input_gradient(_likeness(surrogate, images, walk.batch, going), images), _STEP_SHARE * self.bound)
             if number in looks:
-                attempts.append(self._attempt(step.following, objects))
-                if not attempts[-1].scores.any():
-                    return inside.project(attempts[-1].images)
-                focus = weights * (torch.stack([each.scores for each in attempts]).amin(0) + 0.02)
-        if len(attempts) < 2:
-            return step.following
-        attempts.sort(key=lambda each: float(each.scores @ weights))
-        combined = self._attempt(_best_regions(attempts, objects.boxes), objects)
-        return inside.project(min(combined, attempts[0], key=lambda each: float(each.scores @ weights)).images)
+                attempts = self._attempts(walk.batch, walk.images, going)
+                rows = [row for row, attempt in enumerate(attempts) if attempt.scores.any()]
+                for search, attempt in zip(going, attempts, strict=True):
+                    search.focus = search.weights * (torch.stack([a.scores for a in search.attempts]).amin(0) + 0.02)
+                    result[search.place] = attempt.image
+                walk, going = walk.only(rows), [going[row] for row in rows]
+        for search, image in zip(going, self._last_images(walk, going), strict=True):
+            result[search.place] = image
+        self.queries_spent = [*self.queries_spent, *(len(search.attempts) for search in searches)]
+        return LInf(batch, self.bound).project(result)
 
-    def _attempt(self, images: Tensor, objects: Detections) -> _Attempt:
-        """One query."""
+    def _last_images(self, walk: Walk, going: list[_Search]) -> list[Tensor]:
+        if not going or len(going[0].attempts) < 2:
+            return list(walk.images)
+        ranked = [sorted(search.attempts, key=search.left) for search in going]
+        mixes = [_best_regions(own, search.objects.boxes) for own, search in zip(ranked, going, strict=True)]
+        combined = self._attempts(walk.batch, torch.stack(mixes), going)
+        return [
+            min(mix, own[0], key=search.left).image for mix, own, search in zip(combined, ranked, going, strict=True)
+        ]
+
+    def _attempts(self, batch: Batch, images: Tensor, searches: list[_Search]) -> list[_Attempt]:
+        """One query for each image, which its search keeps."""
         images = in_eight_bits(images)
-        return _Attempt(images, still_found(self.estimator.query(images).predictions()[0].to("cpu"), objects))
+        predictions = moved(batch.query(self.estimator, images).predictions(), "cpu")
+        for search, image, found in zip(searches, images, predictions, strict=True):
+            search.attempts.append(_Attempt(image, still_found(found, search.objects)))
+        return [search.attempts[-1] for search in searches]
 
     def _check_params(self) -> None:
         if self.version not in _STEPS:
@@ -113,27 +142,38 @@ class AutoTransfer(SurrogateAttack):
         super()._check_params()
 
 
-def _feature_likeness(surrogate: Detector, attacked: Tensor, clean: Tensor, draws: Draws) -> Tensor:
-    """The mean cosine between the two views' centred features, summed over the two deepest stages."""
-    # Shrinking with a filter keeps the attack off fine detail, which one detector sees and the next does not.
-    attacked, clean = (resize(each, (_VIEW_SIDE, _VIEW_SIDE), antialias=True) for each in (attacked, clean))
+def _likeness(surrogate: Detector, images: Tensor, batch: Batch, searches: list[_Search]) -> Tensor:
+    """The mean cosine between the centred features of an attacked and a clean view, over the two deepest stages."""
+    views = []
+    for search, *pair in zip(
+        searches, off_canvas(images, batch.sizes), off_canvas(batch.images, batch.sizes), strict=True
+    ):
+        draws = search.draws
+        crop = Crop.around(
+            draws.choice(search.objects.boxes.tolist(), search.focus), pair[0].shape[1:], _CROP_SHARES, draws
+        )
+        # Shrinking with a filter keeps the attack off fine detail, which one detector sees and the next does not.
+        attacked, clean = (resize(crop(each[None]), (_VIEW_SIDE, _VIEW_SIDE), antialias=True) for each in pair)
+        views.append((attacked + draws.noise(attacked, _NOISE), clean))
+    attacked, clean = map(torch.cat, zip(*views, strict=True))
     with SoftBackward(_SOFTNESS):
-        stages = surrogate.query(attacked + draws.noise(attacked, _NOISE)).features()[0]
+        stages = surrogate.query(attacked).features()
     with torch.no_grad():
-        clean_stages = surrogate.query(clean).features()[0]
+        clean_stages = surrogate.query(clean).features()
     cosines = []
-    for maps, clean_maps in zip(stages[-2:], clean_stages[-2:], strict=True):
-        centre = clean_maps.mean((1, 2), keepdim=True)
-        cosines.append(cosine_similarity(maps - centre, clean_maps - centre, 0).mean())
-    return torch.stack(cosines).sum(0, keepdim=True)
+    for depth in range(len(stages[0]))[-2:]:
+        maps, clean_maps = (stacked([own[depth] for own in each]) for each in (stages, clean_stages))
+        centre = clean_maps.mean((2, 3), keepdim=True)
+        cosines.append(cosine_similarity(maps - centre, clean_maps - centre, 1).mean((1, 2)))
+    return torch.stack(cosines).sum(0)
 
 
 def _best_regions(attempts: list[_Attempt], boxes: Tensor) -> Tensor:
     """The first attempt, with each box taken from the one that hid its object best. Small boxes lie on top."""
-    images, best = attempts[0].images.clone(), torch.stack([each.scores for each in attempts]).argmin(0)
+    images, best = attempts[0].image.clone(), torch.stack([each.scores for each in attempts]).argmin(0)
     for index in box_area(boxes).argsort(descending=True).tolist():
         margin = (boxes[index, 2:] - boxes[index, :2]) / 10 + 8
         x1, y1, x2, y2 = (boxes[index] + torch.cat([-margin, margin])).clamp(min=0).int().tolist()
         if attempts[0].scores[index] > 0:
-            images[..., y1:y2, x1:x2] = attempts[best[index]].images[..., y1:y2, x1:x2]
+            images[..., y1:y2, x1:x2] = attempts[best[index]].image[..., y1:y2, x1:x2]
     return images

@@ -5,14 +5,19 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from art_od.attacks.auto.survival import survival
+from art_od.attacks.auto.survival import may_be_found, survival
 from art_od.attacks.bases.attack import LEVEL, Attack, Batch
 from art_od.attacks.bases.constraints import LInf
-from art_od.attacks.bases.loop import steps
+from art_od.attacks.bases.loop import Walk
 from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.soft_backward import SoftBackward
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
-from art_od.estimators.query import Query
+from art_od.core.constants import constant
+from art_od.core.detections import stacked_objects
+from art_od.core.devices import sent
+from art_od.core.errors import UsageError
+from art_od.estimators.capabilities import stacked_candidates
+from art_od.estimators.detector import input_gradient
 
 _MOMENTUM = 0.75
 _FULL_STEP = 10 * LEVEL
@@ -23,55 +28,111 @@ class Auto(Attack):
     """Lowers AP itself: it hides or moves each object's detections, and raises false ones that outrank the rest.
 
     Each query is one sign step with momentum, whose size falls linearly from the bound. The larger the step, the softer
-    the backward pass. A detector without candidates has its loss raised instead.
+    the backward pass. An image is finished once a query shows that none of its objects can be found. A detector
+    without candidates has its loss raised instead.
 
     Source: art-od's own.
     Threat: L-inf; white-box.
 
     Args:
         estimator, eps=None, seed=None, context=None: As in `Attack`.
+        version=2: Version 1 spends every query, and repeats the figures that were made with it.
 
     Example:
         x_adv = Auto(victim).generate(x)
     """
 
+    version: int = 2
+
     info = AttackInfo(
         summary="Aims at AP itself, with nothing to tune; needs candidates, or else the loss",
         uses_annotations=True,
-        version="auto-v1",
+        version="auto-v2",
         taxonomy=Taxonomy(components=("class confidence", "objectness", "shape regression")),
     )
+    attack_params = ["eps", "seed"]  # noqa: RUF012 - `info` has the version.
     batch_size = 8
+    mixes_sizes = True
     uses_surrogates = False
     _takes_only_image_gradients = True
 
     def perturb(self, batch: Batch) -> Tensor:
-        sizes = [self.bound * (1 - index / self.queries) for index in range(self.queries)]
-        strengths = (min(1, size / _FULL_STEP) for size in sizes)
+        result, spent = batch.images.clone(), [self.queries] * len(batch.images)
+        walk, places = _Search(LInf(batch, self.bound), _MOMENTUM), list(range(len(batch.images)))
+        for index, size in enumerate(self._step_sizes()):
+            shown = (walk.images if self.version == 1 else walk.on_whole_levels()).detach().requires_grad_()
+            # The first step is always taken, since its false detections outrank other images' objects too.
+            value, is_left = self._look(walk, shown, self._softness(size), judged=index > 0 and self._stops_early)
+            going = [True] * len(places) if is_left is None else is_left.tolist()
+            for row in (row for row, goes_on in enumerate(going) if not goes_on):
+                result[places[row]], spent[places[row]] = shown.detach()[row], index + 1
+            if not (kept := [row for row, goes_on in enumerate(going) if goes_on]):
+                break
+            walk.note(shown.detach(), value.detach())
+            walk.step(input_gradient(value, shown), size)
+            walk, places = walk.only(kept), [places[row] for row in kept]
+        else:
+            result[sent(torch.tensor(places), result.device)] = walk.outcome()
+        self.queries_spent = [*self.queries_spent, *spent]
+        return result
 
-        def survivors(query: Query) -> Tensor:
-            pairs = zip(query.candidates(), batch.references, strict=True)
-            return torch.stack([survival(*pair).sum() for pair in pairs])
+    def _step_sizes(self) -> list[float]:
+        return [self.bound * (1 - index / self.queries) for index in range(self.queries)]
 
-        def objective(images: Tensor) -> Tensor:
-            with SoftBackward(next(strengths)):
-                query = self.estimator.query(images)
-                if self._capability == "loss":
-                    return -query.loss(batch.references)
-                query.candidates()  # The pass runs here; the objective keeps its exact gradient.
-            return query.mean(survivors)
+    def _softness(self, size: float) -> float:
+        return min(1, size / _FULL_STEP)
 
-        best, lowest = batch.images, batch.images.new_full((len(batch.images),), torch.inf)
-        for step in steps(objective, batch.images, LInf(batch, self.bound), sizes, momentum=_MOMENTUM):
-            # The budget leaves the last step unseen. It is taken on trust if it starts from the best image so far.
-            is_best = (step.value <= lowest)[:, None, None, None]
-            best, lowest = step.images.where(is_best, best), torch.fmin(step.value, lowest)
-        return step.following.where(is_best, best)
+    def _look(self, walk: "_Search", images: Tensor, softness: float, *, judged: bool) -> tuple[Tensor, Tensor | None]:
+        """One query: the objective, and if `judged` whether each image has anything left to win."""
+        batch = walk.batch
+        with SoftBackward(softness):
+            query = batch.query(self.estimator, images)
+            if self._capability == "loss":
+                return -query.loss(batch.references), None
+            candidates = query.candidates()  # The pass runs here; the objective keeps its exact gradient.
+        if not judged:
+            return query.mean(lambda own: survival(stacked_candidates(own.candidates()), walk.objects).sum(1)), None
+        joined = stacked_candidates(candidates)
+        corners = constant((side for size in batch._own_sizes for side in size[::-1] * 2), images).view(-1, 4)
+        return survival(joined, walk.objects).sum(1), may_be_found(joined, walk.objects, corners, self.estimator).any(1)
+
+    @property
+    def _stops_early(self) -> bool:
+        """A defence may be random or vote, and a quantised twin rounds otherwise than its file."""
+        victim = self.estimator
+        is_plain = not victim.preprocessing_defences and not victim._rounds_inside
+        return self.version > 1 and is_plain and (self.context is None or self.context.scored_as_seen)
 
     @property
     def _capability(self) -> str:
         return "candidates" if "candidates" in self.estimator.capabilities else "loss"
 
     def _check_params(self) -> None:
-        self._describe(Auto.info, replace(Auto.info, needs=(self._capability,)))
+        if self.version not in (1, 2):
+            raise UsageError(f"auto's version must be 1 or 2, not {self.version!r}")
+        self._describe(Auto.info, replace(Auto.info, needs=(self._capability,), version=f"auto-v{self.version}"))
         super()._check_params()
+
+
+class _Search(Walk):
+    """It also holds the objects of the images that are still being attacked, and the best that each has been."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.objects, self._best = stacked_objects(self.batch.references), self.images
+        self._lowest = self.images.new_full((len(self.images),), torch.inf)
+
+    def on_whole_levels(self) -> Tensor:
+        """The images as they would be scored. The steps go on from the unrounded ones."""
+        clean = self.batch.images
+        if self.images is clean or self.constraint.bound < LEVEL / 2:
+            return self.images
+        return self.constraint.project(clean.add(self.images.sub(clean).mul_(255).round_(), alpha=LEVEL))
+
+    def note(self, shown: Tensor, value: Tensor) -> None:
+        self._is_best = (value <= self._lowest)[:, None, None, None]
+        self._best, self._lowest = shown.where(self._is_best, self._best), torch.fmin(value, self._lowest)
+
+    def outcome(self) -> Tensor:
+        """The budget leaves the last step unseen. It is taken on trust if it starts from the best image so far."""
+        return self.images.where(self._is_best, self._best)

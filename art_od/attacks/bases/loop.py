@@ -1,8 +1,9 @@
 """The one step loop. An attack is an objective, a step rule and a constraint."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -10,8 +11,11 @@ from torch import Tensor
 from art_od.attacks.bases.attack import LEVEL, Attack, AttackContext, Batch, check_positive
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.options import with_options
+from art_od.core.detections import Detections
+from art_od.core.devices import sent
 from art_od.estimators.detector import input_gradient
 
+W = TypeVar("W", bound="Walk")
 Objective = Callable[[Tensor], Tensor]
 """Images (N, 3, H, W) to one value each (N,), which the loop lowers."""
 
@@ -29,31 +33,54 @@ class Step:
         return torch.equal(self.images, self.following)
 
 
-def steps(
-    objective: Objective,
-    start: Tensor,
-    constraint: LInf,
-    sizes: Iterable[float],
-    *,
-    momentum: float = 0.0,
-    direction: Callable[[Tensor], Tensor] | None = None,
-) -> Iterator[Step]:
-    """Take one step down `objective` for each of `sizes`, staying within `constraint`.
+@dataclass
+class Walk:
+    """Where a batch stands within its `constraint`. `direction` turns a gradient into a step of size 1."""
 
-    `direction` turns a gradient into a step of size 1; by default it is the constraint's.
-    """
-    images, velocity, direction = start, None, direction or constraint.direction
-    for size in sizes:
-        images = images.detach().requires_grad_()
-        value = objective(images)
-        gradient = input_gradient(value, images).nan_to_num(0, 0, 0)
-        if momentum:
+    constraint: LInf
+    momentum: float = 0.0
+    direction: Callable[[Tensor], Tensor] | None = None
+    """By default the constraint's."""
+
+    def __post_init__(self) -> None:
+        self.images = self.batch.images
+        self._velocity: Tensor | None = None
+
+    @property
+    def batch(self) -> Batch:
+        return self.constraint.batch
+
+    def step(self, gradient: Tensor, size: float) -> None:
+        gradient = gradient.nan_to_num(0, 0, 0)
+        if self.momentum:
             gradient /= gradient.abs().mean((1, 2, 3), keepdim=True).clamp(min=1e-30)
-            gradient = velocity = gradient if velocity is None else gradient.add_(velocity, alpha=momentum)
-        images = images.detach()
-        following = constraint.project(images.sub(direction(gradient), alpha=size))
-        yield Step(images, value.detach(), following)
-        images = following
+            if self._velocity is not None:
+                gradient.add_(self._velocity, alpha=self.momentum)
+            self._velocity = gradient
+        direction = (self.direction or self.constraint.direction)(gradient)
+        self.images = self.constraint.project(self.images.sub(direction, alpha=size))
+
+    def only(self: W, rows: list[int]) -> W:
+        """The walk of the images in these rows. Every tensor that it holds has a row for each image."""
+        if len(rows) == len(self.images):
+            return self
+        rest, index = copy.copy(self), sent(torch.tensor(rows, dtype=torch.int64), self.images.device)
+        vars(rest).update(
+            {name: own[index] for name, own in vars(self).items() if isinstance(own, Tensor | Detections)}
+        )
+        rest.constraint = replace(self.constraint, batch=self.batch._only(rows, index))
+        return rest
+
+
+def steps(objective: Objective, start: Tensor, constraint: LInf, sizes: Iterable[float], **rule: Any) -> Iterator[Step]:
+    """Take one step down `objective` for each of `sizes`. `rule` has a `Walk`'s momentum and direction."""
+    walk = Walk(constraint, **rule)
+    walk.images = start.detach()
+    for size in sizes:
+        images = walk.images.detach().requires_grad_()
+        value = objective(images)
+        walk.step(input_gradient(value, images), size)
+        yield Step(images.detach(), value.detach(), walk.images)
 
 
 def descend(

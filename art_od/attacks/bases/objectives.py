@@ -5,32 +5,35 @@ from torch import Tensor
 from torch.nn.functional import pad, softplus
 from torchvision.ops import box_area, box_iou
 
+from art_od.core.batching import stacked
+from art_od.core.constants import constant
 from art_od.core.detections import Detections
-from art_od.estimators.capabilities import Candidates
+from art_od.estimators.capabilities import NEVER, Candidates, stacked_candidates
 from art_od.estimators.query import Query
 
 
 def presence(query: Query, *, two_stage: bool) -> Tensor:
     """Cross-entropy of every candidate, and of every anchor of a proposal network, to "no object"."""
-    value = torch.stack([mean_of(softplus(each.objectness)) for each in query.candidates()])
-    if two_stage:
-        value = value + torch.stack([mean_of(softplus(each.objectness)) for each in query.proposals()])
-    return value
+    value = mean_softplus([each.objectness for each in query.candidates()])
+    return value + mean_softplus([each.objectness for each in query.proposals()]) if two_stage else value
 
 
 def absence(query: Query, *, two_stage: bool) -> Tensor:
     """Low when everything looks like an object."""
+    candidates = query.candidates()
     if not two_stage:
-        return torch.stack([_one_stage_absence(each) for each in query.candidates()])
-    anchors = torch.stack([mean_of(softplus(-each.objectness)) for each in query.proposals()])
-    top_odds = [torch.maximum(each.logits.amax(1), -each.objectness) for each in query.candidates()]
-    return anchors - torch.stack([mean_of(softplus(-odds)) for odds in top_odds])
+        sign = 1 if candidates[0].has_background else -1
+        return -sign * mean_softplus([each.objectness for each in candidates], sign)
+    joined = stacked_candidates(candidates)
+    top_odds = torch.maximum(joined.logits.amax(2), -joined.objectness)  # Rows that only fill up add nothing.
+    counts = constant((max(len(each.boxes), 1) for each in candidates), top_odds)
+    return mean_softplus([each.objectness for each in query.proposals()], -1) - softplus(-top_odds).sum(1) / counts
 
 
-def _one_stage_absence(candidates: Candidates) -> Tensor:
-    if candidates.has_background:
-        return -mean_of(softplus(candidates.objectness))
-    return mean_of(softplus(-candidates.objectness))
+def mean_softplus(odds: list[Tensor], sign: int = 1) -> Tensor:
+    """(N,): the mean of `softplus(sign * odds)` for each image, or zero of nothing."""
+    values = softplus(sign * stacked(odds, sign * NEVER))
+    return values.sum(1) / constant((max(len(each), 1) for each in odds), values)
 
 
 def mean_of(values: Tensor) -> Tensor:
@@ -40,7 +43,7 @@ def mean_of(values: Tensor) -> Tensor:
 
 def confidence(candidates: Candidates) -> Tensor:
     """(A,): each candidate's best score."""
-    return candidates.logits.amax(1).sigmoid()
+    return candidates.logits.amax(-1).sigmoid()
 
 
 def area_shares(boxes: Tensor, images: Tensor) -> Tensor:

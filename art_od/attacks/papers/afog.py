@@ -10,6 +10,8 @@ from art_od.attacks.bases.attack import Batch
 from art_od.attacks.bases.loop import GradientAttack, Objective
 from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Outcome, Taxonomy
+from art_od.core.batching import Size
+from art_od.core.constants import constant
 from art_od.core.detections import Detections
 from art_od.core.settings import Weight
 from art_od.estimators.detector import input_gradient
@@ -50,6 +52,7 @@ class AFOG(GradientAttack):
     )
     attack_params = [*GradientAttack.attack_params, "mode", "attention_rate", "damp"]  # noqa: RUF012
     uses_surrogates = False
+    mixes_sizes = True
     _takes_only_image_gradients = True
 
     def objective(self, batch: Batch) -> Objective:
@@ -57,7 +60,7 @@ class AFOG(GradientAttack):
         targets = {"generic": batch.references, "vanishing": empty}.get(self.mode, [])
 
         def signed_loss(images: Tensor) -> Tensor:
-            query = self.estimator.query(images)
+            query = batch.query(self.estimator, images)
             if not targets:  # The references are confident ones only, so the first step's predictions stand in.
                 targets.extend(query.predictions())
             return self._total(query.losses(targets)) * (-1 if self.mode == "generic" else 1)
@@ -70,7 +73,7 @@ class AFOG(GradientAttack):
         for size in self.step_sizes(batch):
             images = constraint.project(batch.images + change).requires_grad_()
             gradient = input_gradient(objective(images), images).nan_to_num(0, 0, 0)
-            change, attention = afog_step(change, attention, gradient, size, self.attention_rate, bound)
+            change, attention = afog_step(change, attention, gradient, size, self.attention_rate, bound, batch.sizes)
         return constraint.project(batch.images + change)
 
     def _total(self, losses: dict[str, Tensor]) -> Tensor:
@@ -86,11 +89,24 @@ class AFOG(GradientAttack):
 
 
 def afog_step(
-    change: Tensor, attention: Tensor, gradient: Tensor, size: float, rate: float, bound: float
+    change: Tensor,
+    attention: Tensor,
+    gradient: Tensor,
+    size: float,
+    rate: float,
+    bound: float,
+    sizes: list[Size] | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The next perturbation and map. The product is written back, so the map compounds over the steps."""
     pull = gradient * change
     spread, mean = torch.std_mean(pull, (1, 2, 3), keepdim=True)
+    if sizes is not None:  # The margins of the canvas have no pull, and must not count.
+        counts, whole = (
+            constant((3 * height * width for height, width in sizes), pull).view(-1, 1, 1, 1),
+            pull[0].numel(),
+        )
+        squares, mean = spread.square() * (whole - 1) + mean.square() * whole, mean * whole / counts
+        spread = ((squares - mean.square() * counts).clamp(min=0) / (counts - 1)).sqrt()
     change = (change - size * (gradient * attention).sign()).clamp(-bound, bound)
     attention = attention - rate * (pull - mean) / spread.clamp(min=1e-30)
     return (attention * change).clamp(-bound, bound), attention

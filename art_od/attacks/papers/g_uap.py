@@ -3,15 +3,16 @@
 from dataclasses import replace
 
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from art_od.attacks.bases.attack import LEVEL, Batch, Budget
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.loop import descend
+from art_od.attacks.bases.objectives import mean_softplus
 from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.attacks.bases.universal import UniversalAttack
 from art_od.estimators.detector import Detector
+from art_od.estimators.query import Query
 
 
 @with_options
@@ -30,6 +31,7 @@ class GUAP(UniversalAttack):
         size=320: The perturbation's side; it is stretched to each image.
         epochs=10: Passes over the training images.
         eps_step=None: By default 1e-4 of the range, or more if the steps would not add up to ten times the bound.
+        images_per_step=1: Training images whose gradients make one step. On a GPU they share a pass.
         refine=False: Whether the queries tune it to each image.
 
     Example:
@@ -57,13 +59,13 @@ class GUAP(UniversalAttack):
         ),
     )
 
-    def term(self, model: Detector, attacked: Tensor) -> Tensor:
-        return model.query(attacked).mean(lambda query: softplus(query.proposals()[0].objectness).mean()[None])
+    def term(self, model: Detector, query: Query) -> Tensor:
+        return query.mean(lambda own: mean_softplus([each.objectness for each in own.proposals()]))
 
     def perturb(self, batch: Batch) -> Tensor:
         sizes = [LEVEL] * (self.queries if self.refine else 0)
         start, inside = super().perturb(batch), LInf(batch, self.bound)
-        return descend(lambda images: self.term(self.estimator, images), start, inside, sizes)
+        return descend(lambda images: self.term(self.estimator, self.estimator.query(images)), start, inside, sizes)
 
     def _check_params(self) -> None:
         super()._check_params()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,13 +12,15 @@ from torchvision.ops import box_iou
 from art_od.attacks.bases.objectives import area_shares, confidence, mean_of
 from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
-from art_od.attacks.bases.universal import UniversalAttack, added
+from art_od.attacks.bases.universal import UniversalAttack
+from art_od.core.batching import Size
 from art_od.core.classes import find_class
 from art_od.core.draws import Draws
 from art_od.core.progress import tracked
 from art_od.core.settings import Count, Positive, Share, Weight
 from art_od.datasets.base import Dataset
-from art_od.estimators.detector import Detector, input_gradient
+from art_od.estimators.capabilities import Candidates
+from art_od.estimators.detector import Detector, queried
 
 _THRESHOLD = 0.25
 _PATIENCE = 7
@@ -76,25 +79,26 @@ class PhantomSponges(UniversalAttack):
         change, radius = self.start(draws).to(self.models[0].device), self.radius * self.size / 640
         starts = range(0, len(dataset), self.images_per_step)
         step = self.inner_size(self.eps_step, max(5e-4, 5 * min(self.bound, 0.1) / (self.epochs * len(starts))))
-        history = []
+        history, room = [], self.room()
         for _ in tracked(range(self.epochs), f"fitting {self.kind}", self.epochs):
             order, total = draws.order(len(dataset)), 0.0
             for start in starts:
-                model, gradient = draws.choice(self.models), torch.zeros_like(change)
-                for index in order[start : start + self.images_per_step]:
-                    value = self._loss(
-                        model, dataset[index].image[None].to(change.device) / 255, change.requires_grad_()
-                    )
-                    gradient, total = gradient + input_gradient(value, change).nan_to_num(0, 0, 0), total + value.item()
-                change = (change.detach() - step * gradient.sign()).clamp(0, self.bound)
+                images = [dataset[index].image for index in order[start : start + self.images_per_step]]
+                gradient, value = self.summed_gradient(
+                    partial(self._loss, draws.choice(self.models)), images, change, room
+                )
+                change, total = (change - step * gradient.sign()).clamp(0, self.bound), total + float(value)
                 change = change * (radius / change.norm().clamp(min=radius))
             history.append(total)
             if min(history[-_PATIENCE:]) > min(history[:-_PATIENCE], default=math.inf):
                 break
         return {"perturbation": change}
 
-    def _loss(self, model: Detector, clean: Tensor, change: Tensor) -> Tensor:
-        (candidates,) = model.query(added(clean, change)).candidates()
+    def _loss(self, model: Detector, clean: list[Tensor], attacked: Tensor, sizes: list[Size] | None) -> Tensor:
+        pairs = zip(clean, queried(model, attacked, sizes).candidates(), strict=True)
+        return torch.stack([self._loss_of_image(model, *pair) for pair in pairs]).sum()
+
+    def _loss_of_image(self, model: Detector, clean: Tensor, candidates: Candidates) -> Tensor:
         passes = confidence(candidates) >= _THRESHOLD
         missing = (_THRESHOLD - candidates.scores[:, find_class(self.target, model.class_names)]) * ~passes
         value = self.count_weight * mean_of(missing)

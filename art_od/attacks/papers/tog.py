@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import torch
@@ -15,6 +16,7 @@ from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Outcome, Taxonomy
 from art_od.core.classes import find_class, real_classes
 from art_od.core.detections import Detections
+from art_od.core.devices import sent
 from art_od.core.errors import UsageError, unknown_name
 from art_od.estimators.query import with_class_scores
 from art_od.metrics.outcomes import Goal
@@ -80,10 +82,11 @@ class TOG(GradientAttack):
     info = MODES["untargeted"]
     attack_params = [*GradientAttack.attack_params, "mode", "norm", "target", "source", "annotations"]  # noqa: RUF012
     uses_surrogates = False
+    mixes_sizes = True
     _takes_only_image_gradients = True
 
     def objective(self, batch: Batch) -> Objective:
-        query, two_stage = self.estimator.query, "proposals" in self.estimator.capabilities
+        query, two_stage = partial(batch.query, self.estimator), "proposals" in self.estimator.capabilities
         if self.mode == "untargeted":
             return lambda images: -query(images).loss(batch.references)
         if self.mode != "mislabeling":
@@ -128,8 +131,8 @@ class TOG(GradientAttack):
         names, scores = self.estimator.class_names, objects.class_scores
         assert scores is not None
         if self.target in ("most-likely", "least-likely"):
-            barred = ~real_classes(names).to(scores.device).repeat(len(scores), 1)
-            barred[range(len(scores)), objects.labels] = True
+            barred = sent(~real_classes(names), scores.device).repeat(len(scores), 1)
+            barred.scatter_(1, objects.labels[:, None], True)
             # "Most likely" means among the classes that the object is not already reported as.
             rank = scores.where(scores <= self.estimator.confidence, -1) if self.target == "most-likely" else -scores
             labels = rank.masked_fill(barred, -math.inf).argmax(1)
@@ -158,6 +161,7 @@ class TOG(GradientAttack):
             raise UsageError(f"norm must be inf, 2 or 0, not {self.norm!r}")
         for name in {self.target, self.source} - {"most-likely", "least-likely", None}:
             find_class(str(name), self.estimator.class_names)
+        self.mixes_sizes = self._order == math.inf  # The other limits grow with the image.
         super()._check_params()
 
 

@@ -15,6 +15,7 @@ from art_od.attacks.papers import tog
 from art_od.core.draws import Draws
 from art_od.core.settings import Count
 from art_od.estimators.detector import Detector
+from art_od.estimators.query import Query
 
 
 @with_options
@@ -32,6 +33,7 @@ class UniversalTOG(UniversalAttack):
         size=320: The perturbation's side; it is stretched to each image.
         epochs=50: Passes over the training images.
         eps_step=None: By default 1e-4 of the range, or more if the steps would not add up to ten times the bound.
+        images_per_step=1: Training images whose gradients make one step. On a GPU they share a pass.
         mode="vanishing": `vanishing` or `fabrication`.
 
     Example:
@@ -53,9 +55,9 @@ class UniversalTOG(UniversalAttack):
     )
     attack_params = ["eps", "seed", "mode", "size", "epochs", "eps_step"]  # noqa: RUF012
 
-    def term(self, model: Detector, attacked: Tensor) -> Tensor:
+    def term(self, model: Detector, query: Query) -> Tensor:
         objective = presence if self.mode == "vanishing" else absence
-        return model.query(attacked).mean(lambda query: objective(query, two_stage="proposals" in model.capabilities))
+        return query.mean(lambda own: objective(own, two_stage="proposals" in model.capabilities))
 
     def start(self, draws: Draws) -> Tensor:
         return (2 * torch.rand(1, 3, self.size, self.size, generator=draws.generator) - 1) * self.bound

@@ -8,6 +8,7 @@ from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.attacks.bases.universal import UniversalAttack
 from art_od.core.settings import Share
+from art_od.estimators.capabilities import stacked_candidates
 from art_od.estimators.detector import Detector
 from art_od.estimators.query import Query
 
@@ -27,6 +28,7 @@ class UDOS(UniversalAttack):
         size=320: The perturbation's side; it is stretched to each image.
         epochs=10: Passes over the training images.
         eps_step=None: By default 1e-4 of the range, or more if the steps would not add up to ten times the bound.
+        images_per_step=1: Training images whose gradients make one step. On a GPU they share a pass.
         threshold=0.1: The score above which a candidate is attacked.
 
     Example:
@@ -52,10 +54,10 @@ class UDOS(UniversalAttack):
         ),
     )
 
-    def term(self, model: Detector, attacked: Tensor) -> Tensor:
-        def lead_over_background(query: Query) -> Tensor:
-            (candidates,) = query.candidates()
+    def term(self, model: Detector, query: Query) -> Tensor:
+        def lead_over_background(own: Query) -> Tensor:
+            candidates = stacked_candidates(own.candidates())
             scores = confidence(candidates)
-            return (scores - (-candidates.objectness).sigmoid())[scores > self.threshold].sum()
+            return ((scores - (-candidates.objectness).sigmoid()) * (scores > self.threshold)).sum()
 
-        return model.query(attacked).mean(lead_over_background)
+        return query.mean(lead_over_background)

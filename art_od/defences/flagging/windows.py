@@ -1,5 +1,7 @@
 """Where is the patch? An autoencoder scores each window of a photograph."""
 
+import copy
+
 import numpy as np
 import torch
 from sklearn.mixture import GaussianMixture
@@ -85,6 +87,13 @@ class WindowAutoencoder:
         """(H, W) for an image in [0, 1]: the windows that rebuild worse than all but 2 % of the clean ones."""
         suspect = self._measured(_windows(image))[0].view(GRID, GRID) > self._learnt["threshold"]
         return over_image(suspect.float(), image.shape[-2:]) > 0
+
+    def to(self, device: torch.device | str) -> "WindowAutoencoder":
+        """A copy that runs on `device`."""
+        placed = copy.copy(self)
+        placed._device = pick_device(device)
+        placed._model = None if self._model is None else copy.deepcopy(self._model).to(placed._device)
+        return placed
 
     def save(self, path: FilePath) -> None:
         settings = {"width": self.width, "latent": self.latent, "images": sorted(self._trained_on)}

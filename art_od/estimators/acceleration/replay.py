@@ -1,8 +1,10 @@
 """CUDA graphs. On a GPU a small network's time goes into launching kernels, which a graph saves."""
 
+import gc
 import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -18,7 +20,7 @@ Network = Callable[[Tensor], Any]
 
 _CALLS_BEFORE_RECORDING = 10  # Recording and checking run about as many passes, so a short run at most doubles.
 _LARGEST_INPUT = 2**22  # Values. Larger maps keep the GPU busy while the next kernels are launched.
-_MOST_BYTES = 2**30  # For the inputs, outputs and gradients that one network's recordings keep.
+_MOST_BYTES = 2**32  # For all that one network's recordings keep: inputs, outputs, gradients and activations.
 
 
 class Replayed:
@@ -70,13 +72,19 @@ class Replayed:
             finally:
                 torch.cuda.set_sync_debug_mode(before)
             self._pool = self._pool or torch.cuda.graph_pool_handle()
-            return torch.cuda.make_graphed_callables(self.forward, (sample,), pool=self._pool)
+            torch.cuda.empty_cache()
+            reserved = torch.cuda.memory_reserved()
+            recording = torch.cuda.make_graphed_callables(self.forward, (sample,), pool=self._pool)
+            torch.cuda.empty_cache()
+            self._room -= max(0, torch.cuda.memory_reserved() - reserved)
+            return recording
 
     def _try_recording(self, kind: Any, images: Tensor) -> None:
         self.latest = None
         try:
             # Checked on another input than it was made with, so that a value fixed by mistake shows.
-            recording = self.record(images.detach().clone().mul_(0.5).requires_grad_())
+            with _without_collection():
+                recording = self.record(images.detach().clone().mul_(0.5).requires_grad_())
             exact = _results_and_gradient(self.forward, images)
             for ours, theirs in zip(_results_and_gradient(recording, images), exact, strict=True):
                 if not (ours - theirs).norm() <= 0.02 * theirs.norm():
@@ -87,6 +95,18 @@ class Replayed:
         else:
             self.recordings[kind] = recording
             self._room -= 2 * sum(each.nbytes for each in exact)
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Freeing an old graph during a capture would invalidate that."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class _Call:

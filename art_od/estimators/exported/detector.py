@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import batched_nms, clip_boxes_to_image
 
+from art_od.core.batching import Size
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError
 from art_od.estimators.capabilities import NEVER, Candidates, Pass
@@ -17,6 +18,7 @@ from art_od.estimators.detector import Detector
 from art_od.estimators.exported.layouts.base import Layout
 from art_od.estimators.exported.network import Network, Trace
 from art_od.estimators.exported.preparation import Placement, Preparation
+from art_od.estimators.frames import Frame
 from art_od.estimators.norm_gradients import straighten_norm_gradients
 from art_od.estimators.query import usable
 
@@ -24,6 +26,10 @@ _BEFORE_NMS = (2_000, 30_000)  # The last is the limit of Ultralytics' validatio
 
 
 class ExportedPass(Pass):
+    @classmethod
+    def frame(cls, detector: Any, size: Size) -> Frame:
+        return detector.preparation.frame(size)
+
     @cached_property
     def placement(self) -> Placement:
         return self.detector.preparation.apply(self.images)
@@ -82,7 +88,9 @@ class ExportedPass(Pass):
     def _spread(self, rows: Detections) -> Candidates:
         """Rows that have a score for one label only, as candidates."""
         classes = len(self.detector.class_names)
-        own = Candidates.from_scores(rows.boxes, usable(rows, classes).scores[:, None])
+        own = Candidates.from_scores(
+            rows.boxes, (rows if torch.is_grad_enabled() else usable(rows, classes)).scores[:, None]
+        )
         is_own = torch.arange(classes, device=rows.labels.device) == rows.labels[:, None]
         return replace(own, logits=own.logits.where(is_own, NEVER))
 
@@ -108,6 +116,7 @@ class ExportedDetector(Detector):
         self.reads_before_nms, self.confidence = reads_before_nms, layout.confidence
         self.nms_threshold, self.uses_nms = nms, nms is not None or network.has_nms  # type: ignore[assignment]
         self._has_own_threshold, self._has_stages = network.has_nms, network.has_stages
+        self._reports_best_label = not layout.every_label and not network.has_nms
         self._lacks_gradients, self._rounds_inside = network.no_gradient, network.precision == "int8"
 
     @property

@@ -3,14 +3,17 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from art_od.core.batching import Size
 from art_od.core.constants import constant
 from art_od.core.errors import UsageError
+from art_od.estimators.frames import Frame
 from art_od.estimators.resizing import normalise, resize
 
 FITS = ("stretch", "letterbox", "top-left", "shorter-side", "none")
@@ -21,7 +24,6 @@ IMAGENET = {"mean": (123.675, 116.28, 103.53), "std": (58.395, 57.12, 57.375)}
 _SMALLEST_SIDE, _LARGEST_SIDE = 8, 8192
 _LONGEST = 1333 / 800  # The limit on the longer side in DETR's family.
 
-Size = tuple[int, int]
 Numbers = float | str | Sequence[float]
 
 
@@ -53,16 +55,25 @@ class Preparation:
         """With each of a user's options that is not `None`."""
         return replace(self, **{name: _READERS[name](name, v) for name, v in options.items() if v is not None})
 
+    def frame(self, size: Size) -> Frame:
+        inner, (rows, columns), left, top = self._inner_size(*size), self.size, 0, 0
+        if self.fit == "letterbox":
+            left, top = (columns - inner[1]) // 2, (rows - inner[0]) // 2
+        border = (left, columns - inner[1] - left, top, rows - inner[0] - top)
+        return Frame(
+            inner=inner,
+            border=border if self.fit in ("letterbox", "top-left") else (0, 0, 0, 0),
+            fill=(self.pad / 255,) * 3,
+            resize=partial(_resized, interpolation=self.interpolation),
+            clips=("predictions", "candidates"),
+        )
+
     def apply(self, images: Tensor) -> Placement:
-        (height, width), (rows, columns) = images.shape[-2:], self.size
-        inner = self._inner_size(height, width)
-        pixels, left, top = 255 * _resized(images, inner, self.interpolation), 0, 0
-        if self.fit in ("letterbox", "top-left"):
-            if self.fit == "letterbox":
-                left, top = (columns - inner[1]) // 2, (rows - inner[0]) // 2
-            pixels = pad(pixels, (left, columns - inner[1] - left, top, rows - inner[0] - top), value=self.pad)
+        height, width = images.shape[-2:]
+        frame = self.frame((height, width))
+        pixels = pad(255 * frame.resize(images, frame.inner), frame.border, value=self.pad)
         pixels = normalise(pixels.flip(1) if self.order == "bgr" else pixels, self.mean, self.std)
-        return Placement(pixels, (inner[1] / width, inner[0] / height), (left, top))
+        return Placement(pixels, (frame.inner[1] / width, frame.inner[0] / height), frame.border[::2])
 
     def as_options(self) -> dict[str, str]:
         """As they would be written in a spec."""

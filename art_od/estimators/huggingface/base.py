@@ -1,35 +1,45 @@
 """What the families share: a processor's settings, and queries that each give class logits and one box."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
+from art_od.core.batching import Size
 from art_od.core.boxes import from_centre_form
 from art_od.core.detections import Detections
 from art_od.core.identity import digest
 from art_od.estimators.capabilities import Candidates, Pass
 from art_od.estimators.detector import Detector
-from art_od.estimators.huggingface.inputs import Inputs, check_processor, resized_then_padded
+from art_od.estimators.frames import Frame
+from art_od.estimators.huggingface.inputs import Inputs, check_processor, resized, resized_size, resized_then_padded
 
 _PROVENANCE = {"_name_or_path", "transformers_version", "architectures", "dtype"}
 
 
 class TransformersPass(Pass):
+    multiple: ClassVar[int] = 1
+    """What a size that is given by its shortest edge is rounded down to."""
+    resizing: ClassVar[Mapping[str, bool]] = {}
+    """Where the family departs from Pillow's resizing in 8 bits."""
+
+    @classmethod
+    def frame(cls, detector: Any, size: Size) -> Frame:
+        inner = resized_size(size, detector.processor, cls.multiple)
+        return Frame(inner=inner, resize=partial(resized, processor=detector.processor, **cls.resizing))
+
     @cached_property
     def inputs(self) -> Inputs:
-        return resized_then_padded(self.images, self.detector.processor)
+        return resized_then_padded(self.images, self.detector.processor, multiple=self.multiple, **self.resizing)
 
     def queries(self) -> tuple[Tensor, Tensor]:
         """Logits (N, Q, C) by label, and boxes (N, Q, 4) in centre form as shares of `inputs.frame`."""
         raise NotImplementedError
 
     def candidates(self) -> list[Candidates]:
-        return [
-            self.scored(from_centre_form(boxes, self.inputs.frame), logits)
-            for logits, boxes in zip(*self.queries(), strict=True)
-        ]
+        logits, boxes = self.queries()
+        return self.scored(from_centre_form(boxes, self.inputs.frame), logits).unbind()
 
     def scored(self, boxes: Tensor, logits: Tensor) -> Candidates:
         return Candidates.from_sigmoid(boxes, logits)
@@ -54,6 +64,10 @@ class TransformersDetector(Detector):
         super().__init__(model, class_names=class_names)
         check_processor(processor)
         self.processor = processor
+
+    @property
+    def _reports_best_label(self) -> bool:  # type: ignore[override]
+        return getattr(self.pass_type, "reported", None) is TransformersPass.reported
 
     @classmethod
     def default_processor_settings(cls, config: Any) -> dict[str, Any]:

@@ -1,15 +1,14 @@
 """DETR and its descendants with a fixed list of classes."""
 
 import copy
-from functools import cached_property
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from torch import Tensor
 
 from art_od.core.detections import Detections
 from art_od.estimators.capabilities import Candidates, Pass
-from art_od.estimators.huggingface.base import TransformersDetector, patch_maps
-from art_od.estimators.huggingface.inputs import Inputs, resized_then_padded
+from art_od.estimators.huggingface.base import TransformersDetector, TransformersPass, patch_maps
 from art_od.estimators.huggingface.rewiring import recording
 from art_od.estimators.huggingface.set_prediction import SetPredictionPass
 
@@ -17,29 +16,22 @@ from art_od.estimators.huggingface.set_prediction import SetPredictionPass
 class DetrPass(SetPredictionPass):
     """A softmax whose last class is the background."""
 
-    @cached_property
-    def inputs(self) -> Inputs:
-        # Without the 8-bit rounding, the image can be normalised before it is enlarged, which is cheaper.
-        return resized_then_padded(self.images, self.detector.processor, rounding=False)
+    # Without the 8-bit rounding, the image can be normalised before it is enlarged, which is cheaper.
+    resizing: ClassVar[Mapping[str, bool]] = {"rounding": False}
 
     def scored(self, boxes: Tensor, logits: Tensor) -> Candidates:
-        return Candidates.from_softmax(boxes, logits[:, :-1], logits[:, -1])
+        return Candidates.from_softmax(boxes, logits[..., :-1], logits[..., -1])
 
 
 class TableTransformerPass(DetrPass):
     backbone_path = "model.backbone.conv_encoder"
-
-    @cached_property
-    def inputs(self) -> Inputs:
-        return resized_then_padded(self.images, self.detector.processor)
+    resizing = TransformersPass.resizing
 
 
 class YolosPass(DetrPass):
     """DETR's heads on a plain vision transformer."""
 
-    @cached_property
-    def inputs(self) -> Inputs:
-        return resized_then_padded(self.images, self.detector.processor, multiple=16)
+    multiple, resizing = 16, TransformersPass.resizing
 
     def rewiring(self) -> dict[str, Any]:
         self.layer_outputs: list[Tensor] = []
@@ -90,9 +82,7 @@ class LwDetrPass(DeformableDetrPass):
 
 
 class RfDetrPass(LwDetrPass):
-    @cached_property
-    def inputs(self) -> Inputs:
-        return resized_then_padded(self.images, self.detector.processor, rounding=False, antialias=False)
+    resizing: ClassVar[Mapping[str, bool]] = {"rounding": False, "antialias": False}
 
     def most_reported(self) -> int:
         return self.model.config.num_queries

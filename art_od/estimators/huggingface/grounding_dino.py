@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from art_od.core.detections import Detections
+from art_od.core.devices import sent
 from art_od.core.errors import UsageError
 from art_od.estimators.capabilities import NEVER
 from art_od.estimators.huggingface.prompting import OpenVocabularyDetector
@@ -18,14 +19,14 @@ class GroundingDinoPass(SetPredictionPass):
     cuts_gradients = True
 
     def arguments(self) -> dict[str, Any]:
-        tokens = self.detector.prompt.tensors["input_ids"].to(self.images.device)
+        tokens = sent(self.detector.prompt.tensors["input_ids"], self.images.device)
         return {**super().arguments(), "input_ids": tokens.repeat(len(self.images), 1)}
 
     def queries(self) -> tuple[Tensor, Tensor]:
         """A phrase scores as its best token."""
         logits, boxes = super().queries()
         prompt = self.detector.prompt
-        places, phrases = (prompt.tensors[name].to(logits.device) for name in ("word_places", "word_phrases"))
+        places, phrases = (sent(prompt.tensors[name], logits.device) for name in ("word_places", "word_phrases"))
         words = logits[..., places]
         best = words.new_full((*words.shape[:2], len(prompt.phrase_of_label)), NEVER)
         return prompt.by_label(best.scatter_reduce(-1, phrases.expand_as(words), words, "amax")), boxes

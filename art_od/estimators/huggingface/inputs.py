@@ -9,13 +9,14 @@ import torch
 from PIL.Image import Resampling
 from torch import Tensor
 from torch.nn.functional import pad
-from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2 import functional as transforms
 from transformers.image_transforms import get_size_with_aspect_ratio
 from transformers.image_utils import get_image_size_for_max_height_width
 
+from art_od.core.batching import Size
 from art_od.core.errors import UsageError
-from art_od.estimators.resizing import normalise, resize
+from art_od.estimators.frames import Frame
+from art_od.estimators.resizing import normalise, resize, resize_picture
 
 _MODES = {Resampling.BILINEAR: "bilinear", Resampling.BICUBIC: "bicubic"}
 
@@ -43,9 +44,9 @@ def resized_then_padded(
 ) -> Inputs:
     """The steps of every processor but OWLv2's. A size given by its shortest edge is rounded down to `multiple`."""
     height, width = images.shape[-2:]
-    size = _resized_size((height, width), processor, multiple)
+    size = resized_size((height, width), processor, multiple)
     if rounding or processor.resample == Resampling.BICUBIC:
-        pixels = _normalised(_resized_as_pictures(images, size, _MODES[processor.resample]), processor)
+        pixels = _normalised(resized(images, size, processor), processor)
     else:
         pixels = resize(_normalised(images, processor), size, antialias=antialias)
     mask = torch.ones_like(pixels[:, 0])
@@ -58,39 +59,48 @@ def resized_then_padded(
     return Inputs(pad(pixels, (0, right, 0, bottom)), pad(mask, (0, right, 0, bottom)), frame)
 
 
-def squared_then_resized(images: Tensor, processor: Any) -> Inputs:
-    """OWLv2's steps: pad to a square, blur as much as it will shrink, and resize."""
-    height, width = images.shape[-2:]
-    if processor.do_pad:
-        images = pad(images, (0, max(height - width, 0), 0, max(width - height, 0)))
-    frame = (images.shape[-2], images.shape[-1])
-    size = _resized_size(frame, processor, 1)
-    sigmas = [(before / after - 1) / 2 for before, after in zip(frame, size, strict=True)]
-    if min(sigmas) > 0:
-        images = transforms.gaussian_blur(images, [2 * math.ceil(3 * sigma) + 1 for sigma in sigmas], sigmas)
-    pixels = _normalised(resize(images, size, antialias=False, mode=_MODES[processor.resample]), processor)
-    return Inputs(pixels, torch.ones_like(pixels[:, 0]), frame)
-
-
-def _resized_as_pictures(images: Tensor, size: tuple[int, int], mode: str) -> Tensor:
+def resized(images: Tensor, size: Size, processor: Any, *, rounding: bool = True, antialias: bool = True) -> Tensor:
     """The processor resizes an 8-bit picture in 8 bits, which moves OWL-ViT's AP50 by more than a point.
 
     An image on whole levels gets those very values, with the gradient of the unrounded filter.
     """
+    mode = _MODES[processor.resample]
+    if mode == "bilinear" and not rounding:
+        return resize(images, size, antialias=antialias)
     smooth = resize(images, size, antialias=True, mode=mode)
     if mode == "bicubic":
         smooth = smooth.clamp(0, 1)
     with torch.no_grad():
         levels = (images * 255).round().clamp(0, 255)
         is_picture = (images * 255 - levels).abs().amax((1, 2, 3), keepdim=True) < 1e-4
-        if not is_picture.any():
+        if images.is_cpu and not is_picture.any():
             return smooth
-        rounded = transforms.resize(levels.byte(), list(size), InterpolationMode(mode), antialias=True) / 255
-        correction = (rounded - smooth) * is_picture
+        correction = (resize_picture(levels.byte(), size, mode) / 255 - smooth) * is_picture
     return smooth + correction
 
 
-def _resized_size(size: tuple[int, int], processor: Any, multiple: int) -> tuple[int, int]:
+def squared_then_resized(images: Tensor, processor: Any) -> Inputs:
+    """OWLv2's steps."""
+    frame = squared_frame((images.shape[-2], images.shape[-1]), processor)
+    pixels = _normalised(frame.apply(images), processor)
+    return Inputs(pixels, torch.ones_like(pixels[:, 0]), frame.covers or ())
+
+
+def squared_frame(size: Size, processor: Any) -> Frame:
+    """Pad to a square, blur as much as it will shrink, and resize."""
+    square = (max(size), max(size)) if processor.do_pad else size
+
+    def shrunk(images: Tensor, inner: Size) -> Tensor:
+        images = pad(images, (0, square[1] - size[1], 0, square[0] - size[0]))
+        sigmas = [(before / after - 1) / 2 for before, after in zip(square, inner, strict=True)]
+        if min(sigmas) > 0:
+            images = transforms.gaussian_blur(images, [2 * math.ceil(3 * sigma) + 1 for sigma in sigmas], sigmas)
+        return resize(images, inner, antialias=False, mode=_MODES[processor.resample])
+
+    return Frame(inner=resized_size(square, processor, 1), resize=shrunk, covers=square)
+
+
+def resized_size(size: tuple[int, int], processor: Any, multiple: int) -> tuple[int, int]:
     rule = processor.size
     if not processor.do_resize:
         return size

@@ -9,11 +9,14 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from torchvision.ops import box_convert, generalized_box_iou, sigmoid_focal_loss
 
+from art_od.core.batching import Size
 from art_od.core.boxes import to_centre_form
 from art_od.core.detections import Detections
+from art_od.core.devices import sent
 from art_od.estimators.capabilities import Pass
+from art_od.estimators.frames import Frame
 from art_od.estimators.huggingface.base import TransformersPass, patch_maps
-from art_od.estimators.huggingface.inputs import Inputs, squared_then_resized
+from art_od.estimators.huggingface.inputs import Inputs, squared_frame, squared_then_resized
 from art_od.estimators.huggingface.prompting import OpenVocabularyDetector
 from art_od.estimators.huggingface.rewiring import recording, stand_in
 from art_od.estimators.query import frozen
@@ -29,7 +32,7 @@ class OwlVitPass(TransformersPass):
         off_size = set(pixels.shape[-2:]) != {model.config.vision_config.image_size}
         grid = model.image_embedder(pixels, interpolate_pos_encoding=off_size)[0]
         patches = grid.flatten(1, 2)
-        embeddings = self.detector.prompt.tensors["embeddings"].to(pixels.device)
+        embeddings = sent(self.detector.prompt.tensors["embeddings"], pixels.device)
         logits, _ = model.class_predictor(patches, embeddings[None])
         return logits, model.box_predictor(patches, grid, interpolate_pos_encoding=off_size), layer_outputs
 
@@ -48,6 +51,10 @@ class OwlVitPass(TransformersPass):
 
 
 class Owlv2Pass(OwlVitPass):
+    @classmethod
+    def frame(cls, detector: Any, size: Size) -> Frame:
+        return squared_frame(size, detector.processor)
+
     @cached_property
     def inputs(self) -> Inputs:
         return squared_then_resized(self.images, self.detector.processor)

@@ -10,6 +10,7 @@ from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
 
 from art_od.core.classes import is_placeholder
 from art_od.core.detections import Detections
+from art_od.core.devices import sent
 from art_od.core.errors import UsageError
 from art_od.estimators.capabilities import NEVER
 from art_od.estimators.huggingface.base import TransformersDetector
@@ -28,7 +29,7 @@ class Prompt:
 
     def by_label(self, logits: Tensor) -> Tensor:
         """Logits (..., phrases) as (..., C)."""
-        phrases = self.phrase_of_label.to(logits.device)
+        phrases = sent(self.phrase_of_label, logits.device)
         return logits[..., phrases].masked_fill(phrases < 0, NEVER)
 
     def by_phrase(self, targets: list[Detections]) -> list[Detections]:

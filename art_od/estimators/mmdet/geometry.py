@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from torch import Tensor
-from torch.nn.functional import pad
 
 from art_od.core.errors import UsageError
+from art_od.estimators.frames import Frame
 from art_od.estimators.mmdet.compat.configs import type_of
 from art_od.estimators.resizing import resize
 
@@ -59,16 +60,24 @@ class Geometry:
         height, width = (max(int(side * factor + self.rounding), 1) for side in size)
         return height, width
 
+    def frame(self, size: tuple[int, int]) -> Frame:
+        """For RGB in [0, 1]. Padding to a divisor is left out, since the pipeline would resize such an image again."""
+        inner = self.resized_size(size)
+        border = self._border(inner) if self.pad_to_square or self.pad_size else (0, 0, 0, 0)
+        fill = tuple(level / 255 for level in reversed(self.pad_colour))
+        return Frame(
+            inner=inner, border=border, fill=fill, resize=partial(resize, antialias=self.antialias, mode=self.mode)
+        )
+
     def apply(self, images: Tensor) -> Tensor:
         """RGB in [0, 1] to what the pipeline hands to the model: resized, padded BGR from 0 to 255."""
-        height, width = size = self.resized_size((images.shape[-2], images.shape[-1]))
-        pixels = resize(images.flip(1) * 255, size, antialias=self.antialias, mode=self.mode)
+        frame = self.frame((images.shape[-2], images.shape[-1]))
+        return replace(frame, border=self._border(frame.inner), fill=self.pad_colour).apply(images.flip(1) * 255)
+
+    def _border(self, size: tuple[int, int]) -> tuple[int, int, int, int]:
         canvas = (max(size), max(size)) if self.pad_to_square else self.pad_size or size
         below, right = (_round_up(max(sides), self.pad_divisor) for sides in zip(canvas, size, strict=True))
-        if (below, right) == size:
-            return pixels
-        colour = pixels.new_tensor(self.pad_colour).view(-1, 1, 1)
-        return pad(pixels - colour, (0, right - width, 0, below - height)) + colour
+        return 0, right - size[1], 0, below - size[0]
 
 
 def _resizing(step: Any) -> dict[str, Any]:

@@ -12,16 +12,27 @@ import torch
 from torch import Tensor, nn
 from torchvision.models.detection.backbone_utils import BackboneWithFPN
 from torchvision.models.detection.image_list import ImageList
-from torchvision.models.detection.transform import resize_boxes
+from torchvision.models.detection.transform import GeneralizedRCNNTransform, resize_boxes
 from torchvision.ops import clip_boxes_to_image
 
+from art_od.core.batching import Size
 from art_od.core.boxes import rescale
 from art_od.core.detections import Detections
 from art_od.estimators.capabilities import NEVER, Pass
 from art_od.estimators.detector import Detector
+from art_od.estimators.frames import Frame
 
 
 class TorchvisionPass(Pass):
+    @classmethod
+    def frame(cls, detector: Any, size: Size) -> Frame | None:
+        transform = detector.model.transform
+        if type(transform) is not GeneralizedRCNNTransform or transform._skip_resize:
+            return None
+        scale = min(transform.min_size[-1] / min(size), transform.max_size / max(size))
+        width, height = transform.fixed_size or (int(size[1] * scale), int(size[0] * scale))
+        return Frame(inner=(height, width))
+
     @cached_property
     def inputs(self) -> ImageList:
         return self.model.transform(list(self.images))[0]
@@ -104,7 +115,7 @@ def altered(module: nn.Module, **attributes: Any) -> Any:
 
 def split_background(logits: Tensor) -> tuple[Tensor, Tensor]:
     """A softmax head's logits by label, in which label 0 never wins, and the background's."""
-    return torch.cat([torch.full_like(logits[:, :1], NEVER), logits[:, 1:]], 1), logits[:, 0]
+    return torch.cat([torch.full_like(logits[..., :1], NEVER), logits[..., 1:]], -1), logits[..., 0]
 
 
 def _trunk(model: Any) -> nn.Module:

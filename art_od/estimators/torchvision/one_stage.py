@@ -51,28 +51,24 @@ class OneStagePass(TorchvisionPass):
         """What else the family's `compute_loss` needs to pair anchors with objects."""
         return ()
 
-    def _boxes(self, offsets: Tensor) -> Tensor:
-        return self.to_image(self.model.box_coder.decode_single(offsets, self.anchors))
+    def _boxes(self, decode: Any) -> Tensor:
+        """(N, A, 4), by the box coder's method for one image."""
+        offsets = self.outputs["bbox_regression"]
+        return self.to_image(decode(offsets.flatten(0, 1), self.anchors.repeat(len(offsets), 1)).view_as(offsets))
 
 
 class RetinaNetPass(OneStagePass):
     def candidates(self) -> list[Candidates]:
-        return [
-            Candidates.from_sigmoid(self._boxes(offsets), logits)
-            for offsets, logits in zip(self.outputs["bbox_regression"], self.outputs["cls_logits"], strict=True)
-        ]
+        boxes = self._boxes(self.model.box_coder.decode_single)
+        return Candidates.from_sigmoid(boxes, self.outputs["cls_logits"]).unbind()
 
 
 class FcosPass(OneStagePass):
     def candidates(self) -> list[Candidates]:
-        outputs = (self.outputs[name] for name in ("bbox_regression", "cls_logits", "bbox_ctrness"))
-        candidates = []
-        for distances, logits, centreness in zip(*outputs, strict=True):
-            boxes = self.to_image(self.model.box_coder.decode(distances, self.anchors))
-            scored = Candidates.from_sigmoid(boxes, logits, centreness[:, 0], exponent=0.5)
-            # Centreness is trained inside objects only, so it does not say whether there is one.
-            candidates.append(Candidates.from_sigmoid(boxes, scored.logits))
-        return candidates
+        boxes, centreness = self._boxes(self.model.box_coder.decode), self.outputs["bbox_ctrness"][..., 0]
+        scored = Candidates.from_sigmoid(boxes, self.outputs["cls_logits"], centreness, exponent=0.5)
+        # Centreness is trained inside objects only, so it does not say whether there is one.
+        return Candidates.from_sigmoid(boxes, scored.logits).unbind()
 
     def _matching(self, target: dict[str, Tensor]) -> tuple[Any, ...]:
         return (self.level_sizes,)
@@ -80,10 +76,8 @@ class FcosPass(OneStagePass):
 
 class SsdPass(OneStagePass):
     def candidates(self) -> list[Candidates]:
-        return [
-            Candidates.from_softmax(self._boxes(offsets), *split_background(logits))
-            for offsets, logits in zip(self.outputs["bbox_regression"], self.outputs["cls_logits"], strict=True)
-        ]
+        boxes = self._boxes(self.model.box_coder.decode_single)
+        return Candidates.from_softmax(boxes, *split_background(self.outputs["cls_logits"])).unbind()
 
     def predictions(self) -> list[Detections]:
         return self._postprocessed(self.outputs, self.anchors)

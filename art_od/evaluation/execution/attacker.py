@@ -1,20 +1,20 @@
 """One attack on one metered victim: where the protocol's rules are applied."""
 
 import copy
-import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from art.attacks.attack import EvasionAttack
 from torch import Tensor
 
 from art_od.attacks.bases.attack import Attack, AttackContext
 from art_od.attacks.bases.taxonomy import info_of
+from art_od.core.batching import FIRST_BATCH, Room, largest_batch, on_canvas
 from art_od.core.detections import Detections
+from art_od.core.devices import sent, true_float32
 from art_od.core.errors import ProtocolViolation, UsageError
 from art_od.core.identity import derive_seed, digest, seeded, source_digest
 from art_od.datasets.base import Sample
@@ -47,7 +47,6 @@ class Attacker:
         self._fit: dict[str, int] = {}
         self._findings: dict[str, Any] = {}
         """What building, accelerating and fitting showed, which holds for every image."""
-        self._largest_batch = sys.maxsize
         source = trial.attack.source
         self._factory = attack_factory(source) if isinstance(source, str) else source
         self._info = info_of(self._factory)
@@ -68,6 +67,9 @@ class Attacker:
             terms = {"queries": budget.queries, "epsilon": budget.levels, "jpeg_quality": trial.protocol.jpeg_quality}
             self._protocol = PaperProtocol(**terms)
         self._referee = Referee(self._protocol, self._attack, self._info.threats)
+        self._mixes_sizes = isinstance(self._attack, Attack) and self._attack._mixes_sizes and self._has_our_generate
+        self._most = self._largest_batch()
+        self._room = Room(self._most, grows=setup.batch_size is None)
 
     def profile(self) -> AttackProfile:
         attack, info, models, trial = self._attack, self._info, self._models, self.trial
@@ -94,7 +96,8 @@ class Attacker:
             threat=self._referee.threat,
             key=digest(type(attack), info.version, settings, options, None, surrogate_keys + self._own_surrogates),
             code=digest(code) if is_readable else None,
-            batch_size=attack.batch_size if isinstance(attack, Attack) else 1,
+            # What attacks one image at a time is still scored in batches.
+            batch_size=self._most if self._most > 1 else min(FIRST_BATCH, self._setup.batch_size or FIRST_BATCH),
             precision="bfloat16" if is_mixed and self._setup.precision == "auto" else "float32",
             surrogates=(*(each.label for each in named), *(each.name for each in self._own_surrogates)),
             victim_is_surrogate=trial.victim in trial.surrogates or victim.weights in set(weights) - {None},
@@ -134,26 +137,19 @@ class Attacker:
         return pack((self._attack, self._fit, self._findings), self._detectors)
 
     def attack_in_parts(self, samples: Sequence[Sample], references: Sequence[Detections]) -> list[Attacked]:
-        """`attack`, in batches that are halved for good whenever the device runs out of memory."""
-        results: list[Attacked] = []
-        while len(results) < len(samples):
-            part = slice(len(results), len(results) + self._largest_batch)
-            try:
-                results += self.attack(samples[part], references[part])
-            except torch.OutOfMemoryError:
-                if len(samples[part]) == 1:
-                    raise
-                self._largest_batch = len(samples[part]) // 2
-        return results
+        """`attack`, in batches that suit the attack and the device's memory."""
+        sizes = [(sample.image.shape[1], sample.image.shape[2]) for sample in samples]
+        return self._room.in_parts(
+            sizes, lambda part: self.attack(samples[part], references[part]), mixed=self._mixes_sizes
+        )
 
     def attack(self, samples: Sequence[Sample], references: Sequence[Detections]) -> list[Attacked]:
-        """Attack images of one size, raising if a rule is broken."""
-        victim, protocol, count = self._victim, self._protocol, len(samples)
-        x = victim.convention.from_inner(torch.stack([sample.image for sample in samples]) / 255).contiguous().numpy()
+        """Attack one batch, raising if a rule is broken."""
+        victim, protocol, count, attack = self._victim, self._protocol, len(samples), self._attack
         seeds = [derive_seed(self._setup.seed, "attack", str(sample.id)) for sample in samples]
-        y, keywords = [each.to_dict() for each in references], {"seeds": seeds}
-        if not isinstance(self._attack, Attack):
-            y, keywords = [{key: each[key] for key in ("boxes", "labels", "scores")} for each in y], {}
+        originals = [sample.image for sample in samples]
+        levels, sizes = on_canvas([sent(each, victim.device) if self._has_our_generate else each for each in originals])
+        x = victim.convention.from_inner(levels / 255).contiguous()
 
         self._meter.reset(protocol.queries * count)
         self._surrogate_meter.reset(None)
@@ -161,24 +157,60 @@ class Attacker:
         try:
             with seeded(seeds[0], victim.device), self._guarding(facts):
                 started = time.perf_counter()
-                result = self._attack.generate(x, y, **keywords)
+                result = self._generated(x, references, seeds, sizes)
+                # Reading the meter also waits for the device, so that the time is true.
+                failed = self._meter.usable_gradients < 0.5 or not self._surrogate_meter.usable_gradients
                 facts["seconds"] = (time.perf_counter() - started) / count
         finally:
             if self._meter.violation:
                 raise ProtocolViolation(self._meter.violation)
-        failed = self._meter.usable_gradients < 0.5 or not self._surrogate_meter.usable_gradients
         facts |= {
-            "queries": -(-self._meter.used // count),
             "surrogate_queries": -(-self._surrogate_meter.used // count),
             # With nothing to attack, an objective may rightly have no gradient.
             "gradients_failed": None if failed and not any(map(len, references)) else failed,
             **self._fit,
             **self._findings,
         }
-        originals = [sample.image for sample in samples]
-        judged = self._referee.judged(self._attack, originals, result, x.shape, victim.convention)
-        goals = (self._attack.goals if isinstance(self._attack, Attack) else None) or [None] * count
-        return [self._finished(image, goal, facts | own) for (image, own), goal in zip(judged, goals, strict=True)]
+        judged = self._referee.judged(attack, originals, result, tuple(x.shape), victim.convention)
+        goals = (attack.goals if isinstance(attack, Attack) else None) or [None] * count
+        return [
+            self._finished(image, goal, {**facts, "queries": queries, **own})
+            for (image, own), goal, queries in zip(judged, goals, self._queries_of_each(count), strict=True)
+        ]
+
+    @property
+    def _has_our_generate(self) -> bool:
+        """Any other `generate` expects NumPy arrays, as ART's do."""
+        return getattr(self._attack.generate, "__func__", None) is Attack.generate
+
+    def _generated(self, x: Tensor, references: Sequence[Detections], seeds: list[int], sizes: Any) -> Any:
+        attack = self._attack
+        if self._has_our_generate:
+            attack.goals, attack.queries_spent = [], []
+            return attack._attacked(x, copy.deepcopy(list(references)), seeds, sizes)
+        y = [each.to_dict() for each in references]
+        if isinstance(attack, Attack):
+            return attack.generate(x.numpy(), y, seeds=seeds)
+        return attack.generate(x.numpy(), [{key: each[key] for key in ("boxes", "labels", "scores")} for each in y])
+
+    def _queries_of_each(self, count: int) -> list[int]:
+        """The meter sees only batches, so the attack's own list is taken where it adds up to what was counted."""
+        meter = self._meter
+        told = [meter.samples * each for each in getattr(self._attack, "queries_spent", ())]
+        if len(told) != count or sum(told) != meter.used:
+            return [-(-meter.used // count)] * count
+        if max(told) > self._protocol.queries:
+            meter.refuse(f"the attack went over its query budget: {max(told)} queries for one image")
+        return told
+
+    def _largest_batch(self) -> int:
+        own = self._attack.batch_size if isinstance(self._attack, Attack) else 1
+        most = largest_batch(self._setup.batch_size, self._victim.device)
+        if own == 1:
+            return 1
+        if self._has_our_generate:
+            return most if self._setup.batch_size or self._mixes_sizes else min(most, own)
+        return min(most, own)
 
     def _finished(self, image: Tensor, goal: Any, facts: dict[str, Any]) -> Attacked:
         if (quality := self._protocol.jpeg_quality) is not None:
@@ -193,7 +225,8 @@ class Attacker:
         """Whatever the attack does to a model's weights is undone, and noted in `facts`."""
         self._models.guard_weights()
         try:
-            yield
+            with true_float32() if self._setup.precision == "float32" else nullcontext():
+                yield
         finally:
             if self._models.restore_weights():
                 facts["changed_weights"] = True
@@ -228,8 +261,13 @@ class Attacker:
             replaced = {id(getattr(source, "surrogates", None)): metered} if metered else {}
             return copy.deepcopy(source, {**replaced, id(theirs): victim})
         eps = protocol.epsilon / 255 * victim.convention.span
+        # Without annotations all predictions above the label threshold are scored, and only confident ones attacked.
+        aims_at_all = bool(self._setup.class_names) or victim.confidence <= protocol.label_threshold
         context = AttackContext(
-            eps=eps, queries=protocol.queries // self._meter.samples, surrogates=tuple(self._surrogates)
+            eps=eps,
+            queries=protocol.queries // self._meter.samples,
+            surrogates=tuple(self._surrogates),
+            scored_as_seen=aims_at_all and protocol.jpeg_quality is None and not self._setup.class_map,
         )
         with seeded(derive_seed(self._setup.seed, "build"), victim.device):
             attack = source(victim, context=context)

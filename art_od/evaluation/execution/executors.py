@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from art_od.core.errors import FAULTS, UsageError, WorkFailed
-from art_od.evaluation.execution.worker import Worker
+from art_od.evaluation.execution.worker import HOST_THREADS, Worker
 from art_od.evaluation.planning.trials import Setup
 
 Call = Callable[[Worker], Any]
@@ -79,7 +79,7 @@ def _finished(task: Task, result: Any) -> Any:
 
 def read_ahead(read: Callable[[Any], Any], items: Iterable[Any], depth: int = 2) -> Iterator[Any]:
     """`map(read, items)`, with the next few read in the background."""
-    with ThreadPoolExecutor(depth) as threads:
+    with ThreadPoolExecutor(min(depth, HOST_THREADS)) as threads:
         pending: deque[Future[Any]] = deque()
         for item in items:
             pending.append(threads.submit(read, item))

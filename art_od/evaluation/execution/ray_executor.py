@@ -2,15 +2,18 @@
 
 import contextlib
 import os
+import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from art_od.core.errors import FAULTS, UsageError, WorkFailed, one_line
 from art_od.estimators.acceleration.memory import keeping_freed_memory
-from art_od.evaluation.execution.cluster import share_out
+from art_od.evaluation.execution.cluster import scales_to_gpus, share_out
 from art_od.evaluation.execution.executors import Call, Task
 from art_od.evaluation.execution.shipping import pack, unpack
 from art_od.evaluation.execution.worker import Worker
@@ -18,6 +21,7 @@ from art_od.evaluation.planning.trials import Named, Setup, Trial
 
 _QUEUED = 2  # For each worker, so that it never waits for the coordinator.
 _MOST_DEATHS = 3
+_PATIENCE = 30  # Seconds without a worker, after which the user is told.
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class _Failure:
     message: str
     is_usage_error: bool
     trace: str = ""
+    broke_device: bool = False
+    """After some errors CUDA refuses all further work in that process."""
 
 
 class _Host:
@@ -50,7 +56,16 @@ class _Host:
             call, then = unpack(packed, self._shared)
             return pack(then(call(self._worker)), ())
         except FAULTS as error:
-            return _Failure(one_line(error), isinstance(error, UsageError), WorkFailed.of(error).trace)
+            return _Failure(one_line(error), isinstance(error, UsageError), WorkFailed.of(error).trace, _is_broken())
+
+
+def _is_broken() -> bool:
+    try:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+    except RuntimeError:
+        return True
+    return False
 
 
 @dataclass(frozen=True)
@@ -62,9 +77,11 @@ class _Job:
 class RayExecutor:
     """Hands tasks to whichever worker is free. A worker that dies is replaced, and its tasks are done again."""
 
-    def __init__(self, ray: Any, setup: Setup, trials: Sequence[Trial], workers: int | None) -> None:
+    def __init__(self, ray: Any, setup: Setup, trials: Sequence[Trial], workers: int | None, *, joined: bool) -> None:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        self.workers, resources = share_out(nodes, workers, setup.device)
+        device = "cuda" if setup.device == "auto" and joined and scales_to_gpus(ray) else setup.device
+        self.workers, resources = share_out(nodes, workers, device, may_grow=joined)
+        self._needs = " and ".join(f"{count:g} {name[4:-1].upper()}" for name, count in resources.items())
         # A detector or attack that was given as an object goes to each worker once, and not with every image.
         named = (each for trial in trials for each in (trial.victim, trial.attack, *trial.surrogates, *trial.score_on))
         self._shared: list[Named] = list(dict.fromkeys(named))
@@ -124,7 +141,10 @@ class RayExecutor:
     def _collect(self, waiting: deque[_Job]) -> Iterator[tuple[Any, Any]]:
         """Wait for one event: a worker is ready, has a result, or has died."""
         busy = {queue[0][0]: actor for actor, queue in self._queues.items() if queue}
-        (ref,), _ = self._ray.wait([*self._starting, *busy])
+        while not (ready := self._ray.wait([*self._starting, *busy], timeout=_PATIENCE)[0]):
+            if not self._queues:
+                self._say_what_is_missing()
+        (ref,) = ready
         try:
             result = self._ray.get(ref)
         except self._ray.exceptions.RayError as error:
@@ -132,8 +152,18 @@ class RayExecutor:
             return
         if ref in self._starting:
             self._queues[self._starting.pop(ref)], self._false_starts = deque(), 0
+        elif isinstance(result, _Failure) and result.broke_device:
+            yield from self._replace(ref, busy[ref], waiting, result.message)
         elif (job := self._queues[busy[ref]].popleft()[1]) is not None:
             yield job.task.tag, result if isinstance(result, _Failure) else unpack(result, ())
+
+    def _say_what_is_missing(self) -> None:
+        free = self._ray.available_resources()
+        warnings.warn(  # Python shows the same words only once.
+            f"waiting for Ray to start a worker, which needs {self._needs}; "
+            f"{free.get('GPU', 0):g} GPU and {free.get('CPU', 0):g} CPU are free. Ctrl-C stops the wait",
+            stacklevel=1,
+        )
 
     def _replace(self, ref: Any, actor: Any, waiting: deque[_Job], cause: str) -> Iterator[tuple[Any, Any]]:
         self._ray.kill(actor or self._starting.pop(ref))

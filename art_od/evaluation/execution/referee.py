@@ -11,6 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from art_od.attacks.bases.requests import asked_threat, narrower_threat
+from art_od.core.batching import off_canvas
 from art_od.core.errors import ProtocolViolation
 from art_od.datasets.images import to_picture, to_tensor
 from art_od.estimators.conventions import Convention
@@ -30,8 +31,11 @@ class Referee:
     ) -> list[tuple[Tensor, dict[str, Any]]]:
         """Each image of the `result` for inputs of `shape`, in 8 bits, with the facts to store of it."""
         judged, evidence = [], self.threat.evidence(attack, len(originals))
-        for original, levels, own in zip(originals, _in_levels(result, shape, convention), evidence, strict=True):
-            image, facts = self.threat.rounded(original, levels), dict(own)
+        levels, is_plain = _in_levels(result, shape, convention), self.threat.rounds_each_value
+        batch = (self.threat.rounded(levels, levels) if is_plain else levels).cpu()
+        images = off_canvas(batch, [(each.shape[1], each.shape[2]) for each in originals])
+        for original, image, own in zip(originals, images, evidence, strict=True):
+            image, facts = image.contiguous() if is_plain else self.threat.rounded(original, image), dict(own)
             self.allowed.check(original, image, own)
             try:
                 if self.threat != self.allowed:
@@ -46,8 +50,8 @@ def _in_levels(result: Any, expected_shape: tuple[int, ...], convention: Convent
     if not isinstance(result, np.ndarray | Tensor) or tuple(result.shape) != expected_shape:
         got = f"shape {tuple(result.shape)}" if hasattr(result, "shape") else f"a {type(result).__name__}"
         raise ProtocolViolation(f"the attack must return images of shape {expected_shape}, and returned {got}")
-    images = result.detach().cpu() if isinstance(result, Tensor) else torch.from_numpy(np.array(result, np.float32))
-    if not images.isfinite().all():
+    images = result.detach() if isinstance(result, Tensor) else torch.from_numpy(np.array(result, np.float32))
+    if not images.sum().isfinite():
         raise ProtocolViolation("the attack returned pixels that are NaN or infinite")
     return convention.to_inner(images.float()) * 255
 

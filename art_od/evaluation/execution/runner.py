@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from operator import methodcaller
@@ -25,6 +26,8 @@ from art_od.evaluation.planning.selection import Picked, Selection
 from art_od.evaluation.planning.trials import Named
 from art_od.evaluation.results.provenance import now
 from art_od.evaluation.results.store import CLEAN, REFERENCE, RunStore, StoredRow
+
+_MOST_PIXELS = 2**25  # In a batch. A few batches wait in the host's memory.
 
 
 class Runner:
@@ -88,9 +91,10 @@ class Runner:
     def _score_clean(self, named: Named) -> None:
         key, confidence = self._planner.identities[named.label].key, self._planner.detectors[named.label].confidence
         images = self._unscored(CLEAN, key)
-        for image, found in self._score(named, images, self._selection.sample, f"{slug(named.label)}: clean", True):
+        for batch in self._score(named, images, self._selection.sample, f"{slug(named.label)}: clean", True):
             with self._store.transaction():
-                self._store.put_clean(key, image.key, found, confidence)
+                for image, found in batch:
+                    self._store.put_clean(key, image.key, found, confidence)
 
     def _transfer(self, plan: Plan, scorer: Named) -> None:
         self._score_clean(scorer)
@@ -100,16 +104,18 @@ class Runner:
             return Sample(image.record.id, decode(self._png_path(plan, image).read_bytes()), None)
 
         title = f"{slug(scorer.label)}: {plan.trial.attack.label} from {slug(plan.trial.victim.label)}"
-        for image, found in self._score(scorer, self._unscored(plan.craft, key), attacked, title, False):
+        for batch in self._score(scorer, self._unscored(plan.craft, key), attacked, title, False):
             with self._store.transaction():
-                self._store.put_score(plan.craft, key, image.key, found)
+                for image, found in batch:
+                    self._store.put_score(plan.craft, key, image.key, found)
 
     def _score(
         self, named: Named, images: list[Picked], read: Callable[[Picked], Sample], title: str, class_scores: bool
-    ) -> Iterator[tuple[Picked, Detections]]:
-        calls = (methodcaller("score", named, sample, class_scores=class_scores) for sample in read_ahead(read, images))
-        results = self._executor.map(Task([image], call) for image, call in zip(images, calls, strict=True))
-        yield from self._tracked(((image, found) for (image,), found in results), title, len(images))
+    ) -> Iterator[list[tuple[Picked, Detections]]]:
+        def task(batch: list[Picked], samples: list[Sample]) -> Task:
+            return Task(batch, methodcaller("score", named, samples, class_scores=class_scores))
+
+        return self._done(images, self._planner.batch_size(named), read, task, title)
 
     def _craft(self, plan: Plan, keep_png: bool) -> None:
         trial = plan.trial
@@ -120,23 +126,21 @@ class Runner:
             for image in self._selection.images
             if image.key not in stored or (keep_png and not self._has_png(plan, image, stored[image.key]))
         ]
-        batches, fitted = _batches(images, plan.attack.batch_size), None
+        fitted = None
         if images and plan.attack.info.trains:
             step = "fit" if self._executor.workers > 1 else "get_ready"
             ((_, fitted),) = self._executor.map([Task(None, methodcaller(step, plan.craft, trial))])
-        reference = functools.partial(self._planner.reference, plan, store=self._store)
-        decoded = read_ahead(lambda batch: [self._selection.sample(image) for image in batch], batches)
-        tasks = (
-            Task(
-                batch,
-                methodcaller("craft", plan.craft, trial, samples, [*map(reference, batch)], fitted),
-                functools.partial(finish, keep_png=keep_png),
-            )
-            for batch, samples in zip(batches, decoded, strict=True)
-        )
-        results = (pair for batch, done in self._executor.map(tasks) for pair in zip(batch, done, strict=True))
-        for image, crafted in self._tracked(results, f"{slug(trial.victim.label)}: {trial.attack.label}", len(images)):
-            self._save(plan, image, crafted)
+
+        def task(batch: list[Picked], samples: list[Sample]) -> Task:
+            references = [self._planner.reference(plan, image, self._store) for image in batch]
+            call = methodcaller("craft", plan.craft, trial, samples, references, fitted)
+            return Task(batch, call, functools.partial(finish, keep_png=keep_png))
+
+        title = f"{slug(trial.victim.label)}: {trial.attack.label}"
+        for batch in self._done(images, plan.attack.batch_size, self._selection.sample, task, title):
+            with self._store.transaction():
+                for image, crafted in batch:
+                    self._save(plan, image, crafted)
 
     def _save(self, plan: Plan, image: Picked, crafted: Crafted) -> None:
         store, facts, label = self._store, crafted.facts, plan.trial.victim.label
@@ -144,11 +148,9 @@ class Runner:
         if crafted.png is not None:
             write_atomically(self._png_path(plan, image), crafted.png)
             facts = {**facts, "png": digest(crafted.png)}
-        with store.transaction():
-            store.put_craft(plan.craft, image.key, facts)
-            store.put_score(plan.craft, key, image.key, crafted.found)
-            clean = store.score(REFERENCE, key, image.key)
-            offer_exhibit(store, plan.craft, image.key, crafted, clean, confidence)
+        store.put_craft(plan.craft, image.key, facts)
+        store.put_score(plan.craft, key, image.key, crafted.found)
+        offer_exhibit(store, plan.craft, image.key, crafted, store.score(REFERENCE, key, image.key), confidence)
 
     def _unscored(self, craft: str, scorer: str) -> list[Picked]:
         done = self._store.scored(craft, scorer)
@@ -161,22 +163,41 @@ class Runner:
         path = self._png_path(plan, image)
         return path.is_file() and digest(path.read_bytes()) == facts.get("png")
 
-    def _tracked(self, results: Iterator[Any], title: str, remaining: int) -> Iterator[Any]:
-        if not remaining:
+    def _done(
+        self,
+        images: list[Picked],
+        most: int,
+        read: Callable[[Picked], Sample],
+        task: Callable[[list[Picked], list[Sample]], Task],
+        title: str,
+    ) -> Iterator[list[tuple[Picked, Any]]]:
+        """Each batch of `images`, paired with the results of its `task`."""
+        if not images:
             return
-        total = len(self._selection.images)
-        bar = self._progress.add_task(title, total=total, completed=total - remaining)
+        batches, total = (
+            _batches(images, min(most, -(-len(images) // self._executor.workers))),
+            len(self._selection.images),
+        )
+        samples = read_ahead(read, itertools.chain(*batches), depth=2 * most)
+        bar = self._progress.add_task(title, total=total, completed=total - len(images))
         try:
-            for result in results:
-                yield result
-                self._progress.advance(bar)
+            for batch, results in self._executor.map(task(each, [next(samples) for _ in each]) for each in batches):
+                yield list(zip(batch, results, strict=True))
+                self._progress.advance(bar, len(batch))
+        except WorkFailed as failure:
+            if isinstance(failure.tag, list) and len(failure.tag) > 1:  # One at a time, to name the image at fault.
+                for _ in self._executor.map(task([image], [read(image)]) for image in failure.tag):
+                    pass
+            raise
         finally:
             self._progress.remove_task(bar)
 
 
 def _batches(images: list[Picked], most: int) -> list[list[Picked]]:
-    """Groups of equal-sized images, since padding would change what the detector sees."""
-    if most == 1:
-        return [[image] for image in images]
-    groups = [list(group) for _, group in itertools.groupby(sorted(images, key=lambda i: i.size), lambda i: i.size)]
-    return [group[start : start + most] for group in groups for start in range(0, len(group), most)]
+    """Images of like shape side by side, since those that a network resizes to the same size share a pass."""
+    batches: list[list[Picked]] = []
+    for image in images if most == 1 else sorted(images, key=lambda each: (each.size[0] / each.size[1], each.size)):
+        if not batches or len(batches[-1]) == most or sum(math.prod(each.size) for each in batches[-1]) > _MOST_PIXELS:
+            batches.append([])
+        batches[-1].append(image)
+    return batches

@@ -1,6 +1,7 @@
 """Loading detectors for a run, and holding no more of them than the present work needs."""
 
 import copy
+import gc
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -41,10 +42,13 @@ class Models:
         self._outlines: dict[str, Detector] = {}
 
     def keep_only(self, needed: Sequence[Named]) -> None:
+        had_accelerated = len(self._accelerated)
         for is_accelerated, held in enumerate((self._plain, self._accelerated)):
             for label in held.keys() - {each.label for each in needed}:
                 del held[label]
                 self._snapshots.pop((label, bool(is_accelerated)), None)
+        if len(self._accelerated) < had_accelerated:
+            gc.collect()  # A rewritten layer refers to itself, so its weights and CUDA graphs would stay.
 
     def guard_weights(self) -> None:
         """Call before an attack's code runs."""

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from art_od.attacks.bases.taxonomy import AttackInfo
+from art_od.core.batching import largest_batch
 from art_od.core.classes import find_class, match_classes
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError, WorkFailed, abridged
@@ -75,6 +76,13 @@ class Planner:
         scorers = {each.label: each for each in (trial.victim, *trial.score_on)}
         return [self._row(plan, scorer, selection_key) for scorer in scorers.values()]
 
+    def batch_size(self, named: Named) -> int:
+        """How many images to hand a detector at once. A random one gets one, since each image has its own seed."""
+        profile = self.detectors[named.label]
+        if profile.is_random or self.identities[named.label].outputs_vary:
+            return 1
+        return largest_batch(self._setup.batch_size, profile.device or "cpu")
+
     def folder(self, plan: Plan) -> str:
         """Where its images go, relative to the run folder."""
         name = f"{slug(plan.trial.victim.label)}--{slug(plan.trial.attack.label)}"
@@ -116,9 +124,9 @@ class Planner:
             self.failures[label] = failure
 
     def _predict(self, named: Named, image: Picked, draw: int) -> Detections:
-        call = methodcaller("score", named, self._selection.sample(image), class_scores=True, draw=draw)
+        call = methodcaller("score", named, [self._selection.sample(image)], class_scores=True, draw=draw)
         try:
-            return self._executor.call(call)
+            return self._executor.call(call)[0]
         except (UsageError, WorkFailed) as error:
             raise failed_on([image], WorkFailed.of(error)) from error
 
@@ -144,8 +152,7 @@ class Planner:
                 attack = self._executor.call(methodcaller("describe_attack", trial))
         except WorkFailed as raised:
             failure = failure or raised
-        if victim.device == "cpu" or victim.is_random:
-            # The CPU gains little from batches, and without them every figure repeats to the last bit.
+        if self.batch_size(trial.victim) == 1:
             attack = replace(attack, batch_size=1)
         return Plan(
             trial=replace(trial, protocol=attack.protocol),

@@ -61,6 +61,8 @@ class Setup:
     device: str = "auto"
     precision: str = "auto"
     acceleration: bool = True
+    batch_size: int | None = None
+    """`None` is 1 on the CPU, and elsewhere as many as fit."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,6 +104,7 @@ class AttackProfile:
     code: str | None = None
     """A digest of its source and the surrogates'; `None` if it is an object, or a surrogate has no weights."""
     batch_size: int = 1
+    """How many images to hand over at once."""
     precision: str = "float32"
     surrogates: tuple[str, ...] = ()
     victim_is_surrogate: bool = False

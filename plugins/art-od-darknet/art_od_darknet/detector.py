@@ -7,10 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, pad
-from torchvision.ops import clip_boxes_to_image
+from torch.nn.utils.rnn import pad_sequence
 
-from art_od import Candidates, Detections, Detector, Pass, UsageError
+from art_od import Candidates, Detections, Detector, Frame, Pass, UsageError
 from art_od_darknet.config import read_config, read_lines
 from art_od_darknet.heads import Grid
 from art_od_darknet.network import Network
@@ -26,48 +25,48 @@ class DarknetPass(Pass):
     def __init__(self, detector: "DarknetDetector", images: Tensor) -> None:
         super().__init__(detector, images)
         (height, width), (rows, columns) = self.size, self.model.size
-        fit = min(rows / height, columns / width)
-        self.inner = (
-            (max(1, round(height * fit)), max(1, round(width * fit))) if detector.letterbox else (rows, columns)
-        )
-        top, left = (rows - self.inner[0]) // 2, (columns - self.inner[1]) // 2
-        self.border = (left, columns - self.inner[1] - left, top, rows - self.inner[0] - top)
+        self.placing = self.frame(detector, self.size)
+        inner, (left, _, top, _) = self.placing.inner, self.placing.border
         # A share of the network's input is `pixels * scale + shift`.
         kind = images.dtype, images.device
-        self.scale = _for_corners(self.inner[1] / width / columns, self.inner[0] / height / rows, *kind)
+        self.scale = _for_corners(inner[1] / width / columns, inner[0] / height / rows, *kind)
         self.shift = _for_corners(left / columns, top / rows, *kind)
+
+    @classmethod
+    def frame(cls, detector: Any, size: tuple[int, int]) -> Frame:
+        (height, width), (rows, columns) = size, detector.model.size
+        fit = min(rows / height, columns / width)
+        inner = (max(1, round(height * fit)), max(1, round(width * fit))) if detector.letterbox else (rows, columns)
+        top, left = (rows - inner[0]) // 2, (columns - inner[1]) // 2
+        border = (left, columns - inner[1] - left, top, rows - inner[0] - top)
+        return Frame(inner=inner, border=border, fill=(0.5,) * 3, clips=("predictions",))
 
     @cached_property
     def outputs(self) -> tuple[list[Tensor], list[Tensor]]:
-        pixels = interpolate(self.images, self.inner, mode="bilinear", align_corners=False)
-        return self.model(pad(pixels, self.border, value=0.5) if any(self.border) else pixels)
+        return self.model(self.placing.apply(self.images))
 
     @cached_property
-    def grids(self) -> list[list[Grid]]:
-        """By image, then by head."""
-        per_image = zip(*self.outputs[0], strict=True)
-        return [[head.decode(each) for head, each in zip(self.model.heads, maps, strict=True)] for maps in per_image]
+    def grids(self) -> list[Grid]:
+        return [head.decode(maps) for head, maps in zip(self.model.heads, self.outputs[0], strict=True)]
 
     def candidates(self) -> list[Candidates]:
-        return [
-            Candidates.from_sigmoid(
-                (torch.cat([grid.boxes for grid in grids]) - self.shift) / self.scale,
-                torch.cat([head.class_logits(grid) for head, grid in zip(self.model.heads, grids, strict=True)]),
-                torch.cat([grid.raw[:, 4] for grid in grids]),
-            )
-            for grids in self.grids
-        ]
+        return Candidates.from_sigmoid(
+            (torch.cat([grid.boxes for grid in self.grids], 1) - self.shift) / self.scale,
+            torch.cat([head.class_logits(grid) for head, grid in zip(self.model.heads, self.grids, strict=True)], 1),
+            torch.cat([grid.raw[..., 4] for grid in self.grids], 1),
+        ).unbind()
 
     def predictions(self) -> list[Detections]:
-        return [replace(found, boxes=clip_boxes_to_image(found.boxes, self.size)) for found in super().predictions()]
+        found, corner = super().predictions(), _for_corners(*self.size[::-1], self.images.dtype, self.images.device)
+        boxes = torch.cat([each.boxes for each in found]).clamp(min=0).minimum(corner).split([*map(len, found)])
+        return [replace(each, boxes=own) for each, own in zip(found, boxes, strict=True)]
 
     def loss(self, targets: list[Detections]) -> list[dict[str, Tensor]]:
-        losses = []
-        for grids, target in zip(self.grids, targets, strict=True):
-            boxes = target.boxes * self.scale + self.shift
-            parts = [head.loss(grid, boxes, target.labels) for head, grid in zip(self.model.heads, grids, strict=True)]
-            losses.append({name: torch.stack([part[name] for part in parts]).sum() for name in parts[0]})
-        return losses
+        boxes = pad_sequence([each.boxes for each in targets], batch_first=True) * self.scale + self.shift
+        labels = pad_sequence([each.labels for each in targets], batch_first=True, padding_value=-1)
+        parts = [head.loss(grid, boxes, labels) for head, grid in zip(self.model.heads, self.grids, strict=True)]
+        totals = {name: torch.stack([part[name] for part in parts]).sum(0) for name in parts[0]}
+        return [dict(zip(totals, own, strict=True)) for own in zip(*totals.values(), strict=True)]
 
     def features(self) -> list[list[Tensor]]:
         return [list(stages) for stages in zip(*self.outputs[1], strict=True)]

@@ -5,23 +5,43 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot
-from torchvision import ops
+from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
 from art_od_darknet.config import Section
+from art_od_darknet.overlaps import IOU_LOSSES, area, iou
 
 
 @dataclass(frozen=True)
 class Grid:
-    """One image's output of one head, with a row for each anchor in each cell."""
+    """A batch's output of one head, with a row for each anchor in each cell."""
 
     raw: Tensor
-    """(cells * anchors, 5 + classes): x, y, width, height, objectness and classes, before any activation."""
+    """(N, cells * anchors, 5 + classes): x, y, width, height, objectness and classes, before any activation."""
     boxes: Tensor
     cells: Tensor
     """(2,): columns and rows."""
     anchors: Tensor
     """(all anchors, 2): widths and heights, including those of other heads."""
+    own: Tensor
+    """Which of them are this head's."""
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Each of K objects with each of the head's S anchors, in the cell of its centre. All start with (N, K * S)."""
+
+    counts: Tensor
+    """Whether that anchor should find that object."""
+    rows: Tensor
+    raw: Tensor
+    found: Tensor
+    wanted: Tensor
+    labels: Tensor
+    offsets: Tensor
+    """The x, y, width and height that `raw` should have."""
+
+    def total(self, values: Tensor) -> Tensor:
+        return (values * self.counts).sum(1)
 
 
 class Head:
@@ -40,27 +60,29 @@ class Head:
         self._layouts: dict[Any, tuple[Tensor, ...]] = {}
 
     def decode(self, output: Tensor) -> Grid:
-        """`output` is (channels, rows, columns)."""
-        rows, columns = output.shape[1:]
-        raw = output.permute(1, 2, 0).reshape(rows, columns, len(self.mask), -1)
+        """`output` is (N, channels, rows, columns)."""
+        rows, columns = output.shape[2:]
+        raw = output.permute(0, 2, 3, 1).reshape(len(output), rows, columns, len(self.mask), -1)
         key = rows, columns, output.dtype, output.device
         if key not in self._layouts:
             self._layouts[key] = self._layout(output)
-        cells, corners, anchors, own_anchors = self._layouts[key]
+        cells, corners, anchors, own = self._layouts[key]
         centres = (corners + raw[..., :2].sigmoid() * self.stretch - (self.stretch - 1) / 2) / cells
         growth = (2 * raw[..., 2:4].sigmoid()) ** 2 if self.squared_sides else raw[..., 2:4].clamp(max=20).exp()
-        half = growth * own_anchors / 2
-        return Grid(raw.flatten(0, 2), torch.cat([centres - half, centres + half], -1).flatten(0, 2), cells, anchors)
+        half = growth * anchors[own] / 2
+        return Grid(
+            raw.flatten(1, 3), torch.cat([centres - half, centres + half], -1).flatten(1, 3), cells, anchors, own
+        )
 
     @torch.inference_mode(False)
     def _layout(self, output: Tensor) -> tuple[Tensor, ...]:
         """Made once, because each copy from the host waits for a GPU."""
-        rows, columns = output.shape[1:]
+        rows, columns = output.shape[2:]
         cells = output.new_tensor([columns, rows])
         anchors = output.new_tensor(self.anchors) / self.anchor_unit(cells)
         ranges = (torch.arange(count, device=output.device) for count in (columns, rows))
         corners = torch.stack(torch.meshgrid(*ranges, indexing="xy"), -1)[:, :, None]
-        return cells, corners, anchors, anchors[self.mask]
+        return cells, corners, anchors, torch.tensor(self.mask, device=output.device)
 
     def anchor_unit(self, cells: Tensor) -> Tensor:
         raise NotImplementedError
@@ -70,41 +92,39 @@ class Head:
         raise NotImplementedError
 
     def loss(self, grid: Grid, boxes: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        """Each part is (N,), for `boxes` (N, K, 4) and `labels` (N, K). A label of -1 only fills a row up."""
         raise NotImplementedError
 
-    def assign(self, grid: Grid, boxes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The rows that should find an object, which object each should find, and its x, y, width and height there.
-
-        An object goes to the cell of its centre and the anchor most like it, and to others above `iou_thresh`.
-        """
-        centres, sides = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
-        shared = torch.minimum(sides[:, None], grid.anchors).prod(-1)
-        likeness = shared / (sides.prod(-1, keepdim=True) + grid.anchors.prod(-1) - shared)
-        chosen = one_hot(likeness.argmax(1), len(grid.anchors)).bool() | (
-            likeness > self.section.number("iou_thresh", 1)
+    def assign(self, grid: Grid, boxes: Tensor, labels: Tensor) -> Pairs:
+        """An object goes to the cell of its centre and the anchor most like it, and to others above `iou_thresh`."""
+        centres, is_object = (boxes[..., :2] + boxes[..., 2:]) / 2, (labels >= 0)[..., None]
+        sides = (boxes[..., 2:] - boxes[..., :2]).where(is_object, 1)[:, :, None]
+        shared = torch.minimum(sides, grid.anchors).prod(-1)
+        likeness = shared / (sides.prod(-1) + grid.anchors.prod(-1) - shared)
+        is_close = likeness[..., grid.own] > self.section.number("iou_thresh", 1)
+        counts = ((likeness.argmax(2, keepdim=True) == grid.own) | is_close) & is_object
+        position, slots = (centres * grid.cells).clamp(min=0).minimum(grid.cells - 1e-3), len(self.mask)
+        column, row = position.long()[..., None].unbind(2)
+        rows = ((row * grid.cells[0].long() + column) * slots + torch.arange(slots, device=row.device)).flatten(1)
+        growth = (sides / grid.anchors[grid.own]).log()
+        return Pairs(
+            counts=counts.flatten(1),
+            rows=rows,
+            raw=grid.raw.gather(1, rows[..., None].expand(-1, -1, grid.raw.shape[2])),
+            found=grid.boxes.gather(1, rows[..., None].expand(-1, -1, 4)),
+            wanted=boxes[:, :, None].expand(-1, -1, slots, -1).flatten(1, 2),
+            labels=labels.clamp(min=0)[..., None].expand(-1, -1, slots).flatten(1),
+            offsets=torch.cat([position.frac()[:, :, None].expand_as(growth), growth], 3).flatten(1, 2),
         )
-        objects, slots = chosen[:, self.mask].nonzero(as_tuple=True)
-        position = (centres[objects] * grid.cells).clamp(min=0).minimum(grid.cells - 1e-3)
-        column, row = position.long().T
-        offsets = torch.cat([position.frac(), (sides[objects] / grid.anchors[self.mask][slots]).log()], 1)
-        return (row * grid.cells[0].long() + column) * len(self.mask) + slots, objects, offsets
 
-    def background(self, grid: Grid, boxes: Tensor, rows: Tensor) -> Tensor:
+    def background(self, grid: Grid, boxes: Tensor, pairs: Pairs) -> Tensor:
         """The rows that should report nothing: neither assigned, nor already close to an object."""
-        near = (ops.box_iou(grid.boxes.detach(), boxes) > self.ignore_above).any(1)
-        return ~near.index_fill(0, rows, True)
+        near = (iou(grid.boxes.detach()[:, :, None], boxes[:, None]) > self.ignore_above).any(2)
+        return near.float().scatter_add_(1, pairs.rows, pairs.counts.float()) == 0
 
 
 def _small_box_weight(boxes: Tensor) -> Tensor:
-    return 2 - ops.box_area(boxes).clamp(max=1)
-
-
-_IOU_LOSSES = {
-    "iou": lambda found, wanted: 1 - ops.box_iou(found, wanted).diagonal(),
-    "giou": ops.generalized_box_iou_loss,
-    "diou": ops.distance_box_iou_loss,
-    "ciou": ops.complete_box_iou_loss,
-}
+    return 2 - area(boxes).clamp(max=1)
 
 
 class YoloHead(Head):
@@ -113,33 +133,30 @@ class YoloHead(Head):
     def __init__(self, section: Section, size: tuple[int, int]) -> None:
         super().__init__(section, section.number("ignore_thresh", 0.5))
         self.size, self.box_loss = size, section.values.get("iou_loss", "mse")
-        if self.box_loss not in ("mse", *_IOU_LOSSES):
-            raise section.error(f"has iou_loss={self.box_loss}; supported are mse, {', '.join(_IOU_LOSSES)}")
+        if self.box_loss not in ("mse", *IOU_LOSSES):
+            raise section.error(f"has iou_loss={self.box_loss}; supported are mse, {', '.join(IOU_LOSSES)}")
 
     def anchor_unit(self, cells: Tensor) -> Tensor:
         return cells.new_tensor(self.size[::-1])
 
     def class_logits(self, grid: Grid) -> Tensor:
-        return grid.raw[:, 5:]
+        return grid.raw[..., 5:]
 
     def loss(self, grid: Grid, boxes: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        rows, objects, offsets = self.assign(grid, boxes)
-        found, wanted = grid.raw[rows], boxes[objects]
+        pairs, scale = self.assign(grid, boxes, labels), self.section.number
+        raw, offsets = pairs.raw, pairs.offsets
         if self.box_loss == "mse":
-            centres = binary_cross_entropy_with_logits(found[:, :2], offsets[:, :2], reduction="none")
-            box = (centres + (found[:, 2:4] - offsets[:, 2:]) ** 2 / 2).sum(1) * _small_box_weight(wanted)
+            centres = binary_cross_entropy_with_logits(raw[..., :2], offsets[..., :2], reduction="none")
+            box = (centres + (raw[..., 2:4] - offsets[..., 2:]) ** 2 / 2).sum(2) * _small_box_weight(pairs.wanted)
         else:
-            box = _IOU_LOSSES[self.box_loss](grid.boxes[rows], wanted) * self.section.number("iou_normalizer", 0.75)
-        softplus = torch.nn.functional.softplus
-        objectness = (
-            softplus(-found[:, 4]).sum() + (softplus(grid.raw[:, 4]) * self.background(grid, boxes, rows)).sum()
-        )
-        wanted_classes = one_hot(labels[objects], self.classes).to(found)
-        classes = binary_cross_entropy_with_logits(found[:, 5:], wanted_classes, reduction="sum")
+            box = IOU_LOSSES[self.box_loss](pairs.found, pairs.wanted) * scale("iou_normalizer", 0.75)
+        absent = (softplus(grid.raw[..., 4]) * self.background(grid, boxes, pairs)).sum(1)
+        wanted = pairs.labels[..., None] == torch.arange(self.classes, device=raw.device)
+        classes = binary_cross_entropy_with_logits(raw[..., 5:], wanted.to(raw), reduction="none").sum(2)
         return {
-            "box": box.sum(),
-            "objectness": objectness * self.section.number("obj_normalizer", 1),
-            "class": classes * self.section.number("cls_normalizer", 1),
+            "box": pairs.total(box),
+            "objectness": (pairs.total(softplus(-raw[..., 4])) + absent) * scale("obj_normalizer", 1),
+            "class": pairs.total(classes) * scale("cls_normalizer", 1),
         }
 
 
@@ -155,17 +172,18 @@ class RegionHead(Head):
         return cells
 
     def class_logits(self, grid: Grid) -> Tensor:
-        return grid.raw[:, 5:].softmax(1).logit(eps=1e-7)
+        return grid.raw[..., 5:].softmax(-1).logit(eps=1e-7)
 
     def loss(self, grid: Grid, boxes: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        rows, objects, offsets = self.assign(grid, boxes)
-        found, wanted, scale = grid.raw[rows], boxes[objects], self.section.number
-        errors = torch.cat([found[:, :2].sigmoid(), found[:, 2:4]], 1) - offsets
-        quality = ops.box_iou(grid.boxes[rows].detach(), wanted).diagonal() if scale("rescore", 0) else 1
-        present = scale("object_scale", 1) * ((found[:, 4].sigmoid() - quality) ** 2).sum()
-        absent = scale("noobject_scale", 1) * (grid.raw[:, 4].sigmoid() ** 2 * self.background(grid, boxes, rows)).sum()
+        pairs, scale = self.assign(grid, boxes, labels), self.section.number
+        raw = pairs.raw
+        errors = torch.cat([raw[..., :2].sigmoid(), raw[..., 2:4]], 2) - pairs.offsets
+        quality = iou(pairs.found.detach(), pairs.wanted) if scale("rescore", 0) else 1
+        present = scale("object_scale", 1) * pairs.total((raw[..., 4].sigmoid() - quality) ** 2)
+        absent = (grid.raw[..., 4].sigmoid() ** 2 * self.background(grid, boxes, pairs)).sum(1)
+        surprise = -raw[..., 5:].log_softmax(2).gather(2, pairs.labels[..., None])[..., 0]
         return {
-            "box": scale("coord_scale", 1) * ((errors**2).sum(1) * _small_box_weight(wanted)).sum() / 2,
-            "objectness": (present + absent) / 2,
-            "class": scale("class_scale", 1) * cross_entropy(found[:, 5:], labels[objects], reduction="sum"),
+            "box": scale("coord_scale", 1) * pairs.total((errors**2).sum(2) * _small_box_weight(pairs.wanted)) / 2,
+            "objectness": (present + scale("noobject_scale", 1) * absent) / 2,
+            "class": scale("class_scale", 1) * pairs.total(surprise),
         }

@@ -2,19 +2,29 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, pad
 from torchvision.ops import batched_nms, box_convert, clip_boxes_to_image
 
-from art_od import Candidates, Detections, Detector, Pass
+from art_od import Candidates, Detections, Detector, Frame, Pass
 from art_od_ultralytics.network import Trunk
 
 _GREY = 114 / 255
 _MOST_BEFORE_NMS = 30_000
+
+
+def beside(boxes: Tensor, values: tuple[float, ...]) -> Tensor:
+    """`values` on the device of `boxes`, copied there once, since each copy waits for that device."""
+    return _on_device(values, boxes.dtype, boxes.device)
+
+
+@lru_cache(maxsize=1024)
+@torch.inference_mode(False)
+def _on_device(values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.tensor(values, dtype=dtype, device=device)
 
 
 class Letterbox:
@@ -22,20 +32,23 @@ class Letterbox:
 
     def __init__(self, size: tuple[int, int], limit: tuple[int, int], stride: int) -> None:
         scale = min(limit[0] / size[0], limit[1] / size[1])
-        self.scaled = height, width = tuple(max(round(side * scale), 1) for side in size)
+        height, width = (max(round(side * scale), 1) for side in size)
         extra_rows, extra_columns = -height % stride, -width % stride
         left, top = extra_columns // 2, extra_rows // 2
-        self._margins = (left, extra_columns - left, top, extra_rows - top)
+        margins = (left, extra_columns - left, top, extra_rows - top)
+        self.frame = Frame(
+            inner=(height, width), border=margins, fill=(_GREY,) * 3, clips=("predictions", "candidates")
+        )
         self._offset, self._gain = (left, top) * 2, (width / size[1], height / size[0]) * 2
 
     def __call__(self, images: Tensor) -> Tensor:
-        return pad(interpolate(images, self.scaled, mode="bilinear"), self._margins, value=_GREY)
+        return self.frame.apply(images)
 
     def into(self, boxes: Tensor) -> Tensor:
-        return boxes * boxes.new_tensor(self._gain) + boxes.new_tensor(self._offset)
+        return boxes * beside(boxes, self._gain) + beside(boxes, self._offset)
 
     def out_of(self, boxes: Tensor) -> Tensor:
-        return (boxes - boxes.new_tensor(self._offset)) / boxes.new_tensor(self._gain)
+        return (boxes - beside(boxes, self._offset)) / beside(boxes, self._gain)
 
 
 class TrunkPass(Pass):
@@ -54,6 +67,10 @@ class TrunkPass(Pass):
 
 
 class YoloPass(TrunkPass):
+    @classmethod
+    def frame(cls, detector: Any, size: tuple[int, int]) -> Frame:
+        return Letterbox(size, detector.size, detector.stride).frame
+
     @cached_property
     def letterbox(self) -> Letterbox:
         return Letterbox(self.size, self.detector.size, self.detector.stride)
@@ -67,10 +84,7 @@ class YoloPass(TrunkPass):
         return self.model.decode(self.outputs)
 
     def candidates(self) -> list[Candidates]:
-        return [
-            Candidates.from_sigmoid(self._in_image(boxes), logits.T)
-            for boxes, logits in zip(self.boxes, self.outputs["scores"], strict=True)
-        ]
+        return Candidates.from_sigmoid(self._in_image(self.boxes), self.outputs["scores"].mT).unbind()
 
     def predictions(self) -> list[Detections]:
         select = self._top_pairs if self.model.end_to_end else self._after_nms
@@ -87,7 +101,7 @@ class YoloPass(TrunkPass):
         height, width = self.pixels.shape[-2:]
         for index, target in enumerate(targets):
             alone = {name: self.outputs[name][index : index + 1] for name in ("boxes", "scores")}
-            shares = self.letterbox.into(target.boxes) / target.boxes.new_tensor([width, height] * 2)
+            shares = self.letterbox.into(target.boxes) / beside(target.boxes, (width, height) * 2)
             batch = {
                 "batch_idx": torch.zeros_like(target.scores),
                 "cls": target.labels.float(),

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 from torchvision.ops import box_convert
 
-from art_od import Candidates, Detections
-from art_od_ultralytics.detector import TrunkPass, YoloDetector
+from art_od import Candidates, Detections, Frame
+from art_od_ultralytics.detector import TrunkPass, YoloDetector, beside
 from art_od_ultralytics.library import query_loss
 from art_od_ultralytics.network import Trunk
 
@@ -43,18 +43,21 @@ def _project(layers: nn.Module, maps: Tensor) -> Tensor:
 
 
 class QueryPass(TrunkPass):
+    @classmethod
+    def frame(cls, detector: Any, size: tuple[int, int]) -> Frame:
+        return Frame(inner=detector.size)
+
     @cached_property
     def pixels(self) -> Tensor:
         return interpolate(self.images, self.detector.size, mode="bilinear")
 
     @cached_property
     def sides(self) -> Tensor:
-        return self.images.new_tensor(self.size[::-1] * 2)
+        return beside(self.images, self.size[::-1] * 2)
 
     def candidates(self) -> list[Candidates]:
         boxes, logits = (each[-1] for each in self.outputs)
-        pairs = zip(box_convert(boxes, "cxcywh", "xyxy") * self.sides, logits, strict=True)
-        return [Candidates.from_sigmoid(*pair) for pair in pairs]
+        return Candidates.from_sigmoid(box_convert(boxes, "cxcywh", "xyxy") * self.sides, logits).unbind()
 
     def predictions(self) -> list[Detections]:
         found = []

@@ -18,6 +18,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 from torchvision import ops
 
+from art_od.core.constants import constant
 from art_od.core.errors import UsageError, one_line
 
 
@@ -88,7 +89,7 @@ def _needs_compiled(operator: str) -> UsageError:
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
-    return ops.nms(boxes + boxes.new_tensor([0, 0, offset, offset]), scores, iou_threshold)
+    return ops.nms(boxes + constant([0, 0, offset, offset], boxes), scores, iou_threshold)
 
 
 def roi_align(

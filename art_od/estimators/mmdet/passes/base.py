@@ -12,10 +12,12 @@ from mmengine import ConfigDict
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
+from art_od.core.batching import Size
 from art_od.core.boxes import rescale
 from art_od.core.detections import Detections
 from art_od.core.identity import seeded
 from art_od.estimators.capabilities import CAPABILITIES, Pass
+from art_od.estimators.frames import Frame
 from art_od.estimators.mmdet.compat import applied
 from art_od.estimators.mmdet.variants import only_image, returning, variant
 
@@ -31,6 +33,10 @@ class MMDetPass(Pass):
     @staticmethod
     def suits(model: Any) -> bool:
         raise NotImplementedError
+
+    @classmethod
+    def frame(cls, detector: Any, size: Size) -> Frame:
+        return detector.geometry.frame(size)
 
     @cached_property
     def resized(self) -> tuple[int, int]:

@@ -7,6 +7,7 @@ from mmdet.models import DABDETR, DETR, DINO, ConditionalDETR, DeformableDETR
 from torch import Tensor
 
 from art_od.core.boxes import from_centre_form
+from art_od.core.constants import constant
 from art_od.core.errors import UsageError
 from art_od.estimators.capabilities import Candidates
 from art_od.estimators.mmdet.passes.base import TrainablePass
@@ -76,7 +77,7 @@ class DetrPass(TrainablePass):
     def candidates(self) -> list[Candidates]:
         height, width = limits = self.meta["img_shape"]
         corners = from_centre_form(self.outputs[1][-1], limits)
-        boxes = self.restored(corners.clamp(min=0).minimum(corners.new_tensor([width, height, width, height])))
+        boxes = self.restored(corners.clamp(min=0).minimum(constant([width, height, width, height], corners)))
         logits = self.class_logits()
         if self.model.bbox_head.loss_cls.use_sigmoid:
             return list(map(Candidates.from_sigmoid, boxes, logits))

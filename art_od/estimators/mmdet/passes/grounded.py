@@ -4,6 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
+from art_od.core.constants import constant
 from art_od.core.detections import Detections
 from art_od.estimators.capabilities import Candidates
 from art_od.estimators.mmdet.passes.base import MMDetPass
@@ -43,7 +44,7 @@ class GlipPass(_Grounded, DensePass):
         token_logits, box_maps, centerness = self.outputs
         logits = self.detector.prompt.class_logits(token_logits)
         return [
-            Candidates.from_sigmoid(boxes + boxes.new_tensor([0, 0, 1, 1]), each, factor[:, 0], exponent=0.5)
+            Candidates.from_sigmoid(boxes + constant([0, 0, 1, 1], boxes), each, factor[:, 0], exponent=0.5)
             for boxes, each, factor in zip(self.boxes(box_maps), logits, as_rows(centerness, 1), strict=True)
         ]
 
