@@ -4,7 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from art_od.api.breaking import breaking_point
     from art_od.api.checking import check
+    from art_od.api.comparing import compare
+    from art_od.api.drawing import draw
     from art_od.api.evaluating import evaluate
     from art_od.api.running import Result
     from art_od.core.detections import Detections
@@ -36,7 +39,10 @@ __all__ = [
     "Result",
     "UsageError",
     "as_detector",
+    "breaking_point",
     "check",
+    "compare",
+    "draw",
     "evaluate",
     "hookimpl",
     "load_dataset",
@@ -45,7 +51,10 @@ __all__ = [
 
 # Names are imported on first use, so that `art-od --help` and plugin discovery do not wait for torch.
 _NAMES_BY_MODULE = {
+    "api.breaking": ("breaking_point",),
     "api.checking": ("check",),
+    "api.comparing": ("compare",),
+    "api.drawing": ("draw",),
     "api.evaluating": ("evaluate",),
     "api.running": ("Result",),
     "core.detections": ("Detections",),

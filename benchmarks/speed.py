@@ -1,16 +1,21 @@
-"""The same ten PGD steps by stock ART and by art-od, timed in one run.
+"""Stock ART's ten PGD steps, beside the same steps and beside `auto` in art-od, timed in one run.
 
     python benchmarks/speed.py                     # a seeded Faster R-CNN on bundled photographs: no download
-    python benchmarks/speed.py --data COCO --victim hf:facebook/detr-resnet-50 --victim darknet:yolo.cfg
+    python benchmarks/speed.py --data COCO --victim hf:facebook/detr-resnet-50 --auto-images 12
 
-Each contender has a process of its own, so that none gains from another's allocator settings or warm caches.
+Each contender has a process of its own, so that none gains from another's allocator settings or warm caches. `auto` is
+timed inside an evaluation, which also gives its drop. Its images may be more than the others', so stock ART's time is
+scaled by the pixels of the network's input.
 """
 
 import argparse
+import json
+import math
 import multiprocessing
 import resource
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -75,13 +80,24 @@ def attack_of(contender: str, detector: art_od.Detector) -> Callable[[int], Any]
         estimator = PyTorchFasterRCNN(model, **settings)
     else:
         estimator = PyTorchObjectDetector(ModelForArt(detector), attack_losses=("loss",), **settings)
-    return lambda steps: ProjectedGradientDescent(estimator, max_iter=steps, batch_size=8, verbose=False, **SIZES)
+    return lambda steps: ProjectedGradientDescent(estimator, max_iter=steps, batch_size=64, verbose=False, **SIZES)
 
 
-def measure(contender: str, victim: str, arguments: argparse.Namespace) -> tuple[float, float, float]:
-    """Seconds an image after one warm-up step; the process's peak memory in GB; and, for stock ART, a step's GFLOP."""
+def peak_memory() -> float:
+    """Of this process, in GB."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def input_pixels(detector: art_od.Detector, dataset: art_od.Dataset, count: int) -> float:
+    sizes = [(sample.image.shape[1], sample.image.shape[2]) for sample in dataset.select(range(count))]
+    frames = [detector.pass_type.frame(detector, size) for size in sizes]
+    return sum(math.prod(frame.size if frame else size) for frame, size in zip(frames, sizes, strict=True)) / count
+
+
+def ten_steps(contender: str, victim: str, arguments: argparse.Namespace) -> dict[str, float]:
+    """Seconds an image after one warm-up step, and for stock ART a step's GFLOP."""
     detector, dataset = art_od.load_detector(victim, device=arguments.device), as_dataset(arguments.data)
-    batch, cases = 1 if detector.device.type == "cpu" else 8, []
+    batch, cases = arguments.batch or (1 if detector.device.type == "cpu" else 8), []
     for index in range(arguments.images):
         x = (dataset[index].image[None] / 255).repeat(batch, 1, 1, 1).contiguous().numpy()
         found = art_od.Detections.from_dict(detector.predict(x[:1])[0])
@@ -96,9 +112,28 @@ def measure(contender: str, victim: str, arguments: argparse.Namespace) -> tuple
         repeats += 1
         for case in cases:
             attack(STEPS).generate(*case)
-    seconds = (time.perf_counter() - started) / (repeats * len(cases) * batch)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    return seconds, peak, counter.get_total_flops() / len(cases) / 1e9
+    return {
+        "seconds": (time.perf_counter() - started) / (repeats * len(cases) * batch),
+        "peak_gb": peak_memory(),
+        "gflop": counter.get_total_flops() / len(cases) / 1e9,
+        "pixels": input_pixels(detector, dataset, arguments.images),
+    }
+
+
+def verdict(precision: str, victim: str, arguments: argparse.Namespace) -> dict[str, float]:
+    detector, dataset = art_od.load_detector(victim, device=arguments.device), as_dataset(arguments.data)
+    count, started = min(arguments.auto_images, len(dataset)), time.perf_counter()
+    (row,) = art_od.evaluate(detector, "auto", dataset, limit=count, device=arguments.device, precision=precision).rows
+    if row["error"]:
+        raise RuntimeError(row["error"])
+    return {
+        "seconds": row["seconds_per_image"],
+        "images_a_second_in_all": count / (time.perf_counter() - started),
+        "peak_gb": peak_memory(),
+        "pixels": input_pixels(detector, dataset, count),
+        "queries": row["queries_mean"],
+        "drop": row["ap50_drop"],
+    }
 
 
 def convolution_rate(device: torch.device, dtype: torch.dtype) -> float:
@@ -115,12 +150,34 @@ def convolution_rate(device: torch.device, dtype: torch.dtype) -> float:
     return 2 * maps.numel() * weight[0].numel() / min(times) / 1e9
 
 
+def contest(victim: str, arguments: argparse.Namespace, *, bfloat16: bool) -> dict[str, dict[str, float]]:
+    """Each contender's median round."""
+    is_mixed = bfloat16 and bool(art_od.load_detector(victim, device="cpu").bfloat16_modules())
+    contenders: dict[str, Any] = {STOCK: (ten_steps, STOCK)}
+    for name, precision in {"float32": "float32", **({"bfloat16": "auto"} if is_mixed else {})}.items():
+        contenders[f"ten steps, {name}"] = ten_steps, precision
+        if arguments.auto_images:
+            contenders[f"auto, {name}"] = verdict, precision
+    rounds: dict[str, list[Any]] = {name: [] for name in contenders}
+    for name, (measure, contender) in [*contenders.items()] * arguments.rounds:
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            rounds[name].append(pool.apply(measure, (contender, victim, arguments)))
+    figures = {name: sorted(own, key=lambda each: each["seconds"])[len(own) // 2] for name, own in rounds.items()}
+    for name, own in figures.items():
+        own["times_stock"] = figures[STOCK]["seconds"] / own["seconds"] * own["pixels"] / figures[STOCK]["pixels"]
+        own["rounds"] = [round(each["seconds"], 3) for each in rounds[name]]
+    return figures
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--victim", action="append")
     parser.add_argument("--data")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--images", type=int, default=1)
+    parser.add_argument("--auto-images", type=int, default=0, help="also time auto, on so many images")
+    parser.add_argument("--batch", type=int, help="for the ten steps; by default 1 on the CPU, and elsewhere 8")
+    parser.add_argument("--json", type=Path, help="write the figures here too")
     parser.add_argument("--seconds", type=float, default=5, help="repeat the images for at least this long")
     parser.add_argument("--rounds", type=int, default=1, help="let the contenders take turns, on a noisy machine")
     arguments = parser.parse_args()
@@ -128,25 +185,17 @@ def main() -> None:
     rates = {"float32": convolution_rate(device, torch.float32)}
     if has_bfloat16(device):
         rates["bfloat16"] = convolution_rate(device, torch.bfloat16)
-    print(
-        environment(str(device))["hardware"], *(f"{name} {rate:.0f} GFLOP/s" for name, rate in rates.items()), sep="; "
-    )
+    results: dict[str, Any] = {"environment": environment(str(device)), "gflop_a_second": rates, "victims": {}}
+    print(results["environment"]["hardware"], *(f"{name} {rate:.0f} GFLOP/s" for name, rate in rates.items()), sep="; ")
     for victim in arguments.victim or [SEEDED]:
-        is_mixed = "bfloat16" in rates and bool(art_od.load_detector(victim, device="cpu").bfloat16_modules())
-        contenders = {STOCK: "float32", "float32": "float32", **({"auto": "bfloat16"} if is_mixed else {})}
-        rounds: dict[str, list[Any]] = {contender: [] for contender in contenders}
-        for contender in [*contenders] * arguments.rounds:
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
-                rounds[contender].append(pool.apply(measure, (contender, victim, arguments)))
-        figures = {contender: sorted(results)[len(results) // 2] for contender, results in rounds.items()}
-        stock, _, work = figures[STOCK]
-        print(f"{victim}: {work:.1f} GFLOP a step")
-        for contender, (seconds, peak, _) in figures.items():
-            share = STEPS * work / seconds / rates[contenders[contender]]
-            print(f"  {contender:10} {seconds:6.2f} s an image  {stock / seconds:4.1f} times stock", end="  ")
-            print(f"{share:4.0%} of the {contenders[contender]} rate  peak {peak:.1f} GB", flush=True)
-            if arguments.rounds > 1:
-                print(" " * 12, f"the median of {', '.join(f'{each[0]:.2f}' for each in rounds[contender])}")
+        figures = results["victims"][victim] = contest(victim, arguments, bfloat16="bfloat16" in rates)
+        print(f"{victim}: {figures[STOCK]['gflop']:.1f} GFLOP a step")
+        for name, own in figures.items():
+            outcome = f"  {own['queries']:.1f} queries, drop {own['drop']}" if "drop" in own else ""
+            print(f"  {name:20} {own['seconds']:6.3f} s an image  {own['times_stock']:4.1f} times stock", end="  ")
+            print(f"peak {own['peak_gb']:.1f} GB{outcome}  rounds {own['rounds']}", flush=True)
+        if arguments.json:
+            arguments.json.write_text(json.dumps(results, indent=2))
 
 
 if __name__ == "__main__":

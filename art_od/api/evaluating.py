@@ -27,6 +27,8 @@ def evaluate(
     defences: Any = (),
     train_data: Any = None,
     class_map: Mapping[str, str] | None = None,
+    classes: str | Sequence[str] | None = None,
+    confidence: float | None = None,
     limit: int | None = None,
     skip_bad_images: bool = False,
     seed: int = 0,
@@ -47,6 +49,7 @@ def evaluate(
     defences are specs or ART preprocessors. Each of these, and `protocol`, may be one or a list.
     `data` is a `Dataset` or a path; by default, the photographs that scikit-image bundles. With `out`, results are
     stored there, and a second call resumes. More than one of `workers`, or a `ray_address`, runs on Ray.
+    Only `classes` are attacked and scored, and recall and precision are taken at `confidence`.
     `acceleration=False` attacks the model itself in place of its accelerated copy. `batch_size` is the most images
     in one pass; by default 1 on the CPU, and elsewhere as many as fit. The traceback of a failed row goes
     to `run.log` in `out`, and with `debug` to standard error too.
@@ -61,12 +64,15 @@ def evaluate(
         for budget in dict.fromkeys(protocols)
         for attack in dict.fromkeys(attack_list)
     ]
-    return run_trials(
+    return run_on(
         trials,
-        first_images(as_dataset(data), limit),
-        defences=name_all(defences)[0],
-        train_data=None if train_data is None else as_dataset(train_data),
+        data,
+        limit=limit,
+        defences=defences,
+        train_data=train_data,
         class_map=class_map,
+        classes=classes,
+        confidence=confidence,
         skip_bad_images=skip_bad_images,
         seed=seed,
         device=device,
@@ -80,6 +86,20 @@ def evaluate(
         progress=progress,
         debug=debug,
     )
+
+
+def run_on(
+    trials: Sequence[Trial],
+    data: Any,
+    *,
+    limit: int | None = None,
+    defences: Any = (),
+    train_data: Any = None,
+    **settings: Any,
+) -> Result:
+    """`run_trials`, for data and defences as users give them."""
+    dataset, training = first_images(as_dataset(data), limit), None if train_data is None else as_dataset(train_data)
+    return run_trials(trials, dataset, defences=name_all(defences)[0], train_data=training, **settings)
 
 
 def as_dataset(data: Any) -> Dataset:

@@ -6,16 +6,24 @@ from pathlib import Path
 from art_od.core.errors import UsageError
 from art_od.core.files import slug, write_atomically, write_json
 from art_od.evaluation.results.store import RunStore, open_store
-from art_od.report.exports import write_coco_results, write_tables
+from art_od.report.exports import write_coco_results, write_csv, write_tables
+from art_od.report.objects import objects_table
 from art_od.report.page import Report
 from art_od.report.runs import Run, read_run
 
+_MOST_SCORED_IMAGES = 50_000  # Over all rows. Beyond it the list of objects takes minutes, and waits for `export`.
+
 
 def write_derived(store: RunStore) -> Run:
-    """`results.json` and `report.html`, in the run folder."""
+    """`results.json`, `report.html` and `tables/objects.csv`, in the run folder."""
     run = read_run(store)
     write_json(store.folder / "results.json", run.results)
     write_atomically(store.folder / "report.html", Report([run]).html())
+    objects = store.folder / "tables" / "objects.csv"
+    if sum(row["images"] for row in run.results["rows"]) <= _MOST_SCORED_IMAGES:
+        write_csv(objects, objects_table(store, run.results["rows"]))
+    else:
+        objects.unlink(missing_ok=True)
     return run
 
 
@@ -28,9 +36,9 @@ def export(folders: Sequence[Path], out: Path) -> Report:
             if not store.rows():
                 raise UsageError(f"{folder}: this run has no rows yet")
             runs.append(read_run(store, name))
-            write_coco_results(
-                store, runs[-1].results["rows"], out / "coco" / (f"{index}-{slug(stem)}" if name else "")
-            )
+            rows, own = runs[-1].results["rows"], f"{index}-{slug(stem)}" if name else ""
+            write_coco_results(store, rows, out / "coco" / own)
+            write_csv(out / "tables" / own / "objects.csv", objects_table(store, rows))
             if not name:
                 write_json(out / "results.json", runs[0].results)
     report = Report(runs)

@@ -2,18 +2,18 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from art_od.api.reporting import write_derived
-from art_od.core.errors import UsageError, unknown_name
+from art_od.core.errors import UsageError, import_extra, unknown_name
 from art_od.core.progress import progress_bars
-from art_od.core.settings import Count, Seed, checked
+from art_od.core.settings import Count, Seed, Share, checked
 from art_od.datasets.base import Dataset
 from art_od.estimators.acceleration.memory import keeping_freed_memory
 from art_od.estimators.detector import PRECISIONS
@@ -27,8 +27,10 @@ from art_od.evaluation.planning.planner import Planner
 from art_od.evaluation.planning.selection import Selection
 from art_od.evaluation.planning.trials import Named, Setup, Trial, check_names
 from art_od.evaluation.results.combining import collect
-from art_od.evaluation.results.store import FILE_NAME, open_store
+from art_od.evaluation.results.store import FILE_NAME, RunStore, open_store
 from art_od.report.runs import STUDIES
+
+_BY_NAME = ("per_class", "relative_robustness")  # They would give a column for each class or detector.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +44,7 @@ class Result:
         environment: Versions and hardware.
         out: The run folder.
         requested: The rows that this call asked for.
+        breaking_points=(): One for each finished search, the sturdiest detector first.
 
     Example:
         result = evaluate(victim, "auto", data)
@@ -54,11 +57,17 @@ class Result:
     environment: dict[str, Any]
     out: Path | None
     requested: list[dict[str, Any]]
+    breaking_points: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def failed(self) -> list[dict[str, Any]]:
         """The requested rows that have no scores; each has its `error`."""
         return [row for row in self.requested if row["status"] != "ok"]
+
+    def to_dataframe(self) -> Any:
+        """`rows` as a pandas table, with nested figures in columns such as `clean_ap50`."""
+        rows = [{key: value for key, value in row.items() if key not in _BY_NAME} for row in self.rows]
+        return import_extra("pandas", extra="pandas").json_normalize(rows, sep="_")
 
 
 @torch.inference_mode(False)
@@ -69,6 +78,8 @@ def run_trials(
     defences: tuple[Named, ...] = (),
     train_data: Dataset | None = None,
     class_map: Mapping[str, str] | None = None,
+    classes: str | Sequence[str] | None = None,
+    confidence: float | None = None,
     skip_bad_images: bool = False,
     seed: int = 0,
     device: str = "auto",
@@ -82,8 +93,12 @@ def run_trials(
     progress: bool = False,
     debug: bool = False,
     study: dict[str, Any] | None = None,
+    follow_up: Callable[[RunStore, list[str]], Sequence[Trial]] = lambda store, slots: (),
 ) -> Result:
-    """Run `trials` and write the run folder. A `study` gets its `rows`, and goes into the store for the tables."""
+    """Run `trials` and write the run folder. A `study` gets its `rows`, and goes into the store for the tables.
+
+    `follow_up` gets the slots of the rows so far, and names further trials of the same detectors and attacks.
+    """
     check_names(trials)
     if precision not in PRECISIONS:
         raise unknown_name("precision", precision, PRECISIONS)
@@ -101,6 +116,8 @@ def run_trials(
     setup = Setup(
         class_names=dataset.class_names,
         class_map=dict(class_map or {}),
+        classes=_class_list(classes),
+        confidence=None if confidence is None else checked("--confidence", confidence, Share),
         defences=defences,
         train_data=train_data,
         seed=seed,
@@ -120,7 +137,8 @@ def run_trials(
         bars.remove_task(waiting)
 
         store = earlier or stack.enter_context(open_store(folder, create=True))
-        runner = Runner(planner, plans, selection, executor, store, bars, FaultLog(folder, on_screen=debug))
+        faults = FaultLog(folder, on_screen=debug)
+        runner = Runner(planner, plans, selection, executor, store, bars, faults)
         with store.transaction():
             slots = runner.register()
             store.put_document("environment", {**executor.call(Worker.describe_machine), "workers": executor.workers})
@@ -128,14 +146,26 @@ def run_trials(
                 study.update(rows=slots, unsuited=planner.unsuited)
                 store.put_document(STUDIES, {**(store.document(STUDIES) or {}), study["title"]: study})
         runner.run(save_images=save_images)
+        while trials := follow_up(store, slots):
+            runner = Runner(planner, planner.plan(trials), selection, executor, store, bars, faults)
+            with store.transaction():
+                slots += runner.register()
+            runner.run(save_images=save_images)
         bars.add_task("scoring", total=None)
         results = collect(store) if out is None else write_derived(store).results
     by_slot = {row["id"]: row for row in results["rows"]}
     return Result(
-        **{key: results[key] for key in ("rows", "worst_cases", "protocol", "environment")},
+        **{key: results[key] for key in ("rows", "worst_cases", "protocol", "environment", "breaking_points")},
         out=None if out is None else folder,
         requested=[by_slot[slot] for slot in slots],
     )
+
+
+def _class_list(classes: str | Sequence[str] | None) -> tuple[str, ...]:
+    names = tuple(filter(None, map(str.strip, classes.split(",") if isinstance(classes, str) else classes or ())))
+    if classes is not None and not names:
+        raise UsageError("--classes takes names such as person,car; leave it out for all")
+    return names
 
 
 @contextmanager

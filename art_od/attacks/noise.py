@@ -3,16 +3,15 @@
 from torch import Tensor
 
 from art_od.attacks.bases.attack import Attack, Batch
-from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.detections import Detections
 
 
 class Noise(Attack):
-    """Uniform noise within the L-inf bound. It takes no query.
+    """Uniform noise within the bound. It takes no query.
 
     Source: art-od's own.
-    Threat: L-inf; black-box.
+    Threat: L-inf or RMS; black-box.
 
     Args:
         estimator, eps=None, seed=None, context=None: As in `Attack`.
@@ -25,6 +24,7 @@ class Noise(Attack):
         summary="Uniform noise within the bound, as a control",
         black_box=True,
         control=True,
+        threats=("linf", "rms"),
         taxonomy=Taxonomy(knowledge=("black-box",), frequency="one-shot"),
     )
     batch_size = 8
@@ -32,7 +32,7 @@ class Noise(Attack):
     uses_surrogates = False
 
     def perturb(self, batch: Batch) -> Tensor:
-        return LInf(batch, self.bound).random_start()
+        return self._allowed(batch).random_start()
 
     def clean_objects(self, images: Tensor) -> list[Detections]:
         return [Detections.empty()] * len(images)

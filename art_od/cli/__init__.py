@@ -9,12 +9,14 @@ from typing import Annotated
 import typer
 
 from art_od import __version__
-from art_od.cli import check, defend, evaluate, listing, patch, report, study
+from art_od.cli import breaking, check, compare, defend, evaluate, listing, patch, report, study
 from art_od.core.errors import FAULTS, UsageError, WorkFailed, one_line, printable
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("check")(check.command)
 app.command("evaluate")(evaluate.command)
+app.command("breaking-point")(breaking.command)
+app.command("compare")(compare.command)
 app.command("study")(study.command)
 app.command("report")(report.command)
 app.command("list")(listing.command)
@@ -33,7 +35,7 @@ def _main_options(
 
 
 def main() -> None:
-    """Exit status: 0 if all went well, 1 if a row failed, 2 for a mistake in the input, 130 after Ctrl-C."""
+    """Exit status: 0 if all went well, 1 if a row or a gate failed, 2 for a mistake in the input, 130 after Ctrl-C."""
     warnings.formatwarning = lambda message, *_, **__: f"art-od: warning: {message}\n"
     if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name need not be UTF-8, nor the terminal.
         sys.stdout.reconfigure(errors="backslashreplace")

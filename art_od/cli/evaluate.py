@@ -1,6 +1,5 @@
 """`art-od evaluate`."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option
@@ -14,12 +13,12 @@ def command(
     attack: Annotated[list[str] | None, specs("--attack", "An attack; see `art-od list attacks`.")] = None,
     surrogate: Annotated[list[str] | None, specs("--surrogate", "A detector that attacks may use freely.")] = None,
     score_on: Annotated[list[str] | None, specs("--score-on", "A detector that only scores the images.")] = None,
-    defence: Annotated[list[str] | None, specs("--defence", "A defence in front of the detectors.")] = None,
+    defence: options.Defences = None,
     data: options.Data = None,
     train_data: options.TrainData = None,
-    class_map: Annotated[
-        list[str] | None, Option(metavar="MODEL=DATA", help="Pair a detector's class with one of the data's.")
-    ] = None,
+    class_map: options.ClassMap = None,
+    classes: options.Classes = None,
+    confidence: options.Confidence = None,
     limit: options.Limit = None,
     skip_bad_images: options.SkipBadImages = False,
     protocol: Annotated[
@@ -28,7 +27,13 @@ def command(
     queries: Annotated[
         str | None, Option(metavar="N", help="Passes through the victim an image, by default 10; 1,5,10 sweeps.")
     ] = None,
-    epsilon: Annotated[str, Option(metavar="LEVELS", help="The L-inf bound in 8-bit levels; 2,4,10 sweeps.")] = "10",
+    epsilon: Annotated[
+        str | None, Option(metavar="LEVELS", help="The L-inf bound in 8-bit levels, by default 10; 2,4,10 sweeps.")
+    ] = None,
+    rms: Annotated[
+        str | None, Option(metavar="LEVELS", help="Bound the change's root mean square instead; 0.25,0.5 sweeps.")
+    ] = None,
+    l2: Annotated[str | None, Option(metavar="RADIUS", help="The same as a length, for values from 0 to 1.")] = None,
     jpeg_quality: Annotated[
         int | None, Option(metavar="Q", help="Not standard: compress attacked images before scoring.")
     ] = None,
@@ -51,18 +56,19 @@ def command(
     from art_od.evaluation.protocol import check_count, protocol_named
 
     counts = [None] if queries is None else options.numbers("--queries", queries)
-    bounds = options.numbers("--epsilon", epsilon)
+    bounds = [] if epsilon is None else [{"epsilon": levels} for levels in options.numbers("--epsilon", epsilon)]
+    for name, text in {"rms": rms, "l2": l2}.items():
+        bounds += [] if text is None else [{name: size} for size in options.fractions(f"--{name}", text)]
     check_count(len(counts) * len(bounds))
     protocols = [
-        protocol_named(protocol, queries=count, epsilon=levels, jpeg_quality=jpeg_quality)
+        protocol_named(protocol, queries=count, jpeg_quality=jpeg_quality, **bound)
         for count in counts
-        for levels in bounds
+        for bound in bounds or [{}]
     ]
     pairs = options.class_pairs(class_map or [])
 
     from art_od.api import evaluating
     from art_od.cli.printing import print_result
-    from art_od.core.files import slug
 
     victims = victim or [evaluating.DEFAULT_VICTIM]
     result = evaluating.evaluate(
@@ -75,6 +81,8 @@ def command(
         defences=defence or [],
         train_data=train_data,
         class_map=pairs,
+        classes=classes,
+        confidence=confidence,
         limit=limit,
         skip_bad_images=skip_bad_images,
         seed=seed,
@@ -85,7 +93,7 @@ def command(
         workers=workers,
         ray_address=ray_address,
         save_images=save_images,
-        out=out or Path("runs", f"{slug(victims[0])}--{slug(data or 'bundled')}"),
+        out=out or options.default_folder(victims[0], data),
         progress=True,
         debug=debug,
     )

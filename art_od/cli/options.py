@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from art_od.core.errors import UsageError
+from art_od.core.files import slug
 
 
 def specs(name: str, help: str) -> Any:
@@ -14,6 +15,14 @@ def specs(name: str, help: str) -> Any:
 
 Data = Annotated[str | None, Option(metavar="PATH", help="The images and annotations to evaluate on.")]
 TrainData = Annotated[str | None, Option(metavar="PATH", help="Other images, for attacks and alarms that learn first.")]
+Defences = Annotated[list[str] | None, specs("--defence", "A defence in front of the detectors.")]
+ClassMap = Annotated[
+    list[str] | None, Option(metavar="MODEL=DATA", help="Pair a detector's class with one of the data's.")
+]
+Classes = Annotated[str | None, Option(metavar="NAMES", help="Attack and score only these, such as person,car.")]
+Confidence = Annotated[
+    float | None, Option(metavar="SCORE", help="The deployed threshold, for recall, precision and false alarms.")
+]
 Limit = Annotated[int | None, Option(metavar="N", help="Use the first N images in id order.")]
 Device = Annotated[str, Option(help="auto is CUDA where present, then MPS, then the CPU.")]
 Precision = Annotated[str, Option(help="auto lets attacks use bfloat16 where the hardware has it; float32 does not.")]
@@ -39,6 +48,18 @@ def numbers(option: str, text: str) -> list[Any]:
         return [float(count) * 255 / float(whole) if slash else float(count) for count, slash, whole in parts]
     except (ValueError, ZeroDivisionError):
         raise UsageError(f"{option} takes a whole number such as 10, or a list of them, not {text!r}") from None
+
+
+def fractions(option: str, text: str) -> list[float]:
+    """A list such as `1/8,0.25,1`."""
+    try:
+        return [float(count) / float(whole or 1) for count, _, whole in (p.partition("/") for p in text.split(","))]
+    except (ValueError, ZeroDivisionError):
+        raise UsageError(f"{option} takes a number such as 0.25 or 1/4, or a list of them, not {text!r}") from None
+
+
+def default_folder(victim: str, data: str | None) -> Path:
+    return Path("runs", f"{slug(victim)}--{slug(data or 'bundled')}")
 
 
 def class_pairs(pairs: list[str]) -> dict[str, str]:

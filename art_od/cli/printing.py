@@ -11,7 +11,16 @@ import rich.table
 from rich.console import Console
 
 from art_od.report.table import Table
-from art_od.report.tables import UPPER_BOUND, alarms_table, costs_table, nms_table, remarks, scores_table, sizes_table
+from art_od.report.tables import (
+    UPPER_BOUND,
+    alarms_table,
+    costs_table,
+    deployed_table,
+    nms_table,
+    remarks,
+    scores_table,
+    sizes_table,
+)
 
 if TYPE_CHECKING:
     from art_od.api.running import Result
@@ -45,7 +54,9 @@ def print_findings(findings: Findings, out: Path) -> None:
 
 def print_result(result: Result, tables: list[Table] | None = None) -> None:
     tables = tables or [make(result.requested) for make in (scores_table, sizes_table, costs_table)]
-    for table in filter(None, [*tables, alarms_table(result.requested), nms_table(result.requested)]):
+    for table in filter(
+        None, [*tables, *(make(result.requested) for make in (deployed_table, alarms_table, nms_table))]
+    ):
         print_table(table)
     for line in (*remarks(result.requested), UPPER_BOUND, f"results.json and report.html are in {result.out}"):
         _console().print(line, soft_wrap=True)

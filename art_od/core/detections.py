@@ -97,7 +97,9 @@ class Detections:
     def relabelled(self, table: Tensor) -> Detections:
         """Label `i` becomes `table[i]`; objects whose new label is negative are dropped."""
         labels = sent(table, self.labels.device)[self.labels]
-        return replace(self, labels=labels, class_scores=None)[labels >= 0]
+        renamed = replace(self, labels=labels, class_scores=None)
+        # Picking by a mask waits for a device.
+        return renamed if not labels.is_cpu and table.is_cpu and (table >= 0).all() else renamed[labels >= 0]
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> Detections:
         return Detections(**{key: change(value) for key, value in vars(self).items() if value is not None})

@@ -21,7 +21,8 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
 
 def sent(values: Tensor, device: torch.device | str) -> Tensor:
     """`values` on `device`. A plain copy from the host would first wait until the device has finished all its work."""
-    if not values.is_cpu or not copies_ahead(device := torch.device(device)):
+    device = torch.device(device)
+    if not values.is_cpu or not copies_ahead(device):
         return values.to(device)
     return (values.pin_memory() if device.type == "cuda" else values).to(device, non_blocking=True)
 
@@ -44,7 +45,7 @@ def true_float32() -> Iterator[None]:
     # Since 2.9 torch has a new switch, and refuses to read the old one once that has been used.
     parts, name, off = [cudnn, products], "allow_tf32", False
     if hasattr(cudnn, "conv"):
-        parts, name, off = [cudnn.conv, cudnn.rnn, products], "fp32_precision", "ieee"  # type: ignore[assignment, attr-defined]
+        parts, name, off = [cudnn.conv, cudnn.rnn, products], "fp32_precision", "ieee"  # type: ignore[assignment]
     before = [getattr(part, name) for part in parts]
     try:
         for part in parts:

@@ -90,7 +90,7 @@ class MixedPass:
 
     def answer(self, capability: str, *arguments: Sequence[Any]) -> list[Any]:
         """Each of `arguments` has an entry for each image, and so has the result."""
-        answers = {}
+        answers: dict[int, Any] = {}
         for members, own in self._passes:
             given = [[each[index] for index in members] for each in arguments]
             answers.update(zip(members, getattr(own, capability)(*given), strict=True))

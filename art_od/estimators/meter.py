@@ -51,6 +51,6 @@ class Meter:
         return torch.cat(self._usable_gradients).float().mean().item()
 
     def _note_gradient(self, gradient: Tensor) -> None:
-        sizes = gradient.sum(1).flatten(1).abs_()
-        fewest = min(_FEWEST_SHARE * sizes.shape[1], _FEWEST_PIXELS)
-        self._usable_gradients.append(sizes.sum(1).isfinite() & (sizes.sign_().sum(1) >= fewest))
+        fewest, axes = 3 * min(_FEWEST_SHARE * gradient[0, 0].numel(), _FEWEST_PIXELS), (1, 2, 3)
+        sizes = gradient.abs()
+        self._usable_gradients.append(sizes.sum(axes).isfinite() & (sizes.sign_().sum(axes) >= fewest))

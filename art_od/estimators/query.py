@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
-from torchvision.ops import box_iou
 
 from art_od.core.batching import Size, off_canvas
-from art_od.core.detections import Detections, moved
+from art_od.core.boxes import overlaps
+from art_od.core.detections import Detections, moved, stacked_objects
 from art_od.core.errors import UsageError
 from art_od.estimators.acceleration.memory import heap
-from art_od.estimators.capabilities import Candidates, Proposals, Regions
+from art_od.estimators.capabilities import Candidates, Proposals, Regions, of_labels, stacked_candidates
 from art_od.estimators.frames import MixedPass
 from art_od.estimators.preprocessing import Vote, preprocess
 from art_od.estimators.targets import usable_targets
@@ -55,7 +55,7 @@ class Query:
             for each in moved(self._voted() or self._of_one_sample("predictions"), "cpu")
         ]
         found = moved(found, detector.device)
-        return list(map(with_class_scores, found, self.candidates())) if class_scores else found
+        return _with_class_scores(found, self.candidates()) if class_scores else found
 
     def mean(self, objective: Callable[[Query], Tensor]) -> Tensor:
         """`objective` of this query, averaged over the defences' samples."""
@@ -143,16 +143,29 @@ def usable(found: Detections, classes: int) -> Detections:
 
 def with_class_scores(found: Detections, candidates: Candidates) -> Detections:
     """`found`, each with the scores of the candidate that best explains its box and label."""
-    scores = candidates.scores.detach()
-    if not len(found) or not len(scores):
-        return replace(found, class_scores=scores.new_zeros(len(found), scores.shape[1]))
-    return replace(found, class_scores=scores[source_candidates(found, candidates)])
+    return _with_class_scores([found], [candidates])[0]
 
 
 def source_candidates(found: Detections, candidates: Candidates) -> Tensor:
     """For each detection, the index of the candidate that best explains its box, label and score."""
-    overlap = box_iou(found.boxes, candidates.boxes.detach()).nan_to_num()
-    return (overlap - (candidates.scores.detach()[:, found.labels].T - found.scores[:, None]).abs()).argmax(1)
+    return _sources(stacked_objects([found]), stacked_candidates([candidates]))[0]
+
+
+@torch.no_grad()
+def _with_class_scores(found: list[Detections], candidates: list[Candidates]) -> list[Detections]:
+    objects, joined = stacked_objects(found), stacked_candidates(candidates)
+    if not objects.labels.numel() or not joined.logits.numel():
+        scores = joined.logits.new_zeros(*objects.labels.shape, joined.logits.shape[2])
+    else:
+        scores = joined.scores.take_along_dim(_sources(objects, joined)[..., None], 1)
+    return [replace(each, class_scores=own[: len(each)]) for each, own in zip(found, scores, strict=True)]
+
+
+@torch.no_grad()
+def _sources(found: Detections, candidates: Candidates) -> Tensor:
+    """(N, K), for stacked arguments."""
+    overlap = overlaps(found.boxes[:, :, None], candidates.boxes[:, None])[0].nan_to_num()
+    return (overlap - (of_labels(candidates, found.labels)[0].sigmoid() - found.scores[..., None]).abs()).argmax(2)
 
 
 @contextmanager

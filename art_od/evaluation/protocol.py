@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from art_od.core.errors import UsageError, unknown_name
@@ -11,6 +11,7 @@ from art_od.threats.base import Threat
 from art_od.threats.linf import LInfThreat
 from art_od.threats.patch import PatchThreat
 from art_od.threats.rendering import STANDARD_RANGES, RenderingThreat
+from art_od.threats.rms import RmsThreat
 
 MOST_ROWS = 10_000
 LARGEST_PATCH = 0.27
@@ -23,12 +24,14 @@ class Protocol:
     """`survey-v1`. The defaults are the standard budget; so is `queries=1`. Rows say when they depart from it.
 
     Source: Nguyen et al., A Survey and Evaluation of Adversarial Attacks in Object Detection.
-    Threat: L-inf; or, for attacks that ask for it, patches on up to 27 % of the pixels or other views.
+    Threat: L-inf or RMS; or, for attacks that ask for it, patches on up to 27 % of the pixels or other views.
 
     Args:
         queries=10: Passes through the victim for each image.
         epsilon=10: The L-inf bound, in 8-bit levels.
         jpeg_quality=None: Compress each attacked image before scoring it, as the survey did to EBAD's at quality 75.
+        rms=None: In place of `epsilon`, a bound on the root mean square of the change, in 8-bit levels.
+        l2=None: The same threat as a length, for values from 0 to 1.
 
     Example:
         result = evaluate(victim, "auto", data, protocol=Protocol(epsilon=4))
@@ -37,6 +40,8 @@ class Protocol:
     queries: int = 10
     epsilon: int = 10
     jpeg_quality: int | None = None
+    rms: float | None = None
+    l2: float | None = None
 
     name: str = field(default="survey-v1", init=False)
     score_threshold: float = field(default=0.005, init=False)
@@ -58,17 +63,36 @@ class Protocol:
             if not isinstance(value, numbers.Real) or not 1 <= value <= most or value % 1:  # type: ignore[operator]
                 raise UsageError(f"{name} must be a whole number from 1 to {most}, not {value!r}".removesuffix(".0"))
             object.__setattr__(self, name, int(float(value)))
+        if (self.rms is not None) + (self.l2 is not None) + (self.epsilon != Protocol.epsilon) > 1:
+            raise UsageError("a protocol has one bound: give epsilon, rms or l2")
+        for name, largest in (("rms", 255), ("l2", 10**5)):
+            if (value := getattr(self, name)) is not None:
+                if not isinstance(value, numbers.Real) or not 0 < value <= largest:  # type: ignore[operator]
+                    raise UsageError(f"{name} must be above 0 and at most {largest}, not {value!r}")
+                object.__setattr__(self, name, float(value))
 
     @staticmethod
     def adaptive(
-        *, queries: int = 100, epsilon: int = 10, jpeg_quality: int | None = None, samples: int = 5
+        *,
+        queries: int = 100,
+        epsilon: int = 10,
+        jpeg_quality: int | None = None,
+        samples: int = 5,
+        rms: float | None = None,
+        l2: float | None = None,
     ) -> "Protocol":
         """A larger budget for testing defences; not standard. A random defence is drawn `samples` times a step."""
-        return AdaptiveProtocol(queries=queries, epsilon=epsilon, jpeg_quality=jpeg_quality, samples=samples)
+        return AdaptiveProtocol(
+            queries=queries, epsilon=epsilon, jpeg_quality=jpeg_quality, samples=samples, rms=rms, l2=l2
+        )
 
     @property
     def threat(self) -> Threat:
-        return LInfThreat(self.epsilon)
+        return RmsThreat(self.rms, self.l2) if self.rms or self.l2 else LInfThreat(self.epsilon)
+
+    def terms(self) -> dict[str, Any]:
+        """As they are stored. Those that format 1 lacked are left out unless they are set, so that its keys hold."""
+        return {name: value for name, value in asdict(self).items() if value is not None or name not in ("rms", "l2")}
 
     def threat_for(self, kinds: Sequence[str], asked: Threat | None = None) -> Threat:
         """What an attack may change that works under `kinds`. It gets what it has `asked` for, standard or not."""
@@ -88,6 +112,7 @@ class Protocol:
         reasons = {
             f"{self.queries} queries instead of 10 or 1": self.queries not in (1, 10),
             f"a bound of {self.epsilon}/255 instead of 10/255": self.epsilon != 10,
+            f"a bound of {self.threat.label} instead of L-inf 10/255": self.threat.kind != "linf",
             f"scored after JPEG compression at quality {self.jpeg_quality}": self.jpeg_quality is not None,
         }
         return [reason for reason, applies in reasons.items() if applies]

@@ -49,17 +49,28 @@ def same_class_overlaps(found: Detections, truth: Detections) -> np.ndarray:
 
 def match(found: Detections, truth: Detections) -> tuple[np.ndarray, np.ndarray]:
     """Which objects were found, and which detections are false, pairing greedily by score at IoU 0.5."""
+    finder, false = _pairs(found, truth)
+    return finder >= 0, false
+
+
+def matched_scores(found: Detections, truth: Detections) -> np.ndarray:
+    """For each object, the score of the detection that found it, or 0."""
+    return np.append(found.scores.cpu().numpy(), 0)[_pairs(found, truth)[0]]
+
+
+def _pairs(found: Detections, truth: Detections) -> tuple[np.ndarray, np.ndarray]:
+    """For each object the index of its detection or -1, and which detections are false."""
     overlaps, crowds = same_class_overlaps(found, truth), _crowds(truth)
-    hit, false = np.zeros(len(truth), bool), overlaps.max(1, initial=0) < MATCH_IOU
+    finder, false = np.full(len(truth), -1), overlaps.max(1, initial=0) < MATCH_IOU
     for index in np.argsort(-found.scores.cpu().numpy(), kind="stable"):
         if false[index]:
             continue
-        free = np.where(hit | crowds, 0, overlaps[index])
+        free = np.where((finder >= 0) | crowds, 0, overlaps[index])
         if free.max() >= MATCH_IOU:
-            hit[free.argmax()] = True
+            finder[free.argmax()] = index
         else:
             false[index] = not (overlaps[index, crowds] >= MATCH_IOU).any()
-    return hit, false
+    return finder, false
 
 
 def error_rates(found: Sequence[Detections], truths: Sequence[Detections], classes: int) -> dict[str, float | None]:
@@ -76,6 +87,8 @@ def error_rates(found: Sequence[Detections], truths: Sequence[Detections], class
         absent += classes - len(present)
         wrongly_reported += len(set(detections.labels.numpy()[is_false].tolist()) - present)
     return {
+        "recall": percentage(hits, objects),
+        "precision": percentage(hits, hits + false),
         "false_negative_rate": percentage(objects - hits, objects),
         "false_positive_rate": percentage(wrongly_reported, absent),
         "false_positives_per_image": float(false) / len(found),
@@ -90,19 +103,28 @@ def count_fates(clean: Detections, attacked: Detections, truth: Detections) -> d
     A lost object is mislabelled if a detection of another class covers it, else displaced if a false one of its own
     class is nearby, else vanished. An invented one is near no object and no clean detection.
     """
+    fates = _fates(clean, attacked, truth)
+    invented = (np.hstack([_overlaps(attacked, truth), _overlaps(attacked, clean)]) < NEARBY_IOU).all(1)
+    return {name: int(which.sum()) for name, which in {**fates, "invented": invented}.items()}
+
+
+def object_fates(clean: Detections, attacked: Detections, truth: Detections) -> list[str]:
+    """Each object's fate in `count_fates`. One that was not found before is `missed`, or `gained` if it now is."""
+    fates = {**_fates(clean, attacked, truth), "gained": match(attacked, truth)[0]}
+    return [next((name for name, which in fates.items() if which[index]), "missed") for index in range(len(truth))]
+
+
+def _fates(clean: Detections, attacked: Detections, truth: Detections) -> dict[str, np.ndarray]:
     was_found, (is_found, false) = match(clean, truth)[0], match(attacked, truth)
     lost, overlaps, same = was_found & ~is_found, _overlaps(attacked, truth), _same_label(attacked, truth)
     mislabelled = lost & ((overlaps >= MATCH_IOU) & ~same & false[:, None]).any(0)
     displaced = lost & ~mislabelled & ((overlaps >= NEARBY_IOU) & same & false[:, None]).any(0)
-    invented = (np.hstack([overlaps, _overlaps(attacked, clean)]) < NEARBY_IOU).all(1)
-    fates = {
+    return {
         "kept": was_found & is_found,
         "vanished": lost & ~mislabelled & ~displaced,
         "mislabelled": mislabelled,
         "displaced": displaced,
-        "invented": invented,
     }
-    return {name: int(which.sum()) for name, which in fates.items()}
 
 
 def fates(

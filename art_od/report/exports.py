@@ -10,12 +10,16 @@ from art_od.evaluation.results.combining import Row
 from art_od.evaluation.results.store import CLEAN, RunStore
 from art_od.evaluation.results.summary import RowData
 from art_od.report.page import Report
+from art_od.report.table import Table
+
+
+def write_csv(path: Path, table: Table) -> None:
+    write_atomically(path, f"\ufeff{table.to_csv()}")  # The byte-order mark is what makes Excel read it as UTF-8.
 
 
 def write_tables(report: Report, folder: Path) -> None:
     for name, table in report.tables.items():
-        # The byte-order mark is what makes Excel read a CSV file as UTF-8.
-        write_atomically(folder / f"{name}.csv", f"\ufeff{table.to_csv()}")
+        write_csv(folder / f"{name}.csv", table)
         write_atomically(folder / f"{name}.md", table.to_markdown())
         write_atomically(folder / f"{name}.tex", table.to_latex())
 

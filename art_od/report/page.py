@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from art_od.evaluation.results.combining import Row, grouped
 from art_od.report import tables
+from art_od.report.breaking import breaking_plots, breaking_table
 from art_od.report.comparisons import answers, classes_table, transfer_table, worst_case_table
 from art_od.report.runs import Run
 from art_od.report.sweeps import sweep_plots
@@ -28,6 +29,7 @@ class Report:
         self.runs = runs
         self.rows: list[Row] = [{**row, "run": run.name} for run in runs for row in run.results["rows"]]
         cases = [{**case, "run": run.name} for run in runs for case in run.results["worst_cases"]]
+        self.points = [{**point, "run": run.name} for run in runs for point in run.results["breaking_points"]]
         self.answers = answers(cases, self.rows)
 
     @functools.cached_property
@@ -35,9 +37,11 @@ class Report:
         """By the stem of their files."""
         studies = [table for run in self.runs for table in run.study_tables]
         made = {
+            "breaking-points": breaking_table(self.points),
             "worst-cases": worst_case_table(self.answers),
             **{f"study-{number}": table for number, table in enumerate(studies, 1)},
             "scores": tables.scores_table(self.rows),
+            "deployed": tables.deployed_table(self.rows),
             "outcomes": tables.outcomes_table(self.rows),
             "costs": tables.costs_table(self.rows),
             "alarms": tables.alarms_table(self.rows),
@@ -49,7 +53,9 @@ class Report:
         return {name: table for name, table in made.items() if table is not None}
 
     def html(self) -> str:
-        subjects = grouped(self.answers, lambda case: [case["victim"], case["run"], case["data_digest"]])
+        rungs = {(each["row"], point["run"]) for point in self.points for each in point["curve"]}
+        answers = [case for case in self.answers if (case["row"]["id"], case["run"]) not in rungs]
+        subjects = grouped(answers, lambda case: [case["victim"], case["run"], case["data_digest"]])
         return render(
             "report.html.j2",
             runs=self.runs,
@@ -59,5 +65,6 @@ class Report:
             tables=self.tables,
             remarks=tables.remarks(self.rows),
             upper_bound=tables.UPPER_BOUND,
-            sweeps=sweep_plots(self.rows),
+            breaking_plots=breaking_plots(self.points),
+            sweeps=sweep_plots([row for row in self.rows if (row["id"], row["run"]) not in rungs]),
         )

@@ -48,9 +48,9 @@ class Table:
 
     def to_markdown(self) -> str:
         rule = ["---" if index < self.text_columns else "--:" for index in range(len(self.header))]
-        header, *rows = ([_markdown(text) for text in row] for row in (self.header, *self.texts()))
+        header, *rows = ([markdown(text) for text in row] for row in (self.header, *self.texts()))
         lines = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
-        return "\n\n".join(filter(None, [f"## {_markdown(self.title)}", lines, _markdown(self.note)])) + "\n"
+        return "\n\n".join(filter(None, [f"## {markdown(self.title)}", lines, markdown(self.note)])) + "\n"
 
     def to_latex(self) -> str:
         columns = ("l" * self.text_columns).ljust(len(self.header), "r")
@@ -72,7 +72,7 @@ def _not_a_formula(cell: Cell) -> Cell:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
-def _markdown(text: str) -> str:
+def markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", shown(text))
 
 

@@ -28,8 +28,10 @@ class Names:
             {name for row in rows for name in (row["victim"], row["source"], *row["surrogates"])}
         )
         self._data = short_names({row["data"] for row in rows})
-        keys = ("queries", "epsilon", "jpeg_quality", "data", "defences", "run")
+        keys = ("queries", "jpeg_quality", "data", "classes", "defences", "run")
         self._varies = {key for key in keys if len({repr(row.get(key)) for row in rows}) > 1}
+        if len({_bound(row) for row in rows}) > 1 or any(row["epsilon"] is None for row in rows):
+            self._varies.add("epsilon")
         self._victim_versions = _versions(rows, ("victim", "defences", "run"), "scorer", "victim_digest")
         self._data_versions = _versions(rows, ("data", "run"), "data_digest", "data_digest")
         users = {(row["source"], row["attack"], *row["surrogates"]) for row in rows}
@@ -53,9 +55,10 @@ class Names:
     def setting(self, row: Row, *, without: Sequence[str] = ()) -> list[str]:
         parts = {
             "queries": f"{row['queries']} {'query' if row['queries'] == 1 else 'queries'}",
-            "epsilon": f"{row['epsilon']}/255",
+            "epsilon": _bound(row),
             "jpeg_quality": row["jpeg_quality"] and f"JPEG {row['jpeg_quality']}",
             "data": self._data[row["data"]],
+            "classes": row["classes"] and f"only {abridged(row['classes'], 3)}",
             "run": row.get("run"),
         }
         texts = [text for key, text in parts.items() if text and key in self._varies and key not in without]
@@ -70,6 +73,10 @@ class Names:
 
     def both(self, row: Row) -> list[Cell]:
         return [self.victim(row), self.attack(row) + marks(row)]
+
+
+def _bound(row: Row) -> str:
+    return row["threat"] if row["epsilon"] is None else f"{row['epsilon']}/255"
 
 
 def _versions(rows: Sequence[Row], name: Sequence[str], identity: str, digest: str) -> dict[Any, str]:
@@ -146,7 +153,14 @@ def sizes_table(rows: Sequence[Row]) -> Table:
 
 
 def costs_table(rows: Sequence[Row]) -> Table:
-    keys = {"Images": "images", "Queries": "queries_max", "L-inf": "linf_max", "PSNR": "psnr", "SSIM": "ssim"}
+    keys = {
+        "Images": "images",
+        "Queries": "queries_max",
+        "Mean queries": "queries_mean",
+        "L-inf": "linf_max",
+        "PSNR": "psnr",
+        "SSIM": "ssim",
+    }
     keys |= {"Pixels changed %": "changed_share", "Seconds an image": "seconds_per_image"}
     return row_table("Cost and distortion", rows, {name: field(key) for name, key in keys.items()})
 
@@ -161,6 +175,17 @@ def outcomes_table(rows: Sequence[Row]) -> Table:
     }
     note = "Shares are of the objects found in the clean images. Each attack has its own goal, so do not compare that."
     return row_table("What happened to the objects", rows, columns, note)
+
+
+def deployed_table(rows: Sequence[Row]) -> Table | None:
+    columns = {
+        "Confidence": lambda row: f"{row['confidence']:g}",
+        "Recall %": _change("recall"),
+        "Precision %": _change("precision"),
+        "False alarms an image": _change("false_positives_per_image"),
+    }
+    given, note = [row for row in rows if row["confidence_given"]], "Clean → attacked, at IoU 0.5."
+    return row_table("At the deployed threshold", given, columns, note) if given else None
 
 
 def alarms_table(rows: Sequence[Row]) -> Table | None:

@@ -6,9 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from art_od.core.batching import on_canvas
 from art_od.core.classes import is_placeholder
+from art_od.core.detections import Detections
 from art_od.estimators.adapters.wrap import as_detector
-from art_od.estimators.detector import Detector, input_gradient
+from art_od.estimators.detector import Detector, input_gradient, mixes_sizes
+from art_od.estimators.frames import frame_of
+from art_od.estimators.query import Query
 from art_od.testing.common import case, close, expect, photographs, untouched
 
 _HEIGHT, _WIDTH = 67, 131
@@ -27,6 +31,8 @@ def check_detector(detector: Any) -> None:
         if "loss" in subject.capabilities:
             _check_loss(subject, x)
         _check_inner_outputs(subject, x)
+        if mixes_sizes(subject) and frame_of(subject, (_HEIGHT, _WIDTH)):
+            _check_mixed_sizes(subject)
 
 
 def _check_predictions(detector: Detector, x: np.ndarray) -> None:
@@ -138,6 +144,29 @@ def _check_inner_outputs(detector: Detector, x: np.ndarray) -> None:
             (stages,) = query.features()
         expect(stages and all(stage.ndim == 3 for stage in stages), "give each stage as (channels, height, width)")
         check("the last feature map", stages[-1], *stages[-1].shape)
+
+
+@torch.no_grad()
+def _check_mixed_sizes(detector: Detector) -> None:
+    sizes = (_HEIGHT, _WIDTH), (2 * _HEIGHT, 2 * _WIDTH), (_WIDTH, _HEIGHT + 30)
+    images = [torch.from_numpy(photographs(*size)[0]) for size in sizes]
+    advice = "`frame` must describe the very resizing and padding that the Pass does"
+    label = next(index for index, name in enumerate(detector.class_names) if not is_placeholder(name))
+    target = Detections.from_dict({"boxes": [[21, 9, 77, 58]], "labels": [label]})
+
+    def answers(query: Query, count: int) -> list[tuple[Any, ...]]:
+        losses = query.loss([target] * count) if "loss" in detector.capabilities else torch.zeros(count)
+        return list(zip(query.predictions(), losses, strict=True))
+
+    with case("a batch of images of three sizes", advice):
+        together = answers(detector.query(*on_canvas(images)), len(images))
+    for image, (found, loss) in zip(images, together, strict=True):
+        ((alone, own_loss),) = answers(detector.query(image[None]), 1)
+        best = alone.best(3)
+        is_same = close(best.scores, found.scores[:3], 0.03) and close(own_loss, loss, 0.05)
+        if is_same and len(best) and len(found) < detector.max_detections:  # Or ties may have decided the list.
+            is_same = bool((best.boxes[0] - found.boxes).abs().amax(1).min() < 1)
+        expect(is_same, f"an image's results changed beside images of other sizes; {advice}")
 
 
 def _check_accelerated_copy(detector: Detector, images: Tensor, objectness: Tensor) -> None:

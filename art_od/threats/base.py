@@ -35,8 +35,8 @@ class Threat:
         """For the store: `kinds.from_key` makes the threat again."""
         return {"kind": self.kind, **asdict(self)}
 
-    def fields(self) -> dict[str, Any]:
-        """What it adds to a row of `results.json`."""
+    def fields(self, sizes: Sequence[Sequence[int]]) -> dict[str, Any]:
+        """What it adds to a row of `results.json`, whose images have these `sizes`."""
         return {}
 
     def compares_with(self, limit: Any) -> bool:

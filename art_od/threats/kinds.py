@@ -8,9 +8,10 @@ from art_od.threats.length import LengthThreat
 from art_od.threats.linf import LInfThreat
 from art_od.threats.patch import PatchThreat
 from art_od.threats.rendering import RenderingThreat
+from art_od.threats.rms import RmsThreat
 from art_od.threats.sparse import SparseThreat
 
-_BY_KIND = {each.kind: each for each in (LInfThreat, PatchThreat, RenderingThreat, SparseThreat)}
+_BY_KIND = {each.kind: each for each in (LInfThreat, PatchThreat, RenderingThreat, RmsThreat, SparseThreat)}
 
 
 def from_key(key: Mapping[str, Any]) -> Threat:

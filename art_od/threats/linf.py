@@ -1,5 +1,6 @@
 """The standard threat: every value may move a little."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,5 +26,5 @@ class LInfThreat(Threat):
                 f"the attack broke the L-inf bound: a pixel moved {largest} levels of {self.levels}"
             )
 
-    def fields(self) -> dict[str, Any]:
+    def fields(self, sizes: Sequence[Sequence[int]]) -> dict[str, Any]:
         return {"epsilon": self.levels}

@@ -1,5 +1,6 @@
 """Patches: a share of the pixels may take any value."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,7 +28,7 @@ class PatchThreat(Threat):
         if (share := changed_pixels(original, changed) / original[0].numel()) > self.share + 1e-9:
             raise ProtocolViolation(f"the attack changed {share:.2%} of the pixels, and declared {self.share:.2%}")
 
-    def fields(self) -> dict[str, Any]:
+    def fields(self, sizes: Sequence[Sequence[int]]) -> dict[str, Any]:
         return {"patch_share": 100 * self.share}
 
     def compares_with(self, limit: "PatchThreat") -> bool:

@@ -90,7 +90,7 @@ class RenderingThreat(Threat):
         if (view.render(original[None] / 255)[0] * 255 - changed).abs().max() > 1:
             raise ProtocolViolation("the attack's image is not the rendering of the view that it gave")
 
-    def fields(self) -> dict[str, Any]:
+    def fields(self, sizes: Sequence[Sequence[int]]) -> dict[str, Any]:
         return {"view_ranges": self.ranges}
 
     def compares_with(self, limit: "RenderingThreat") -> bool:

@@ -8,11 +8,15 @@ from torchvision.ops import box_iou
 import art_od
 from art_od import Candidates, Detections, Protocol, UsageError, evaluate
 from art_od.attacks import AttackContext, Auto, AutoTransfer, Batch
+from art_od.attacks.auto import survival as stacked
 from art_od.attacks.auto import transfer as auto_transfer
 from art_od.attacks.auto import white_box as auto
-from art_od.attacks.auto.survival import survival
+from art_od.attacks.bases.objectives import still_found
 from art_od.attacks.bases.soft_activations import WIDTH
 from art_od.attacks.bases.soft_backward import BRANCH_WEIGHT, SoftBackward
+from art_od.core.classes import match_classes
+from art_od.core.detections import stacked_objects
+from art_od.estimators.capabilities import stacked_candidates
 from art_od.testing.toy import ToyDetector
 
 
@@ -22,6 +26,14 @@ def objects(*boxes, labels=None, **more):
 
 def candidates(boxes, logits):
     return Candidates.from_sigmoid(torch.tensor(boxes, dtype=torch.float32), torch.tensor(logits).requires_grad_())
+
+
+def survival(found, truth):
+    """Beside an image that has more candidates and more objects, so that rows are filled up."""
+    crowded = candidates([[0, 0, 9, 9]] * 5, [[1.0] * found.logits.shape[1]] * 5), objects(*[[0, 0, 9, 9]] * 4)
+    return stacked.survival(stacked_candidates([found, crowded[0]]), stacked_objects([truth, crowded[1]]))[
+        0, : len(truth)
+    ]
 
 
 def test_survival_is_the_stated_formula():
@@ -110,20 +122,20 @@ def test_a_transformer_block_leans_on_its_skip_connection_and_its_values(strengt
 
 def test_each_image_keeps_its_best_iterate(toy, photo, monkeypatch):
     """The first image's objective is made to be lowest at the third query, and the second's at the last."""
-    seen, offsets = [], iter([5, 5, 4, 4, 0, 3, 2, 2])
-    monkeypatch.setattr(auto, "survival", lambda *pair: survival(*pair) + 1000 * next(offsets))
+    seen, offsets = [], iter(torch.tensor([[5, 5], [4, 4], [0, 3], [2, 2]])[..., None])
+    monkeypatch.setattr(auto, "survival", lambda *pair: stacked.survival(*pair) + 1000 * next(offsets))
     monkeypatch.setattr(toy, "query", lambda images: seen.append(images.detach()) or ToyDetector.query(toy, images))
     y = [objects([40, 40, 120, 120])] * 2
-    result = Auto(toy, context=AttackContext(eps=10 / 255, queries=4)).generate(np.repeat(photo, 2, 0), y)
+    result = Auto(toy, version=1, context=AttackContext(eps=10 / 255, queries=4)).generate(np.repeat(photo, 2, 0), y)
     assert np.array_equal(result[0], seen[2][0])
     assert np.abs(result[1] - seen[3][1].numpy()).max() == pytest.approx(2.5 / 255, abs=1e-6)
 
 
-def test_the_loop_never_reads_a_value_back_from_the_device(toy):
+def test_the_loop_of_version_1_never_reads_a_value_back_from_the_device(toy):
     """Tensors on the meta device have no values, so any round trip to the host raises."""
     images = torch.empty(2, 3, 40, 56, device="meta")
     references = [objects([4, 4, 30, 30], [9, 9, 20, 20], iscrowd=[0, 1]).to("meta"), Detections.empty().to("meta")]
-    result = Auto(toy.to("meta")).perturb(Batch(images=images, references=references, generators=[]))
+    result = Auto(toy.to("meta"), version=1).perturb(Batch(images=images, references=references, generators=[]))
     assert (result.shape, result.is_meta) == (images.shape, True)
 
 
@@ -137,11 +149,38 @@ def test_without_candidates_it_raises_the_loss_and_without_either_it_is_refused(
         Auto(art_od.as_detector(toy.predict, class_names=toy.class_names))
 
 
+def test_it_stops_on_an_8_bit_image_in_which_no_object_is_left(small_yolo, coco):
+    samples, table = list(coco.select(range(4))), match_classes(coco.class_names, small_yolo.class_names)
+    x, y = [sample.image / 255 for sample in samples], [sample.truth.relabelled(table) for sample in samples]
+    attack = Auto(small_yolo)
+    for image, truth in zip(attack.generate(x, y), y, strict=True):
+        assert (image * 255 - (image * 255).round()).abs().max() < 1e-3
+        assert not still_found(small_yolo.query(image[None]).predictions()[0], truth.without_crowds()).any()
+    assert len(attack.queries_spent) == 4 and 2 <= min(attack.queries_spent) <= max(attack.queries_spent) < 6
+
+
+def test_rows_give_each_images_own_queries_and_a_compressed_image_gets_them_all(small_yolo, coco):
+    def queries(attack="auto", **settings):
+        (row,) = evaluate(small_yolo, attack, coco, limit=3, **settings).rows
+        return row["queries_mean"], row["queries_max"], row["attack_version"]
+
+    budget = {"protocol": Protocol(queries=6, epsilon=3)}
+    assert queries(**budget) == queries(**budget, batch_size=3)
+    assert queries(**budget)[0] < queries(**budget)[1]
+    assert queries("auto,version=1", **budget) == (6, 6, "auto-v1")
+    assert queries(protocol=Protocol(queries=6, jpeg_quality=75)) == (6, 6, "auto-v2")
+
+
+def test_with_one_query_both_versions_make_the_same_image(toy, photo):
+    context, y = AttackContext(eps=10 / 255, queries=1), [objects([40, 40, 120, 120])]
+    assert np.array_equal(*(Auto(toy, version=each, context=context).generate(photo, y) for each in (1, 2)))
+
+
 @pytest.mark.long
 def test_auto_breaks_a_trained_detector_with_one_query_and_with_ten(yolo, coco):
     protocols = [Protocol(queries=1), Protocol()]
     once, tog_once, ten, tog = evaluate(yolo, ["auto", "tog-untargeted"], coco, limit=16, protocol=protocols).rows
-    assert (once["reference"], once["attack_version"], once["queries_max"]) == ("annotations", "auto-v1", 1)
+    assert (once["reference"], once["attack_version"], once["queries_max"]) == ("annotations", "auto-v2", 1)
     assert once["ap50_drop"] > 88 > tog_once["ap50_drop"]
     assert ten["ap50_drop"] >= max(99.5, tog["ap50_drop"])
 

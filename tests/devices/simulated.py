@@ -4,8 +4,9 @@ It counts the kernels that are launched, and the calls at which a host would wai
 changes torch for the rest of the process, so the tests in this folder have a pytest run of their own.
 """
 
-import inspect
 import ctypes
+import inspect
+import re
 import traceback
 from collections import Counter
 from contextlib import contextmanager
@@ -25,6 +26,7 @@ TAKE_HOST_SCALARS |= {name + end for name in ("eq", "ne", "lt", "le", "gt", "ge"
 FLOATS_ONLY = {"mm", "bmm", "addmm", "baddbmm", "mv", "addmv", "dot", "convolution"}
 NO_DATA = {"as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex", "set_", "is_set_to"}
 CPU_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+PLUMBING = re.compile(r"/torch/|soft_backward|rewiring|core/devices")
 GENERATOR = torch.Generator()
 
 
@@ -55,7 +57,7 @@ def _note(tensors, *, waits):
         counts.doubles += any(each.dtype == torch.float64 and not each.is_cpu for each in tensors)
         if waits:
             frames = ((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(inspect.currentframe()))
-            own = (f"{name}:{line}" for name, line in frames if name != __file__ and "/torch/" not in name)
+            own = (f"{name}:{line}" for name, line in frames if name != __file__ and not PLUMBING.search(name))
             counts.waits[next(own, "a backward pass")] += 1
 
 
@@ -159,7 +161,11 @@ class _Kernel:
         if not isinstance(value, torch.Tensor):
             # Python gets a number where torch has wrapped one as a tensor, and not every operator takes it back.
             is_wrapped = isinstance(value, int | float) and str(self.arguments[key].type) == "Tensor"
-            return torch.tensor(value) if is_wrapped and not torch._C._should_allow_numbers_as_tensors(self.name) else value
+            return (
+                torch.tensor(value)
+                if is_wrapped and not torch._C._should_allow_numbers_as_tensors(self.name)
+                else value
+            )
         if value.is_cpu:
             return value
         stand_in = _seen_from(value, host=True) if value.numel() else torch.empty(value.shape, dtype=value.dtype)

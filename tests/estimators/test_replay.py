@@ -1,6 +1,7 @@
 """Replayed passes against the network itself: with CUDA graphs on a GPU, and with a stand-in for them on the CPU."""
 
 import copy
+import gc
 from contextlib import ExitStack
 
 import pytest
@@ -141,6 +142,13 @@ def test_a_recording_that_is_wrong_is_not_used(replayed, monkeypatch):
     with pytest.warns(UserWarning, match="other values"):
         warm_up(replayed)
     assert not replayed.recordings
+
+
+def test_nothing_is_collected_during_a_recording(replayed, monkeypatch):
+    record, collecting = replayed.record, []
+    monkeypatch.setattr(replayed, "record", lambda sample: collecting.append(gc.isenabled()) or record(sample))
+    warm_up(replayed)
+    assert collecting == [False] and gc.isenabled()
 
 
 def test_recording_stops_when_its_memory_is_used_up(replayed, monkeypatch):

@@ -1,13 +1,24 @@
 """What a GPU run does differently: batches, and smaller ones when memory runs out."""
 
+import gc
+import weakref
+
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import art_od
+from art_od.attacks import TOG, UDOS, Noise, PhantomSponges, UniversalTOG
+from art_od.attacks.auto import transfer as auto_transfer
+from art_od.core.batching import Room, on_canvas
+from art_od.estimators.acceleration.replay import Replayed
 from art_od.evaluation.execution.worker import Worker
+from art_od.evaluation.planning.models import Models
 from art_od.evaluation.planning.trials import Named, Setup, Trial
 from art_od.testing.common import photographs
 from art_od.testing.toy import ToyDetector
+from tests.estimators import torchvision_models
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -19,28 +30,149 @@ def five_pictures():
     return art_od.load_dataset(items, class_names=ToyDetector().class_names)
 
 
-def crafted(attack, device, *, room):
+def crafted(attack, device, *, room, error=torch.OutOfMemoryError):
     sizes = []
 
     def limited(_, inputs):
         sizes.append(len(inputs[0]))
         if len(inputs[0]) > room:
-            raise torch.OutOfMemoryError("out of memory")
+            raise error("MPS backend out of memory")
 
     toy, samples = ToyDetector(), list(five_pictures())
     toy.model[0].register_forward_pre_hook(limited)
-    worker, trial = Worker(Setup(class_names=(), device=device)), Trial(victim=Named.of(toy), attack=Named.of(attack))
+    worker, trial = (
+        Worker(Setup(class_names=(), device=device, batch_size=5)),
+        Trial(victim=Named.of(toy), attack=Named.of(attack)),
+    )
     return worker.craft("key", trial, samples, [sample.truth for sample in samples]), sizes
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
-@pytest.mark.parametrize("attack", ["auto", "tog-untargeted", "afog"])
+@pytest.mark.parametrize("attack", ["auto,version=1", "tog-untargeted", "afog"])
 def test_a_batch_that_does_not_fit_is_halved_and_each_result_stays(attack, device):
     (whole, sizes), (halved, tried) = crafted(attack, device, room=5), crafted(attack, device, room=3)
-    assert (sizes.count(5), tried.count(5), tried.count(2)) == (10, 1, 20)
+    # Ten steps and the scoring; each of the two tries the whole batch once.
+    assert (sizes.count(5), tried.count(5), tried.count(2)) == (11, 2, 22)
     for first, second in zip(whole, halved, strict=True):
         assert (first.image != second.image).float().mean() < 0.02
         assert first.facts["queries"] == second.facts["queries"] == 10
+
+
+def test_a_lack_of_memory_is_recognised_by_its_words():
+    assert len(crafted("tog-vanishing", "cpu", room=2, error=RuntimeError)[0]) == 5
+
+
+def test_by_default_a_batch_grows_until_the_memory_is_full():
+    tried = []
+
+    def work(part):
+        tried.append(part.stop - part.start)
+        if tried[-1] > 40:
+            raise torch.OutOfMemoryError
+        return list(range(200))[part]
+
+    assert Room(64, grows=True).in_parts([(4, 4)] * 200, work) == list(range(200))
+    assert tried == [8, 16, 32, 64, 32, 32, 32, 32, 16]
+
+
+def mixed_pictures(sizes=((48, 64), (64, 48), (60, 60), (50, 80), (400, 300))):
+    truth = {"boxes": torch.tensor([[5.0, 5, 30, 30]]), "labels": torch.tensor([1])}
+    items = [(torch.from_numpy(photographs(*size)[index % 2]), truth) for index, size in enumerate(sizes)]
+    return art_od.load_dataset(items, class_names=ToyDetector().class_names)
+
+
+def passes_of(toy):
+    sizes = []
+    toy.model[0].register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    return sizes
+
+
+@pytest.mark.parametrize("attack", ["auto", "tog-untargeted", "tog-fabrication", "afog", "noise", "auto-transfer"])
+@pytest.mark.parametrize("defences", [[], ["jpeg"]])
+def test_images_of_any_sizes_share_a_pass_and_keep_their_own_results(attack, defences, monkeypatch, tmp_path):
+    monkeypatch.setitem(auto_transfer._STEPS, 2, 6)
+    data, toy, rows, images = mixed_pictures(((48, 64), (64, 48), (60, 60), (50, 80))), ToyDetector(), [], []
+    sizes, settings = passes_of(toy), {"surrogates": ToyDetector(1), "defences": defences, "save_images": True}
+    for size in (1, 4):
+        assert max(sizes, default=1) == 1
+        out, protocol = tmp_path / str(size), art_od.Protocol(queries=3)
+        rows += art_od.evaluate(toy, attack, data, protocol=protocol, batch_size=size, out=out, **settings).rows
+        images.append([np.asarray(Image.open(path)) for path in sorted(out.glob("images/*/*.png"))])
+    assert max(sizes) == 4 == len(images[0])
+    assert rows[0]["queries_mean"] == rows[1]["queries_mean"]
+    assert rows[0]["clean"] == pytest.approx(rows[1]["clean"])
+    for alone, together in zip(*images, strict=True):
+        assert (alone != together).mean() < 0.02
+
+
+def test_a_small_image_is_not_put_on_the_canvas_of_a_large_one():
+    toy = ToyDetector()
+    sizes = passes_of(toy)
+    x = [sample.image.numpy() / np.float32(255) for sample in mixed_pictures()]
+    result = TOG(toy, max_iter=1).generate(x, [sample.truth for sample in mixed_pictures()])
+    assert sizes == [4, 1] and [each.shape for each in result] == [each.shape for each in x]
+
+
+def test_images_that_a_network_resizes_alike_share_a_pass():
+    detector = art_od.as_detector(torchvision_models.tiny("retinanet"), class_names=torchvision_models.NAMES)
+    sizes = []
+    hook = detector.model.head.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0][0])))
+    images = [sample.image / 255 for sample in mixed_pictures(((48, 72), (72, 48), (96, 144), (60, 90)))]
+    detector.query(*on_canvas(images)).candidates()
+    hook.remove()
+    assert sizes == [3, 1]
+
+
+def test_a_fault_in_a_batch_names_its_own_image(toy_data):
+    class Fails(Noise):
+        def perturb(self, batch):
+            return batch.images / (batch.images.shape[2] != 90 or float("nan"))
+
+    (row,) = art_od.evaluate(ToyDetector(), Fails, toy_data, batch_size=4).rows
+    assert row["error"].startswith("picture3.png: ")
+
+
+@pytest.mark.parametrize("attack", [UniversalTOG, UDOS, PhantomSponges])
+def test_a_fitting_step_is_the_same_in_one_pass_and_when_that_does_not_fit(attack, monkeypatch):
+    data, learnt = mixed_pictures(((48, 64), (64, 48), (60, 60), (50, 80))), []
+    monkeypatch.setattr(attack, "room", lambda self: Room(4))
+    for room in (4, 1):
+        toy = ToyDetector()
+        sizes = passes_of(toy)
+
+        def limited(_, inputs, room=room):
+            if len(inputs[0]) > room:
+                raise torch.OutOfMemoryError
+
+        toy.model[0].register_forward_pre_hook(limited)
+        learnt.append(attack(toy, epochs=2, size=32, images_per_step=4, seed=0).fit(data).learnt["perturbation"])
+        assert sizes.count(4) == (2 if room == 4 else 1)
+    assert learnt[0].any() and ((learnt[0] - learnt[1]).abs() > 1e-4).float().mean() < 0.01
+
+
+def test_an_evicted_model_is_freed_at_once():
+    models, named = Models(Setup(class_names=(), device="cpu")), Named.of("python:art_od.testing.toy:ToyDetector")
+    model = models.get(named, accelerated=True).model
+    model.forward = Replayed(model.forward, torch.device("cpu"))
+    held = weakref.ref(model)
+    del model
+    gc.disable()
+    try:
+        models.keep_only([])
+        assert held() is None
+    finally:
+        gc.enable()
+
+
+def test_scoring_is_in_true_float32_and_leaves_the_switch_as_it_was():
+    cudnn, toy, seen = torch.backends.cudnn, ToyDetector(), set()
+
+    def uses_tf32():
+        return cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32
+
+    toy.model[0].register_forward_pre_hook(lambda *_: seen.add(uses_tf32()))
+    art_od.evaluate(toy, "noise", five_pictures())
+    assert seen == {False} and uses_tf32() and cudnn.allow_tf32
 
 
 def test_an_image_that_does_not_fit_alone_fails():

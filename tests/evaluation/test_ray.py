@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import signal
+import subprocess
 import sys
 from collections import Counter
 from importlib.util import find_spec
@@ -95,3 +96,55 @@ def test_workers_share_the_cluster(nodes, workers, device, expected):
 def test_workers_that_could_never_start_are_refused(node, device, cause):
     with pytest.raises(UsageError, match=cause):
         share_out([node], 3, device)
+
+
+def test_a_cluster_that_may_grow_is_asked_for_the_gpus_that_it_lacks():
+    assert share_out([{"CPU": 4}], 3, "cuda", may_grow=True) == (3, {"num_gpus": 1, "num_cpus": 1})
+
+
+WAITING = """
+import warnings, art_od, ray
+from art_od.evaluation.execution import ray_executor
+
+def stop(message, *_, **__):
+    print(message, flush=True)
+    raise KeyboardInterrupt
+
+ray.init(address="local", num_cpus=2, include_dashboard=False)
+busy = ray.remote(type("Busy", (), {})).options(num_cpus=2).remote()
+ray.get(busy.__ray_ready__.remote())
+ray_executor._PATIENCE, warnings.showwarning = 1, lambda message, *_: "waiting" in str(message) and stop(message)
+art_od.evaluate("python:art_od.testing.toy:ToyDetector", "noise", workers=2)
+"""
+
+STICKY = """
+import art_od, torch
+from pathlib import Path
+from art_od.attacks import Noise
+
+class BreaksCuda(Noise):
+    def perturb(self, batch):
+        if getattr(torch, "is_broken", False) or not Path("broke").exists():
+            def synchronize():
+                raise RuntimeError("CUDA error: an illegal memory access was encountered")
+            Path("broke").touch()
+            torch.is_broken, torch.cuda.is_initialized, torch.cuda.synchronize = True, lambda: True, synchronize
+            synchronize()
+        return super().perturb(batch)
+
+print(art_od.evaluate("python:art_od.testing.toy:ToyDetector", BreaksCuda, workers=2).rows[0]["status"])
+"""
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [(WAITING, "which needs 1 CPU; 0 GPU and 0 CPU are free"), (STICKY, "ok")],
+    ids=["busy", "sticky"],
+)
+def test_a_wait_is_explained_and_a_worker_whose_device_broke_is_replaced(script, expected, isolated, tmp_path):
+    (tmp_path / "script.py").write_text(script)
+    environment = {**os.environ, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    command = isolated(f"{sys.executable} script.py")
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=240)
+    assert expected in done.stdout, done.stderr

@@ -20,6 +20,7 @@ from art_od.estimators.capabilities import stacked_candidates
 from art_od.estimators.detector import input_gradient
 
 _MOMENTUM = 0.75
+_STRIDE = 1.5  # After the first step, a value has to cross the whole bound to change sides.
 _FULL_STEP = 10 * LEVEL
 
 
@@ -47,6 +48,7 @@ class Auto(Attack):
     info = AttackInfo(
         summary="Aims at AP itself, with nothing to tune; needs candidates, or else the loss",
         uses_annotations=True,
+        threats=("linf", "rms"),
         version="auto-v2",
         taxonomy=Taxonomy(components=("class confidence", "objectness", "shape regression")),
     )
@@ -57,10 +59,11 @@ class Auto(Attack):
     _takes_only_image_gradients = True
 
     def perturb(self, batch: Batch) -> Tensor:
-        result, spent = batch.images.clone(), [self.queries] * len(batch.images)
-        walk, places = _Search(LInf(batch, self.bound), _MOMENTUM), list(range(len(batch.images)))
-        for index, size in enumerate(self._step_sizes()):
-            shown = (walk.images if self.version == 1 else walk.on_whole_levels()).detach().requires_grad_()
+        result, spent, allowed = batch.images.clone(), [self.queries] * len(batch.images), self._allowed(batch)
+        walk, places = _Search(allowed, _MOMENTUM), list(range(len(batch.images)))
+        for index, size in enumerate(self._step_sizes(allowed)):
+            shown = walk.images if self.version == 1 or not index else walk.constraint.on_whole_levels(walk.images)
+            shown = shown.detach().requires_grad_()
             # The first step is always taken, since its false detections outrank other images' objects too.
             value, is_left = self._look(walk, shown, self._softness(size), judged=index > 0 and self._stops_early)
             going = [True] * len(places) if is_left is None else is_left.tolist()
@@ -76,8 +79,9 @@ class Auto(Attack):
         self.queries_spent = [*self.queries_spent, *spent]
         return result
 
-    def _step_sizes(self) -> list[float]:
-        return [self.bound * (1 - index / self.queries) for index in range(self.queries)]
+    def _step_sizes(self, allowed: LInf) -> list[float]:
+        later = 1 if self.version == 1 else _STRIDE
+        return [allowed.reach * (later if index else 1) * (1 - index / self.queries) for index in range(self.queries)]
 
     def _softness(self, size: float) -> float:
         return min(1, size / _FULL_STEP)
@@ -110,7 +114,9 @@ class Auto(Attack):
     def _check_params(self) -> None:
         if self.version not in (1, 2):
             raise UsageError(f"auto's version must be 1 or 2, not {self.version!r}")
-        self._describe(Auto.info, replace(Auto.info, needs=(self._capability,), version=f"auto-v{self.version}"))
+        threats = Auto.info.threats if self.version > 1 else ("linf",)
+        own = replace(Auto.info, needs=(self._capability,), version=f"auto-v{self.version}", threats=threats)
+        self._describe(Auto.info, own)
         super()._check_params()
 
 
@@ -121,13 +127,6 @@ class _Search(Walk):
         super().__post_init__()
         self.objects, self._best = stacked_objects(self.batch.references), self.images
         self._lowest = self.images.new_full((len(self.images),), torch.inf)
-
-    def on_whole_levels(self) -> Tensor:
-        """The images as they would be scored. The steps go on from the unrounded ones."""
-        clean = self.batch.images
-        if self.images is clean or self.constraint.bound < LEVEL / 2:
-            return self.images
-        return self.constraint.project(clean.add(self.images.sub(clean).mul_(255).round_(), alpha=LEVEL))
 
     def note(self, shown: Tensor, value: Tensor) -> None:
         self._is_best = (value <= self._lowest)[:, None, None, None]

@@ -10,13 +10,14 @@ import numpy as np
 import torch
 from art.attacks.attack import EvasionAttack
 from torch import Tensor
-from torch.nn.functional import pad
 
+from art_od.attacks.bases.batch import Batch as Batch
+from art_od.attacks.bases.batch import canvas_mask
+from art_od.attacks.bases.constraints import LInf, Rms
 from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.requests import narrowed
 from art_od.attacks.bases.taxonomy import AttackInfo
 from art_od.core.batching import Size, count_together, off_canvas, on_canvas
-from art_od.core.constants import constant
 from art_od.core.detections import Detections, moved
 from art_od.core.devices import sent
 from art_od.core.errors import UsageError
@@ -26,8 +27,7 @@ from art_od.estimators.acceleration.memory import keeping_freed_memory
 from art_od.estimators.acceleration.shortcuts import allowing_shortcuts
 from art_od.estimators.adapters.wrap import as_detector
 from art_od.estimators.conventions import as_tensor, is_ragged, joined_like, spans
-from art_od.estimators.detector import Detector, as_targets, mixes_sizes, queried
-from art_od.estimators.query import Query
+from art_od.estimators.detector import Detector, as_targets, mixes_sizes
 from art_od.metrics.outcomes import Goal
 from art_od.threats.base import Threat
 from art_od.threats.rendering import View
@@ -45,6 +45,9 @@ class AttackContext:
         eps: The L-inf bound, in the unit of the estimator's `clip_values`.
         queries: Passes through the victim for each image.
         surrogates=(): Detectors that it may use freely.
+        rms=None: For an attack that works under `rms`: the bound on the change's root mean square, in the unit of
+            `eps`, which is then the whole range. `Attack` puts the result of `perturb` on whole levels within it.
+        l2=None: The same as a length.
         scored_as_seen=True: Whether an image is scored as a query sees it, for the objects that the attack is given.
             Otherwise a query cannot show that the attack has won.
 
@@ -55,6 +58,8 @@ class AttackContext:
     eps: float
     queries: int
     surrogates: tuple[Detector, ...] = ()
+    rms: float | None = None
+    l2: float | None = None
     scored_as_seen: bool = True
 
 
@@ -63,66 +68,6 @@ class Budget:
     queries: int = 10
     levels: int = 255
     """The L-inf bound in 8-bit levels; 255 is none."""
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Batch:
-    """N clean images, with all that belongs to each.
-
-    Args:
-        images: (N, 3, H, W) in [0, 1], on the victim's device.
-        references: The objects to attack, in the victim's labels.
-        generators: Draw all randomness from these, so that an image's result does not depend on its neighbours.
-        mask=None: Broadcasts to `images`; false where pixels must stay.
-        sizes=None: Only for an attack that `mixes_sizes`: the height and width of each image, which lies in the top
-            left corner of its entry. `mask` is false on the rest.
-
-    Example:
-        batch = Batch(images=images, references=[Detections.empty()], generators=[torch.Generator()])
-        noise = batch.uniform(-0.1, 0.1)
-    """
-
-    images: Tensor
-    references: list[Detections]
-    generators: list[torch.Generator]
-    mask: Tensor | None = None
-    sizes: list[Size] | None = None
-
-    def query(self, detector: Detector, images: Tensor) -> Query:
-        """`detector.query` for a changed version of these images."""
-        return queried(detector, images, self.sizes)
-
-    def within(self, mask: Tensor) -> "Batch":
-        """The same batch, in which only the pixels of `mask` may change."""
-        return replace(self, mask=mask if self.mask is None else mask & self.mask)
-
-    def uniform(self, low: float, high: float) -> Tensor:
-        """Uniform noise shaped like `images`."""
-        pairs = zip(self._own_sizes, self.generators, strict=True)
-        noise = on_canvas([sent(torch.rand(3, *size, generator=own), self.images.device) for size, own in pairs])[0]
-        margins = (0, self.images.shape[3] - noise.shape[3], 0, self.images.shape[2] - noise.shape[2])
-        return (pad(noise, margins) if any(margins) else noise) * (high - low) + low
-
-    @property
-    def _own_sizes(self) -> list[Size]:
-        return self.sizes or [(self.images.shape[2], self.images.shape[3])] * len(self.images)
-
-    @functools.cached_property
-    def _value_counts(self) -> Tensor:
-        """(N, 1, 1, 1): how many values each image has."""
-        return constant((3 * height * width for height, width in self._own_sizes), self.images).view(-1, 1, 1, 1)
-
-    def _only(self, kept: list[int], index: Tensor) -> "Batch":
-        """The batch of the images at these places, which `index` holds on their device."""
-        return Batch(
-            images=self.images[index],
-            references=[self.references[place] for place in kept],
-            generators=self.generators and [self.generators[place] for place in kept],
-            mask=self.mask
-            if self.mask is None or self.mask.ndim < 4 or len(self.mask) < len(self.images)
-            else self.mask[index],
-            sizes=self.sizes and [self.sizes[place] for place in kept],
-        )
 
 
 @with_options
@@ -207,6 +152,18 @@ class Attack(EvasionAttack):
         """The query budget for each image."""
         return 10 if self.context is None else self.context.queries
 
+    def _rms_for(self, values: int) -> float | None:
+        """The RMS bound in the inner range for an image with so many values, if that is the threat."""
+        if (context := self.context) is None or getattr(self, "own_budget", None):
+            return None
+        rms = context.rms or (context.l2 and context.l2 / values**0.5)
+        return rms and rms / self.estimator.convention.span
+
+    def _allowed(self, batch: Batch) -> LInf:
+        """The images that the threat allows."""
+        rms = self._rms_for(batch.images[0].numel())
+        return LInf(batch, self.bound) if rms is None else Rms(batch, self.bound, rms)
+
     def inner_size(self, size: float | None, default: float) -> float:
         """`size`, given in the estimator's unit, in the inner range [0, 1]; or else `default`."""
         return default if size is None else float(size) / self.estimator.convention.span
@@ -227,6 +184,8 @@ class Attack(EvasionAttack):
             first = int(np.random.randint(2**31)) if self.seed is None else self.seed
             seeds = [derive_seed(first, index) for index in range(len(x))]
         self.goals, self.queries_spent, results = [], [], []
+        if "_sizes" in kwargs:  # The evaluator has made the batch, on the device.
+            return self._attacked(x, references, seeds, kwargs["_sizes"])
         layout = replace(self.estimator.convention, low=0, high=1)
         for place, outer, sizes in self._batches(x, mixed=mask is None and self._mixes_sizes):
             attacked = self._attacked(outer, references and references[place], seeds[place], sizes, mask, place)
@@ -238,6 +197,8 @@ class Attack(EvasionAttack):
 
     @property
     def _mixes_sizes(self) -> bool:
+        if self.context and self.context.l2:  # A radius is another RMS for each size.
+            return False
         return "mixes_sizes" in vars(type(self)) and self.mixes_sizes and mixes_sizes(self.estimator)
 
     def _batches(self, x: Any, *, mixed: bool) -> Iterator[tuple[slice, Any, list[Size] | None]]:
@@ -275,10 +236,12 @@ class Attack(EvasionAttack):
                 images=images,
                 references=moved(references, detector.device),
                 generators=[torch.Generator().manual_seed(seed) for seed in seeds],
-                mask=_inside(images, sizes) if mask is None else self._inner_mask(mask, place, given),
+                mask=canvas_mask(images, sizes) if mask is None else self._inner_mask(mask, place, given),
                 sizes=sizes,
             )
             adversarial = self.perturb(batch).detach()
+            if self._rms_for(images[0].numel()):
+                adversarial = self._allowed(batch).on_whole_levels(adversarial)
             if batch.mask is not None:
                 adversarial = adversarial.where(batch.mask, images)
             # Untouched pixels are handed back bit for bit, whatever the conversion of the range rounds.
@@ -315,15 +278,6 @@ class Attack(EvasionAttack):
             check_fields(self, self._options)
         check_positive(eps=self.eps)
         self.estimator.require(*self.info.needs, needed_by=type(self).__name__)
-
-
-def _inside(images: Tensor, sizes: list[Size] | None) -> Tensor | None:
-    """(N, 1, H, W): where the images lie on their canvas."""
-    if sizes is None:
-        return None
-    heights, widths = sent(torch.tensor(sizes), images.device).T[..., None, None, None]
-    rows, columns = (torch.arange(side, device=images.device) for side in images.shape[2:])
-    return (rows[:, None] < heights) & (columns < widths)
 
 
 def check_positive(*, whole: bool = False, **settings: Any) -> None:

@@ -6,7 +6,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from art_od.attacks.bases.attack import Batch
+from art_od.attacks.bases.batch import Batch
+
+_HALVINGS = 17  # Of the range of multiples, which ends within 0.02 % of the largest.
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,18 @@ class LInf:
 
     def project(self, images: Tensor) -> Tensor:
         return images.clamp(*self._limits)
+
+    @property
+    def reach(self) -> float:
+        """How far a step of `direction` can go."""
+        return self.bound
+
+    def on_whole_levels(self, images: Tensor) -> Tensor:
+        """`images` as they would be saved in 8 bits. A bound that rounding would swallow leaves them as they are."""
+        clean = self.batch.images
+        if self.bound < 0.5 / 255:
+            return images
+        return self.project(clean.add(images.sub(clean).mul_(255).round_(), alpha=1 / 255))
 
     @cached_property
     def _limits(self) -> tuple[Tensor, Tensor]:
@@ -59,6 +73,58 @@ class L2(_Shrinking):
 
     def _shrunk(self, change: Tensor) -> Tensor:
         return change * (self.radius / _lengths(change)).clamp(max=1)
+
+
+@dataclass(frozen=True)
+class Rms(_Shrinking):
+    """The root mean square of each image's change is also at most `rms`."""
+
+    rms: float
+
+    @property
+    def reach(self) -> float:
+        return self.rms
+
+    def random_start(self) -> Tensor:
+        return self.project(self.batch.images + self.batch.uniform(-2 * self.rms, 2 * self.rms))
+
+    def direction(self, gradient: Tensor) -> Tensor:
+        gradient = self._masked(gradient)
+        return gradient / self._sizes(gradient)
+
+    def on_whole_levels(self, images: Tensor) -> Tensor:
+        """The largest multiple of the change that keeps the bound once it is rounded.
+
+        Below one level that is a sparse choice of the values that moved most. Plain rounding would lose all of a faint
+        change, and break the bound with another.
+        """
+        clean, lowest, highest = self.batch.images, *self._limits
+        change = (self.project(images.detach()) - clean) * _tie_breaker(clean)
+        change /= self._sizes(change)
+        room = ((lowest - clean) * 255 - 1e-3).ceil_(), ((highest - clean) * 255 + 1e-3).floor_()
+        budget = self.batch._value_counts * ((255 * self.rms) ** 2 * (1 - 1e-5))  # Float32 sums may fall short.
+
+        def levels(exponent: Tensor) -> Tensor:
+            return (change * exponent.exp2()).round_().clamp_(*room)
+
+        fitting = torch.full_like(budget, -12)
+        for halving in range(_HALVINGS):
+            larger = fitting + 12 / 2**halving
+            fitting = larger.where(levels(larger).square_().sum((1, 2, 3), keepdim=True) <= budget, fitting)
+        return clean.add(levels(fitting), alpha=1 / 255).clamp_(0, 1)
+
+    def _sizes(self, values: Tensor) -> Tensor:
+        return _lengths(values) * self.batch._value_counts.rsqrt()
+
+    def _shrunk(self, change: Tensor) -> Tensor:
+        return change * (self.rms / self._sizes(change)).clamp(max=1)
+
+
+def _tie_breaker(images: Tensor) -> Tensor:
+    """(3, H, W), a little above 1. Values of equal size would otherwise all round up together, or none."""
+    rows, columns = (torch.arange(side, device=images.device) for side in images.shape[2:])
+    channels = torch.arange(3, device=images.device)[:, None, None]
+    return 1 + 0.05 * ((rows[:, None] * 0.754878).frac() + (columns * 0.569840).frac() + channels * 0.381966).frac()
 
 
 @dataclass(frozen=True)

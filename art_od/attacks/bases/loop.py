@@ -147,11 +147,14 @@ class GradientAttack(Attack):
         raise NotImplementedError
 
     def constraint(self, batch: Batch) -> LInf:
-        return LInf(batch, self.bound)
+        return self._allowed(batch)
 
     def step_sizes(self, batch: Batch) -> list[float]:
         """One size for each step, in the inner range [0, 1]."""
-        return [self.inner_size(self.eps_step, min(2 * LEVEL, self.bound))] * (self.max_iter or self.queries)
+        rms = self._rms_for(batch.images[0].numel())
+        return [self.inner_size(self.eps_step, rms / 2 if rms else min(2 * LEVEL, self.bound))] * (
+            self.max_iter or self.queries
+        )
 
     def perturb(self, batch: Batch) -> Tensor:
         constraint = self.constraint(batch)

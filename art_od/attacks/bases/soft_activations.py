@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from art_od.core.constants import constant
+
 _ATEN = torch.ops.aten  # A program of torch.export calls these.
 _IN_PLACE = (
     torch.relu_,
@@ -63,10 +65,13 @@ class _SoftRectifier(torch.autograd.Function):
     def forward(ctx: Any, values: Tensor, slope: float, inplace: bool, width: float) -> Tensor:
         sample = (values[..., ::3, ::3] if values.ndim == 4 else values).float()
         axes = tuple(range(1, values.ndim))
-        mean = sample.mean(axes, keepdim=True)
-        spread = (sample - mean).square_().mean(axes, keepdim=True).sqrt_()
         ctx.slope = slope
-        ctx.save_for_backward((values * (1 / (width * spread + 1e-6)).to(values.dtype)).sigmoid_())
+        if values.is_cpu:  # There `std` is several times slower than its parts.
+            spread = (sample - sample.mean(axes, keepdim=True)).square_().mean(axes, keepdim=True).sqrt_()
+            ctx.save_for_backward((values * (1 / (width * spread + 1e-6)).to(values.dtype)).sigmoid_())
+        else:  # Elsewhere each launch counts.
+            spread = torch.add(constant([1e-6], sample), sample.std(axes, correction=0, keepdim=True), alpha=width)
+            ctx.save_for_backward((values / spread.to(values.dtype)).sigmoid_())
         if inplace:
             ctx.mark_dirty(values)
         return functional.leaky_relu(values, slope, inplace) if slope else functional.relu(values, inplace)

@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from art_od.attacks.bases.attack import Batch
-from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.fitting import FittedAttack
 from art_od.attacks.bases.options import with_options
 from art_od.core.batching import Room, Size, largest_batch, on_canvas
@@ -18,8 +17,7 @@ from art_od.core.draws import Draws
 from art_od.core.progress import tracked
 from art_od.core.settings import Count, Positive
 from art_od.datasets.base import Dataset
-from art_od.estimators.detector import Detector, input_gradient, mixes_sizes, queried
-from art_od.estimators.query import Query
+from art_od.estimators.detector import Detector, input_gradient, mixes_sizes
 
 
 @with_options
@@ -37,8 +35,8 @@ class UniversalAttack(FittedAttack):
 
     batch_size = 8
 
-    def term(self, model: Detector, query: Query) -> Tensor:
-        """What to lower, summed over the images of `model`'s query."""
+    def term(self, model: Detector, attacked: Tensor, sizes: list[Size] | None = None) -> Tensor:
+        """What to lower, from one query. `sizes` is passed only where several images differ in size."""
         raise NotImplementedError
 
     def start(self, draws: Draws) -> Tensor:
@@ -50,7 +48,8 @@ class UniversalAttack(FittedAttack):
         change = self.start(draws).to(self.models[0].device)
 
         def value(_: list[Tensor], attacked: Tensor, sizes: list[Size] | None) -> Tensor:
-            return torch.stack([self.term(each, queried(each, attacked, sizes)).sum() for each in self.models]).sum()
+            given = (attacked, sizes) if sizes else (attacked,)
+            return torch.stack([self.term(each, *given).sum() for each in self.models]).sum()
 
         for _ in tracked(range(self.epochs), f"fitting {self.kind}", self.epochs):
             order = draws.order(len(dataset))
@@ -84,7 +83,7 @@ class UniversalAttack(FittedAttack):
 
     def perturb(self, batch: Batch) -> Tensor:
         change = sent(self.learnt["perturbation"], batch.images.device)
-        return LInf(batch, self.bound).project(added(batch.images, change))
+        return self._allowed(batch).project(added(batch.images, change))
 
     def clean_objects(self, images: Tensor) -> list[Detections]:
         return [Detections.empty()] * len(images)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from art_od.attacks.bases.attack import Batch, Budget
-from art_od.attacks.bases.constraints import LInf
+from art_od.attacks.bases.constraints import LInf, Rms
 from art_od.attacks.bases.loop import Objective, descend
 from art_od.attacks.bases.objectives import area_shares, confidence, mean_of
 from art_od.attacks.bases.options import with_options
@@ -25,7 +25,7 @@ class Daedalus(QueryingAttack):
 
     Source: Wang et al., Daedalus: Breaking Nonmaximum Suppression in Object Detection via Adversarial Examples, IEEE
         Transactions on Cybernetics 2021.
-    Threat: L-inf; white-box, on detectors with NMS.
+    Threat: L-inf or RMS; white-box, on detectors with NMS.
 
     Args:
         estimator, eps=None, seed=None, context=None: As in `Attack`.
@@ -45,6 +45,7 @@ class Daedalus(QueryingAttack):
     info = AttackInfo(
         summary="Floods the output with small, confident boxes",
         needs=("candidates",),
+        threats=("linf", "rms"),
         citation="Wang et al., Daedalus: Breaking Nonmaximum Suppression in Object Detection via Adversarial Examples, "
         "IEEE Transactions on Cybernetics 2021",
         taxonomy=Taxonomy(
@@ -60,10 +61,11 @@ class Daedalus(QueryingAttack):
             scores = confidence(candidates) if label is None else candidates.scores[:, label]
             return mean_of((scores - 1) ** 2) + mean_of(area_shares(candidates.boxes, batch.images).clamp(max=1) ** 2)
 
-        inside = LInf(batch, self.bound)
+        inside = self._allowed(batch)
         if self.is_paper:
             return self._shortest_change(self.asking(flood), batch.images, inside)
-        return descend(self.asking(flood), batch.images, inside, self.step_sizes(2))
+        sizes = [inside.rms / 2] * self.queries if isinstance(inside, Rms) else self.step_sizes(2)
+        return descend(self.asking(flood), batch.images, inside, sizes)
 
     def _shortest_change(self, flood: Objective, clean: Tensor, inside: LInf) -> Tensor:
         """Adam on the squared length plus a weight times the objective, with a search for that weight."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from art_od.attacks.bases.attack import Batch, Budget
-from art_od.attacks.bases.constraints import LInf
+from art_od.attacks.bases.constraints import Rms
 from art_od.attacks.bases.objectives import in_eight_bits, still_found
 from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.published import QueryingAttack
@@ -32,7 +32,7 @@ class Evaporate(QueryingAttack):
 
     Source: After Wang et al., An Adversarial Attack on DNN-based Black-box Object Detectors, Journal of Network and
         Computer Applications 2020.
-    Threat: L-inf; black-box.
+    Threat: L-inf or RMS; black-box.
 
     Args:
         estimator, eps=None, seed=None, context=None: As in `Attack`.
@@ -53,6 +53,7 @@ class Evaporate(QueryingAttack):
         citation="Wang et al., An Adversarial Attack on DNN-based Black-box Object Detectors, "
         "Journal of Network and Computer Applications 2020",
         after=True,
+        threats=("linf", "rms"),
         taxonomy=Taxonomy(
             outcome="vanishing",
             targeted=True,
@@ -63,18 +64,20 @@ class Evaporate(QueryingAttack):
     )
 
     def perturb(self, batch: Batch) -> Tensor:
-        clean, inside, draws = batch.images, LInf(batch, self.bound), Draws(batch.generators[0])
+        clean, inside, draws = batch.images, self._allowed(batch), Draws(batch.generators[0])
         objects = batch.references[0].without_crowds()
         if not len(objects):
             return clean
 
         def visit(images: Tensor) -> _Visit:
-            images = in_eight_bits(inside.project(images))
+            images = (
+                inside.on_whole_levels(images) if isinstance(inside, Rms) else in_eight_bits(inside.project(images))
+            )
             found = self.estimator.query(images).predictions()[0].above(self.estimator.confidence)
             return _Visit((float(still_found(found, objects).sum()), float((images - clean).norm())), images)
 
         count = min(self.particles, self.queries)
-        own = [visit(clean + draws.noise(clean, min(_START_NOISE, self.bound))) for _ in range(count)]
+        own = [visit(clean + draws.noise(clean, min(_START_NOISE, inside.reach))) for _ in range(count)]
         places, speeds = [each.images for each in own], [torch.zeros_like(clean)] * count
         best, stalled = min(own, key=lambda each: each.rank), 0
         for index in (number % count for number in range(self.queries - count)):

@@ -11,8 +11,8 @@ from art_od.attacks.bases.objectives import mean_softplus
 from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.attacks.bases.universal import UniversalAttack
-from art_od.estimators.detector import Detector
-from art_od.estimators.query import Query
+from art_od.core.batching import Size
+from art_od.estimators.detector import Detector, queried
 
 
 @with_options
@@ -59,13 +59,15 @@ class GUAP(UniversalAttack):
         ),
     )
 
-    def term(self, model: Detector, query: Query) -> Tensor:
-        return query.mean(lambda own: mean_softplus([each.objectness for each in own.proposals()]))
+    def term(self, model: Detector, attacked: Tensor, sizes: list[Size] | None = None) -> Tensor:
+        return queried(model, attacked, sizes).mean(
+            lambda own: mean_softplus([each.objectness for each in own.proposals()])
+        )
 
     def perturb(self, batch: Batch) -> Tensor:
         sizes = [LEVEL] * (self.queries if self.refine else 0)
         start, inside = super().perturb(batch), LInf(batch, self.bound)
-        return descend(lambda images: self.term(self.estimator, self.estimator.query(images)), start, inside, sizes)
+        return descend(lambda images: self.term(self.estimator, images), start, inside, sizes)
 
     def _check_params(self) -> None:
         super()._check_params()

@@ -32,7 +32,7 @@ class PhantomSponges(UniversalAttack):
 
     Source: Shapira et al., Phantom Sponges: Exploiting Non-Maximum Suppression to Attack Deep Object Detectors, WACV
         2023.
-    Threat: L-inf; fitted on other images, for detectors with NMS.
+    Threat: RMS; or L-inf; fitted on other images, for detectors with NMS.
 
     Args:
         estimator, eps=None, seed=None, context=None: As in `Attack`.
@@ -64,6 +64,7 @@ class PhantomSponges(UniversalAttack):
         summary="One perturbation that makes NMS slow",
         needs=("candidates",),
         trains=True,
+        threats=("linf", "rms"),
         citation="Shapira et al., Phantom Sponges: Exploiting Non-Maximum Suppression to Attack Deep Object Detectors, "
         "WACV 2023",
         taxonomy=Taxonomy(
@@ -79,6 +80,9 @@ class PhantomSponges(UniversalAttack):
         change, radius = self.start(draws).to(self.models[0].device), self.radius * self.size / 640
         starts = range(0, len(dataset), self.images_per_step)
         step = self.inner_size(self.eps_step, max(5e-4, 5 * min(self.bound, 0.1) / (self.epochs * len(starts))))
+        if rms := self._rms_for(change.numel()):
+            radius = rms * change.numel() ** 0.5
+            step = self.inner_size(self.eps_step, rms * max(0.05, 5 / (self.epochs * len(starts))))
         history, room = [], self.room()
         for _ in tracked(range(self.epochs), f"fitting {self.kind}", self.epochs):
             order, total = draws.order(len(dataset)), 0.0

@@ -35,7 +35,9 @@ def _info(summary: str, outcome: Outcome, components: tuple[str, ...], *needs: s
         components=components,
         constraints=("L0", "L2", "L-inf"),
     )
-    return AttackInfo(summary=summary, needs=needs, citation=CITATION, taxonomy=taxonomy, threats=("linf", "l2", "l0"))
+    return AttackInfo(
+        summary=summary, needs=needs, citation=CITATION, taxonomy=taxonomy, threats=("linf", "rms", "l2", "l0")
+    )
 
 
 _SPARSE_SHARE = 0.01
@@ -55,7 +57,7 @@ class TOG(GradientAttack):
     """Steps down one of four objectives from a random start.
 
     Source: Chow et al., Adversarial Objectness Gradient Attacks in Real-time Object Detection Systems, IEEE TPS 2020.
-    Threat: L-inf, and within it L2 or L0; white-box.
+    Threat: RMS; or L-inf, and within it L2 or L0; white-box.
 
     Args:
         estimator, eps=None, seed=None, context=None: As in `Attack`.
@@ -113,6 +115,8 @@ class TOG(GradientAttack):
 
     def constraint(self, batch: Batch) -> LInf:
         values = batch.images[0].numel()
+        if self._rms_for(values):
+            return self._allowed(batch)
         if self._order == 2:
             return L2(batch, self.bound, self.inner_size(self.eps, self.bound * math.sqrt(values / 3)))
         if self._order == 0:
@@ -159,6 +163,8 @@ class TOG(GradientAttack):
         self._describe(TOG.info, replace(MODES[self.mode], uses_annotations=self.annotations))
         if str(self.norm).removesuffix(".0") not in ("inf", "2", "0"):
             raise UsageError(f"norm must be inf, 2 or 0, not {self.norm!r}")
+        if self._rms_for(1) and self._order != math.inf:
+            raise UsageError("under an RMS or L2 bound the protocol sets the norm; leave norm out")
         for name in {self.target, self.source} - {"most-likely", "least-likely", None}:
             find_class(str(name), self.estimator.class_names)
         self.mixes_sizes = self._order == math.inf  # The other limits grow with the image.

@@ -12,10 +12,10 @@ from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo
 from art_od.attacks.bases.universal import UniversalAttack
 from art_od.attacks.papers import tog
+from art_od.core.batching import Size
 from art_od.core.draws import Draws
 from art_od.core.settings import Count
-from art_od.estimators.detector import Detector
-from art_od.estimators.query import Query
+from art_od.estimators.detector import Detector, queried
 
 
 @with_options
@@ -55,9 +55,11 @@ class UniversalTOG(UniversalAttack):
     )
     attack_params = ["eps", "seed", "mode", "size", "epochs", "eps_step"]  # noqa: RUF012
 
-    def term(self, model: Detector, query: Query) -> Tensor:
+    def term(self, model: Detector, attacked: Tensor, sizes: list[Size] | None = None) -> Tensor:
         objective = presence if self.mode == "vanishing" else absence
-        return query.mean(lambda own: objective(own, two_stage="proposals" in model.capabilities))
+        return queried(model, attacked, sizes).mean(
+            lambda own: objective(own, two_stage="proposals" in model.capabilities)
+        )
 
     def start(self, draws: Draws) -> Tensor:
         return (2 * torch.rand(1, 3, self.size, self.size, generator=draws.generator) - 1) * self.bound

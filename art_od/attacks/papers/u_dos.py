@@ -7,9 +7,10 @@ from art_od.attacks.bases.objectives import confidence
 from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.attacks.bases.universal import UniversalAttack
+from art_od.core.batching import Size
 from art_od.core.settings import Share
 from art_od.estimators.capabilities import stacked_candidates
-from art_od.estimators.detector import Detector
+from art_od.estimators.detector import Detector, queried
 from art_od.estimators.query import Query
 
 
@@ -54,10 +55,10 @@ class UDOS(UniversalAttack):
         ),
     )
 
-    def term(self, model: Detector, query: Query) -> Tensor:
+    def term(self, model: Detector, attacked: Tensor, sizes: list[Size] | None = None) -> Tensor:
         def lead_over_background(own: Query) -> Tensor:
             candidates = stacked_candidates(own.candidates())
             scores = confidence(candidates)
             return ((scores - (-candidates.objectness).sigmoid()) * (scores > self.threshold)).sum()
 
-        return query.mean(lead_over_background)
+        return queried(model, attacked, sizes).mean(lead_over_background)

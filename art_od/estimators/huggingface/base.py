@@ -21,7 +21,7 @@ _PROVENANCE = {"_name_or_path", "transformers_version", "architectures", "dtype"
 class TransformersPass(Pass):
     multiple: ClassVar[int] = 1
     """What a size that is given by its shortest edge is rounded down to."""
-    resizing: ClassVar[Mapping[str, bool]] = {}
+    resizing: ClassVar[Mapping[str, Any]] = {}
     """Where the family departs from Pillow's resizing in 8 bits."""
 
     @classmethod

@@ -74,6 +74,7 @@ def _matched_loss(logits: Tensor, boxes: Tensor, labels: Tensor, true_boxes: Ten
         "loss_giou": 1 - generalized_box_iou(*corners),
     }
     pairs = linear_sum_assignment(torch.stack(list(costs.values())).sum(0).detach().cpu().nan_to_num())
+    pairs = tuple(sent(torch.from_numpy(each), logits.device) for each in pairs)
     losses = {name: cost[pairs].sum() for name, cost in costs.items()}
     losses["loss_ce"] = losses["loss_ce"] + absent.sum()
     return {name: loss / max(len(labels), 1) for name, loss in losses.items()}

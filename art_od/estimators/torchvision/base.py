@@ -7,6 +7,7 @@ import copy
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -17,10 +18,14 @@ from torchvision.ops import clip_boxes_to_image
 
 from art_od.core.batching import Size
 from art_od.core.boxes import rescale
+from art_od.core.constants import constant
 from art_od.core.detections import Detections
 from art_od.estimators.capabilities import NEVER, Pass
 from art_od.estimators.detector import Detector
 from art_od.estimators.frames import Frame
+
+_MOST_SHAPES = 64
+_anchors: WeakKeyDictionary[nn.Module, dict[Any, Tensor]] = WeakKeyDictionary()
 
 
 class TorchvisionPass(Pass):
@@ -35,7 +40,25 @@ class TorchvisionPass(Pass):
 
     @cached_property
     def inputs(self) -> ImageList:
-        return self.model.transform(list(self.images))[0]
+        transform = self.model.transform
+        if not self.images.is_cpu and type(transform) is GeneralizedRCNNTransform:  # It copies both for each image.
+            mean, std = (constant(each, self.images) for each in (transform.image_mean, transform.image_std))
+            transform = altered(transform, image_mean=mean, image_std=std)
+        return transform(list(self.images))[0]
+
+    def anchors_of(self, generator: nn.Module) -> Tensor:
+        """The same for every image of the batch. Making them waits for a device, so there they are kept."""
+        levels = list(self.pyramid.values())
+        if self.images.is_cpu:
+            return generator(self.inputs, levels)[0]
+        kept = _anchors.setdefault(generator, {})
+        key = self.inputs.tensors.shape[2:], self.inputs.image_sizes[0], levels[0].device, levels[0].dtype
+        if key not in kept:
+            if len(kept) >= _MOST_SHAPES:
+                kept.clear()
+            with torch.inference_mode(False):
+                kept[key] = generator(self.inputs, levels)[0]
+        return kept[key]
 
     @cached_property
     def stages(self) -> Mapping[str, Tensor]:
@@ -59,7 +82,7 @@ class TorchvisionPass(Pass):
         raise NotImplementedError
 
     def to_network(self, boxes: Tensor) -> Tensor:
-        return resize_boxes(boxes, self.size, self.inputs.image_sizes[0])
+        return self._resized(boxes, self.size, self.inputs.image_sizes[0])
 
     def to_image(self, boxes: Tensor) -> Tensor:
         """Decoded boxes, clipped as the model reports them, in the pixels of the image as passed."""
@@ -67,8 +90,13 @@ class TorchvisionPass(Pass):
         return rescale(clip_boxes_to_image(boxes, size), size, self.size)
 
     def reported(self, boxes: Tensor, scores: Tensor, labels: Tensor) -> Detections:
-        boxes = resize_boxes(boxes, self.inputs.image_sizes[0], self.size)
+        boxes = self._resized(boxes, self.inputs.image_sizes[0], self.size)
         return Detections(boxes=boxes, labels=labels, scores=scores)
+
+    @staticmethod
+    def _resized(boxes: Tensor, source: Sequence[int], target: Sequence[int]) -> Tensor:
+        """With torchvision's own rounding of the ratios, which it would copy to the device one by one."""
+        return boxes * constant(resize_boxes(torch.ones(1, 4), source, target)[0].tolist(), boxes)
 
     def with_thresholds(self, module: nn.Module) -> Any:
         detector = self.detector

@@ -19,8 +19,7 @@ class OneStagePass(TorchvisionPass):
 
     @cached_property
     def anchors(self) -> Tensor:
-        """The same for every image of the batch."""
-        return self.model.anchor_generator(self.inputs, list(self.pyramid.values()))[0]
+        return self.anchors_of(self.model.anchor_generator)
 
     @cached_property
     def level_sizes(self) -> list[int]:

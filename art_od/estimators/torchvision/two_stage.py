@@ -38,7 +38,7 @@ class RcnnPass(TorchvisionPass):
         logits, offsets = self.model.rpn.head(levels)
         level_sizes = [level[0].numel() for level in logits]
         logits, offsets = concat_box_prediction_layers(logits, offsets)
-        anchors = self.model.rpn.anchor_generator(self.inputs, levels)[0]
+        anchors = self.anchors_of(self.model.rpn.anchor_generator)
         return _FirstStage(anchors, level_sizes, logits.view(count, -1), offsets.view(count, -1, 4))
 
     @cached_property

@@ -4,7 +4,7 @@ import copy
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from art.attacks.attack import EvasionAttack
@@ -186,8 +186,7 @@ class Attacker:
     def _generated(self, x: Tensor, references: Sequence[Detections], seeds: list[int], sizes: Any) -> Any:
         attack = self._attack
         if self._has_our_generate:
-            attack.goals, attack.queries_spent = [], []
-            return attack._attacked(x, copy.deepcopy(list(references)), seeds, sizes)
+            return attack.generate(x, copy.deepcopy(list(references)), seeds=seeds, _sizes=sizes)
         y = [each.to_dict() for each in references]
         if isinstance(attack, Attack):
             return attack.generate(x.numpy(), y, seeds=seeds)
@@ -234,6 +233,8 @@ class Attacker:
     def _check_needs(self) -> None:
         info, name = self._info, f"the attack {self.trial.attack.label}"
         self._victim.require(*info.needs, needed_by=name)
+        if self.trial.protocol.threat.kind == "rms" and "rms" not in info.threats:
+            raise UsageError(f"{name} does not work under an RMS or L2 bound; auto, noise and TOG do")
         if info.surrogate_needs and not self._surrogates and not self._own_surrogates:
             raise UsageError(f"{name} works on other detectors; name at least one with --surrogate")
         for surrogate in self._surrogates:
@@ -252,23 +253,28 @@ class Attacker:
 
     def _build(self) -> EvasionAttack:
         protocol, victim, source = self.trial.protocol, self._victim, self._factory
+        span, is_rms = victim.convention.span, protocol.threat.kind == "rms" and "rms" in self._info.threats
+        # Without annotations all predictions above the label threshold are scored, and only confident ones attacked.
+        aims_at_all = bool(self._setup.class_names) or victim.confidence <= protocol.label_threshold
+        context = AttackContext(
+            eps=span if is_rms else protocol.epsilon / 255 * span,
+            rms=protocol.rms / 255 * span if is_rms and protocol.rms else None,
+            l2=protocol.l2 * span if is_rms and protocol.l2 else None,
+            queries=protocol.queries // self._meter.samples,
+            surrogates=tuple(self._surrogates),
+            scored_as_seen=aims_at_all and protocol.jpeg_quality is None and not self._setup.class_map,
+        )
         if isinstance(source, EvasionAttack):
             # An attack that is already built moves to the metered victim, with any inner attacks that it holds.
+            if is_rms and isinstance(source, Attack):  # It could not have known the threat.
+                source = copy.copy(source)
+                source.context = replace(context, surrogates=())
             theirs = source.estimator
             victim.set_params(channels_first=theirs.channels_first, clip_values=theirs.clip_values)
             metered = tuple(each._view(_meter=self._surrogate_meter) for each in self._own_surrogates)
             self._detectors += metered
             replaced = {id(getattr(source, "surrogates", None)): metered} if metered else {}
             return copy.deepcopy(source, {**replaced, id(theirs): victim})
-        eps = protocol.epsilon / 255 * victim.convention.span
-        # Without annotations all predictions above the label threshold are scored, and only confident ones attacked.
-        aims_at_all = bool(self._setup.class_names) or victim.confidence <= protocol.label_threshold
-        context = AttackContext(
-            eps=eps,
-            queries=protocol.queries // self._meter.samples,
-            surrogates=tuple(self._surrogates),
-            scored_as_seen=aims_at_all and protocol.jpeg_quality is None and not self._setup.class_map,
-        )
         with seeded(derive_seed(self._setup.seed, "build"), victim.device):
             attack = source(victim, context=context)
         if not isinstance(attack, EvasionAttack):

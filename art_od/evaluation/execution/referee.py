@@ -16,6 +16,7 @@ from art_od.core.errors import ProtocolViolation
 from art_od.datasets.images import to_picture, to_tensor
 from art_od.estimators.conventions import Convention
 from art_od.evaluation.protocol import Protocol
+from art_od.threats.linf import LInfThreat
 
 
 class Referee:
@@ -23,7 +24,8 @@ class Referee:
 
     def __init__(self, protocol: Protocol, attack: EvasionAttack, kinds: Sequence[str]) -> None:
         self.allowed = protocol.threat_for(kinds, asked_threat(attack))
-        self.threat = narrower_threat(attack, protocol.epsilon) if self.allowed == protocol.threat else self.allowed
+        is_linf = self.allowed == LInfThreat(protocol.epsilon)
+        self.threat = narrower_threat(attack, protocol.epsilon) if is_linf else self.allowed
         """What its rows name: `allowed`, or the part of it to which the attack's own options keep it."""
 
     def judged(

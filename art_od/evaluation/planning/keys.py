@@ -120,7 +120,9 @@ class Keys:
     def _earlier_rows(self, names: dict[str, Any]) -> list[StoredRow]:
         """Data may have moved since, and its images are known by their content."""
         wanted = {name: value for name, value in names.items() if name != "data"}
-        return [row for row in self._earlier if digest({name: row.facts[name] for name in wanted}) == digest(wanted)]
+        return [
+            row for row in self._earlier if digest({name: row.facts.get(name) for name in wanted}) == digest(wanted)
+        ]
 
 
 def agree(first: Detections, second: Detections) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
@@ -92,12 +92,27 @@ class Planner:
         """The objects that the attack gets as `y`, in the victim's labels."""
         victim, truth = plan.trial.victim, image.record.truth
         if not plan.aims_at_annotations or truth is None:
-            return store.score(REFERENCE, self.identities[victim.label].key, image.key)
+            found = store.score(REFERENCE, self.identities[victim.label].key, image.key)
+            return found[torch.tensor(self.class_table(victim))[found.labels] >= 0] if self._setup.classes else found
         to_data, classes = self.class_table(victim), range(len(self._selection.dataset.class_names))
         return truth.relabelled(torch.tensor([to_data.index(label) if label in to_data else -1 for label in classes]))
 
     def _class_table(self, named: Named) -> list[int]:
-        """For each label of a detector, that of the data, or -1."""
+        """For each label of a detector, that of the data, or -1 if it is not scored."""
+        table, names = self._matching_classes(named), self._scored_names(named)
+        if not (chosen := self._chosen_classes(named)):
+            return table
+        return [label if label >= 0 and names[label] in chosen else -1 for label in table]
+
+    def _scored_names(self, named: Named) -> Sequence[str]:
+        return self._setup.class_names if self._selection.dataset.annotated else self.detectors[named.label].class_names
+
+    def _chosen_classes(self, named: Named) -> list[str]:
+        """As the data spells them, or without annotations the detector."""
+        names = self._scored_names(named)
+        return sorted({names[find_class(name, names)] for name in self._setup.classes}) if names else []
+
+    def _matching_classes(self, named: Named) -> list[int]:
         names = self.detectors[named.label].class_names
         if not self._selection.dataset.annotated:
             return match_classes(names, names).tolist()
@@ -114,7 +129,8 @@ class Planner:
             if max(self.class_table(named)) < 0:
                 raise UsageError(
                     f"no class of {label} ({abridged(list(profile.class_names), 4)}) is in the data "
-                    f"({abridged(list(self._setup.class_names), 4)}); give the detector its class names, "
+                    f"({abridged(list(self._setup.classes or self._setup.class_names), 4)}); "
+                    "give the detector its class names, "
                     "or pair them with --class-map MODEL_CLASS=DATA_CLASS"
                 )
             defences = [each.label for each in self._setup.defences]
@@ -168,11 +184,12 @@ class Planner:
             scorer,
             attack.key,
             attack.precision,
-            asdict(trial.protocol),
+            trial.protocol.terms(),
             self._setup.seed,
             attack.info.trains and self._training,
             plan.aims_at_annotations and self.class_table(trial.victim),
             *[victim.alarms] * bool(victim.alarms),
+            *[self.class_table(trial.victim)] * bool(self._setup.classes),
             *["not accelerated"] * (not self._setup.acceleration),
         )
         if plan.failure:
@@ -204,12 +221,14 @@ class Planner:
             "surrogates": plan.attack.surrogates,
             "defences": [defence.label for defence in self._setup.defences],
             "data": self._selection.dataset.name,
-            "protocol": asdict(plan.trial.protocol),
+            "protocol": plan.trial.protocol.terms(),
+            **({"classes": self._chosen_classes(scorer)} if self._setup.classes else {}),
         }
 
     def _row(self, plan: Plan, scorer: Named, selection_key: str) -> StoredRow:
         trial, attack, names = plan.trial, plan.attack, self._names(plan, scorer)
         profile, identity = self.detectors[scorer.label], self.identities[scorer.label]
+        only, given = f"only {abridged(names.get('classes', []))} attacked and scored", self._setup.confidence
         facts = {
             **names,
             "seed": self._setup.seed,
@@ -221,11 +240,12 @@ class Planner:
             "threat": attack.threat.key,
             "aims_at_annotations": plan.aims_at_annotations,
             "victim_is_surrogate": attack.victim_is_surrogate,
-            "departures": trial.protocol.departures() + [_LOADED] * attack.is_loaded,
+            "departures": trial.protocol.departures() + [_LOADED] * attack.is_loaded + [only] * ("classes" in names),
             "class_names": profile.class_names,
             "class_table": self.class_table(scorer),
             "source_class_names": self.detectors[trial.victim.label].class_names,
-            "confidence": profile.confidence,
+            "confidence": profile.confidence if given is None else given,
+            "confidence_given": given is not None,
             "is_random": profile.is_random,
             "outputs_vary": identity.outputs_vary,
             "trained_on": len(profile.trained_on & content_keys(each.content for each in self._selection.images)),

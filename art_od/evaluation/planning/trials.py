@@ -55,6 +55,10 @@ class Setup:
     class_names: tuple[str, ...]
     """The data's."""
     class_map: Mapping[str, str] = field(default_factory=dict)
+    classes: tuple[str, ...] = ()
+    """Those to attack and score; none stands for all."""
+    confidence: float | None = None
+    """The score above which a detection counts as made, where it is not each detector's own."""
     defences: tuple[Named, ...] = ()
     train_data: Dataset | None = None
     seed: int = 0

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from art_od.evaluation.checks import warn_of_masking
+from art_od.evaluation.results.breaking import breaking_points
 from art_od.evaluation.results.provenance import envelope
 from art_od.evaluation.results.store import RunStore, StoredRow
 from art_od.evaluation.results.summary import Summariser
@@ -13,7 +14,7 @@ from art_od.metrics.robustness import effective_robustness, relative_robustness
 
 Row = dict[str, Any]
 
-CONDITIONS = ("data", "data_digest", "defences", "threat", "epsilon", "queries", "jpeg_quality")
+CONDITIONS = ("data", "data_digest", "defences", "threat", "epsilon", "queries", "jpeg_quality", "classes")
 """What two detectors must share to be compared. With the scorer's identity, they are a row's setting."""
 _OF_A_CASE = ("victim", "victim_digest", "source", "attack", "standard", "labels", "images", "control", "setting")
 
@@ -26,7 +27,8 @@ def collect(store: RunStore) -> dict[str, Any]:
     scored = [row for row in rows if row["adversarial"]["ap50"] is not None]
     warn_of_masking(grouped(scored, lambda row: [row["setting"]]))
     _compare_models(rows, scored)
-    content = {"protocol": _common_protocol(stored), "rows": rows, "worst_cases": worst_cases(scored)}
+    content: dict[str, Any] = {"protocol": _common_protocol(stored), "rows": rows, "worst_cases": worst_cases(scored)}
+    content["breaking_points"] = breaking_points(store, rows)
     return envelope("evaluation", store.document("environment"), content)
 
 
@@ -39,7 +41,10 @@ def worst_cases(scored: list[Row]) -> list[dict[str, Any]]:
         controls = [row["adversarial"]["ap50"] for row in group if row["control"]]
         cases.append(
             {
-                **{key: worst[key] for key in (*_OF_A_CASE, *CONDITIONS, "constraint", "patch_share", "view_ranges")},
+                **{
+                    key: worst[key]
+                    for key in (*_OF_A_CASE, *CONDITIONS, "constraint", "rms", "patch_share", "view_ranges")
+                },
                 "row": worst["id"],
                 "attacks": len(rows),
                 "clean_ap50": worst["clean"]["ap50"],

@@ -24,10 +24,10 @@ from art_od.metrics.robustness import drop, drop_interval
 from art_od.threats.base import Threat
 from art_od.threats.kinds import from_key
 
-_METRICS_VERSION = 2  # Part of the key of stored figures: raise it when a figure is added or changed.
+_METRICS_VERSION = 3  # Part of the key of stored figures: raise it when a figure is added or changed.
 _COPIED = ("victim", "source", "attack", "surrogates", "defences", "data", "seed", "attack_version", "control")
 _MEANS = ("psnr", "ssim", "l0", "l1", "l2", "changed_share")
-_RATES = ("false_negative_rate", "false_positive_rate", "false_positives_per_image")
+_RATES = ("recall", "precision", "false_negative_rate", "false_positive_rate", "false_positives_per_image")
 _BLIND_DEGREES = ("image_blind_degree", "instance_blind_degree")
 
 
@@ -65,7 +65,21 @@ class RowData:
     def truths(self) -> list[Detections]:
         if not self.selection["annotated"]:
             return [found.above(self.facts["protocol"]["label_threshold"]) for found in self.clean]
-        return [truth for image in self.images if (truth := self.store.image(image)[1]) is not None]
+        truths = [truth for image in self.images if (truth := self.store.image(image)[1]) is not None]
+        if not (names := self.facts.get("classes")):
+            return truths
+        chosen = torch.tensor([name in names for name in self.class_names])
+        return [truth[chosen[truth.labels]] for truth in truths]
+
+    @functools.cached_property
+    def crafts(self) -> list[dict[str, Any]]:
+        """The facts of each attacked image."""
+        stored = self.store.crafts(self.row.craft)
+        return [stored[image] for image in self.images if image in stored]
+
+    @functools.cached_property
+    def attacked_truths(self) -> list[Detections]:
+        return self.as_attacked(self.truths, self.crafts)
 
     def lowest_score(self) -> float | None:
         return min((float(each.scores.min()) for each in (*self.clean, *self.attacked) if len(each)), default=None)
@@ -94,9 +108,8 @@ class Summariser:
     def _summary(self, row: StoredRow) -> dict[str, Any]:
         data, facts = RowData(self._store, row), row.facts
         status = "failed" if row.error else "ok" if data.is_complete else "incomplete"
-        stored = self._store.crafts(row.craft) if status == "ok" else {}
-        crafts = [stored[image] for image in data.images if image in stored]
-        protocol = Protocol(epsilon=facts["protocol"]["epsilon"])
+        crafts = data.crafts if status == "ok" else []
+        protocol = Protocol(**{name: facts["protocol"].get(name) for name in ("epsilon", "rms", "l2")})
         threat = protocol.threat if any("left_own_limit" in craft for craft in crafts) else data.threat
         reasons = [*facts["departures"], *protocol.departures_of(threat), *_leaks(facts, crafts)]
         notes = list(dict.fromkeys(note for craft in crafts for note in craft.get("not_accelerated", ())))
@@ -118,7 +131,9 @@ class Summariser:
             "images": len(data.images),
             "skipped_images": data.selection["skipped"],
             "unmatched_classes": _unmatched_classes(data),
+            "classes": facts.get("classes"),
             "confidence": facts["confidence"],
+            "confidence_given": facts.get("confidence_given", False),
             **figures,
             **_costs(crafts),
             **_observations(crafts if facts["victim"] == facts["source"] else []),
@@ -136,10 +151,13 @@ class Summariser:
         victim = self._store.document(f"detector:{row.scorer}") or row.scorer or None
         made = provenance(victim, data.images, facts["created"], ", ".join(filter(None, devices)) or None)
         budget = {name: facts["protocol"][name] for name in ("queries", "epsilon", "jpeg_quality")}
-        limits = {**budget, "patch_share": None, "view_ranges": None, **threat.fields(), "threat": threat.label}
+        sizes = [self._store.image(image)[0]["size"] for image in data.images] if threat.kind == "rms" else []
+        limits = {**budget, "patch_share": None, "view_ranges": None, **threat.fields(sizes), "threat": threat.label}
         names = [facts[name] for name in ("victim", "data", "defences", "class_table")]
         return {
             **made,
+            "rms": None,
+            "l2_radius": None,
             **limits,
             "constraint": threat.kind,
             "protocol": facts["protocol"]["name"],
@@ -166,7 +184,7 @@ class Summariser:
             self._clean = clean_key, average_precision(data.truths, data.clean, resamples)
         clean, attacked = (
             self._clean[1],
-            average_precision(data.as_attacked(data.truths, crafts), data.attacked, resamples),
+            average_precision(data.attacked_truths, data.attacked, resamples),
         )
         return {
             "clean": dict(clean.scores),
@@ -191,10 +209,11 @@ class Summariser:
 
 
 def _add_outcomes(figures: dict[str, Any], data: RowData, crafts: list[dict[str, Any]]) -> None:
-    confidence, classes = data.facts["confidence"], sum(not is_placeholder(name) for name in data.class_names)
+    names = data.facts.get("classes") or data.class_names
+    confidence, classes = data.facts["confidence"], sum(not is_placeholder(name) for name in names)
     clean, attacked = ([each.above(confidence) for each in found] for found in (data.clean, data.attacked))
     figures["clean"] |= error_rates(clean, data.truths, classes)
-    moved_truths = data.as_attacked(data.truths, crafts)
+    moved_truths = data.attacked_truths
     figures["adversarial"] |= error_rates(attacked, moved_truths, classes)
     for name in _BLIND_DEGREES:
         figures[f"{name}_ratio"] = figures["adversarial"][name] / before if (before := figures["clean"][name]) else None
@@ -205,6 +224,10 @@ def _add_outcomes(figures: dict[str, Any], data: RowData, crafts: list[dict[str,
     successes = []
     for image, craft in zip(data.images, crafts, strict=True):
         before, after = (data.store.score(key, row.scorer, image).above(confidence) for key in (CLEAN, row.craft))
+        if data.facts.get("classes"):
+            before, after = (
+                each[torch.tensor(data.facts["class_table"])[each.labels] >= 0] for each in (before, after)
+            )
         before = data.threat.moved(before, data.store.image(image)[0]["size"], craft).without_crowds()
         goal = None
         if aim := craft.get("goal"):
@@ -277,6 +300,9 @@ def _knowledge(facts: dict[str, Any], crafts: list[dict[str, Any]]) -> str:
 
 def _unmatched_classes(data: RowData) -> dict[str, list[str]]:
     table, names = data.facts["class_table"], data.facts["class_names"]
+    if chosen := data.facts.get("classes"):
+        known = {data.class_names[label] for label in table if label >= 0}
+        return {"detector": [], "data": [name for name in chosen if name not in known]}
     return {
         "detector": [name for name, label in zip(names, table, strict=True) if label < 0 and not is_placeholder(name)],
         "data": [

@@ -1,6 +1,7 @@
 """An Ultralytics model's layers, regrouped as backbone, neck and the one head that reports."""
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -71,6 +72,7 @@ class Network(Trunk):
         self.class_branches = head.one2one_cv3 if self.end_to_end else head.cv3
         self.dfl = head.dfl
         self.register_buffer("stride", head.stride.float())
+        self.strides = tuple(head.stride.float().tolist())
         self.register_buffer("class_weights", model.get("class_weights"))
         self.nc, self.reg_max = head.nc, head.reg_max
         self.args = SimpleNamespace(**{gain: settings[gain] for gain in ("box", "cls", "dfl")})
@@ -103,8 +105,21 @@ class Network(Trunk):
 
     def decode(self, outputs: Mapping[str, Any]) -> Tensor:
         """(N, anchors, 4): x1, y1, x2, y2 in the pixels of the network's input."""
-        points, strides = tal.make_anchors(outputs["feats"], self.stride, 0.5)
+        levels = outputs["feats"]
+        points, strides = _anchors(
+            tuple(each.shape[2:] for each in levels), self.strides, levels[0].dtype, levels[0].device
+        )
         return tal.dist2bbox(self.dfl(outputs["boxes"]).transpose(1, 2), points, xywh=False) * strides
+
+
+@lru_cache(maxsize=64)
+@torch.inference_mode(False)
+def _anchors(
+    shapes: tuple[Any, ...], strides: tuple[float, ...], dtype: torch.dtype, device: torch.device
+) -> list[Tensor]:
+    """Made once, since Ultralytics waits for the device several times on each level."""
+    levels = [torch.empty(1, 1, *shape, dtype=dtype) for shape in shapes]
+    return [each.to(device) for each in tal.make_anchors(levels, torch.tensor(strides), 0.5)]
 
 
 def _inputs(sources: int | list[int], reader: int, outputs: Mapping[int, Any]) -> Any:

@@ -7,6 +7,7 @@ from pathlib import Path
 import onnx
 from torch import Tensor
 
+from art_od.core.devices import sent
 from art_od.core.errors import UsageError, abridged, one_line
 from art_od.core.identity import digest
 from art_od.estimators.exported.metadata import read_metadata
@@ -37,7 +38,9 @@ class OnnxNetwork(Network):
             self.no_gradient = f"its twin in torch cannot be built: {one_line(error)}"
 
     def shipped(self, pixels: Tensor) -> list[Tensor]:
-        return self._own([as_tensor(each).to(pixels.device) for each in self._runtime.run(self._inputs.arrays(pixels))])
+        return self._own(
+            [sent(as_tensor(each), pixels.device) for each in self._runtime.run(self._inputs.arrays(pixels))]
+        )
 
     def forward(self, pixels: Tensor) -> Trace:
         watched = structure.convolved(self.twin.nodes) if self._stages is None else self._stages
@@ -45,7 +48,7 @@ class OnnxNetwork(Network):
         if self._stages is None:
             self._stages = structure.stage_ends(self.twin.nodes, values, pixels.shape[2])
         outputs, before_nms = (
-            self._own([values[name].to(pixels.device) for name in names])
+            self._own([sent(values[name], pixels.device) for name in names])
             for names in (self.twin.outputs, self._before_nms)
         )
         return Trace(outputs, before_nms, [values[name][0] for name in self._stages])

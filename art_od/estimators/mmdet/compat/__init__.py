@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import torch
 from packaging.specifiers import SpecifierSet
 
 from art_od.core.errors import UsageError, import_extra, one_line
@@ -31,7 +32,12 @@ def import_mmdet() -> None:
 
         with operators.importable() as compiled, bert.old_import_path():
             import_extra("mmdet.models", extra="mmdet")
-        _replacements[:] = [*operators.replacements(compiled), *bert.replacements(), *_package_finders()]
+        _replacements[:] = [
+            *operators.replacements(compiled),
+            *bert.replacements(),
+            *_package_finders(),
+            *_index_types(),
+        ]
 
 
 @shared_scope
@@ -68,6 +74,19 @@ def _check_versions() -> None:
                 f"the mmdet back end (MMDetection 3.3.0) needs {package}{supported}, but {version} is installed; "
                 f"uninstall {package}, then in the art-od checkout run: pip install '.[mmdet]'"
             )
+
+
+def _index_types() -> list[tuple[Any, str, Any]]:
+    """mmengine indexes its instances only by tensors of the devices that it knows, which MPS is not among."""
+    from mmengine.structures import instance_data
+
+    class OnAnyDevice(type):
+        def __instancecheck__(cls, value: Any) -> bool:
+            return isinstance(value, torch.Tensor) and value.dtype == torch.bool
+
+    any_index = instance_data.IndexType | torch.Tensor
+    any_mask = instance_data.BoolTypeTensor | OnAnyDevice("Mask", (), {})
+    return [(instance_data, "IndexType", any_index), (instance_data, "BoolTypeTensor", any_mask)]
 
 
 def _package_finders() -> list[tuple[Any, str, Any]]:

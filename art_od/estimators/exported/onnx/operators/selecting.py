@@ -87,7 +87,7 @@ def non_max_suppression(
     graph goes on to gather the candidates. An attack must lower them too, or they take the winners' places.
     """
     keeps_suppressed &= scores.requires_grad
-    boxes, scores = boxes.detach(), scores.detach()
+    boxes, scores = boxes.detach().cpu(), scores.detach().cpu()  # On a device, each class would wait for it.
     if center_point_box:
         boxes = box_convert(boxes, "cxcywh", "xyxy")
     boxes = torch.cat([boxes[..., :2].minimum(boxes[..., 2:]), boxes[..., :2].maximum(boxes[..., 2:])], -1)

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
+from art_od.core.devices import sent
 from art_od.estimators.exported.onnx.graph import Node
 
 OPERATORS: dict[str, Callable[..., Any]] = {}
@@ -68,4 +69,4 @@ def _is_variadic(node: Node) -> bool:
 def _together(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     """What is computed from shapes stays on the host, until it meets a value of the device's."""
     device = next((each.device for each in tensors if not each.is_cpu), None)
-    return tensors if device is None else [each.to(device) for each in tensors]
+    return tensors if device is None else [sent(each, device) for each in tensors]
