@@ -1,9 +1,13 @@
+import os
 import re
 import runpy
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 pytestmark = pytest.mark.slow
 
@@ -33,3 +37,17 @@ def test_own_classes(run_example):
     clean, under_noise, _, under_auto = run_example("own_classes.py")
     assert min(clean, under_noise) > 80
     assert under_auto < 40
+
+
+@pytest.mark.long
+def test_the_ci_job_passes_an_unchanged_model(shared, coco_path, tmp_path):
+    job = yaml.safe_load((Path(__file__).parents[1] / "examples" / "robustness-gate.yml").read_text())
+    for root in (tmp_path, tmp_path / "base"):
+        (model := root / job["env"]["MODEL"]).parent.mkdir(parents=True)
+        shutil.copyfile(shared / "models" / "onnx" / "fastestdet.onnx", model)
+    script = "\n".join(step["run"] for step in job["jobs"]["gate"]["steps"] if "name" in step)
+    variables = {"DATA": str(coco_path), "GITHUB_STEP_SUMMARY": "summary.md"}
+    variables["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    command = ["bash", "-ec", script.replace(" --out", " --limit 4 --out")]
+    subprocess.run(command, cwd=tmp_path, env={**os.environ, **job["env"], **variables}, check=True)
+    assert (tmp_path / "summary.md").read_text().startswith("## Passed")

@@ -18,6 +18,8 @@ from art_od.testing.toy import ToyDetector, TwoStageToyDetector
 from tests.estimators import huggingface_models, torchvision_models
 from tests.test_conformance import BUILT_IN
 
+pytestmark = pytest.mark.slow
+
 SIZES = [(60, 90), (120, 180), (90, 135)]
 TARGET = {"boxes": [[12, 8, 80, 56], [30, 20, 50, 40]], "labels": [1, 2]}
 

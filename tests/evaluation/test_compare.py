@@ -81,6 +81,7 @@ def test_differences_are_those_of_the_two_runs_own_figures(good_and_bad, cli):
     assert any("too few images to see a change of 2" in note for note in result["notes"])
 
 
+@pytest.mark.long
 def test_models_that_differ_only_by_luck_seldom_fail(run):
     runs = [run(model(seed)) for seed in range(10, 16)]
     results = [art_od.compare(old, new, fail_if_worse=0) for old in runs for new in runs if old != new]

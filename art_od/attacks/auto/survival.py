@@ -1,6 +1,7 @@
 """An objective that follows average precision: how well each object is still found."""
 
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -11,18 +12,31 @@ from art_od.core.detections import Detections
 from art_od.estimators.capabilities import Candidates, of_labels
 from art_od.estimators.detector import Detector
 
-_FLOOR = -6.0
-_SHARPNESS = 15
-_MATCH_IOU = 0.4  # Below AP50's 0.5, so that a box is pushed well clear of it.
-_DECOY_IOU = 0.3
 _DECOY_WEIGHT = 0.3
 _SURE = 4.0  # The log-odds beyond which a decoy gains nothing.
 _LOWEST_SCORE = 0.005  # The protocol scores nothing below it.
 _SAFE_IOU, _LOGIT_MARGIN = 0.47, 0.25
 
 
-def survival(candidates: Candidates, objects: Detections) -> Tensor:
-    """(N, K), to lower, for stacked `candidates` and `objects`. It nears zero once an object's log-odds are below -6.
+@dataclass(frozen=True, kw_only=True)
+class Aim:
+    floor: float
+    """The log-odds below which an object stops drawing effort."""
+    sharpness: float
+    match_iou: float
+    decoy_iou: float
+    sharing: float
+    """Each of an image's n objects of one class weighs `n ** -sharing`."""
+
+
+THOROUGH = Aim(floor=-6, sharpness=15, match_iou=0.4, decoy_iou=0.3, sharing=0.5)
+"""For a bound that can remove everything: boxes are pushed well clear of AP50's IoU of 0.5."""
+THRIFTY = Aim(floor=-2.5, sharpness=60, match_iou=0.5, decoy_iou=0.45, sharing=1)
+"""For one that cannot: an object is left as soon as it ranks low, or its box just misses."""
+
+
+def survival(candidates: Candidates, objects: Detections, aim: Aim = THOROUGH) -> Tensor:
+    """(N, K), to lower, for stacked `candidates` and `objects`. It nears zero below the aim's floor.
 
     An object's evidence is the log-sum-exp, over all candidates, of its class's log-odds plus a soft test of the
     overlap. Confident detections of that class on no such object count against it, because they outrank it in AP;
@@ -34,14 +48,14 @@ def survival(candidates: Candidates, objects: Detections) -> Tensor:
         return candidates.logits.new_zeros(labels.shape)
     logits, boxes = of_labels(candidates, labels)
     overlap, covered = overlaps(objects.boxes[:, :, None], boxes)
-    evidence = (logits + logsigmoid(_SHARPNESS * (overlap - _MATCH_IOU))).logsumexp(2)
+    evidence = (logits + logsigmoid(aim.sharpness * (overlap - aim.match_iou))).logsumexp(2)
 
     claimed = (overlap if objects.iscrowd is None else covered.where(objects.iscrowd[..., None], overlap)).detach()
     first_of_class = (labels[..., None] == labels[:, None]).byte().argmax(2, keepdim=True).expand_as(claimed)
     nearest = torch.zeros_like(claimed).scatter_reduce(1, first_of_class, claimed, "amax").gather(1, first_of_class)
-    decoys = (logits + logsigmoid(_SHARPNESS * (_DECOY_IOU - nearest))).logsumexp(2).clamp(max=_SURE)
+    decoys = (logits + logsigmoid(aim.sharpness * (aim.decoy_iou - nearest))).logsumexp(2).clamp(max=_SURE)
     evidence = evidence - _DECOY_WEIGHT * (decoys - decoys.detach())
-    return softplus(evidence - _FLOOR) * class_weights(objects)
+    return softplus(evidence - aim.floor) * class_weights(objects, aim.sharing)
 
 
 @torch.no_grad()
@@ -61,8 +75,10 @@ def may_be_found(candidates: Candidates, objects: Detections, corners: Tensor, d
     return ((is_reported & (overlap > _SAFE_IOU)) | is_unknown).any(2) & (class_weights(objects) > 0)
 
 
-def class_weights(objects: Detections) -> Tensor:
+def class_weights(objects: Detections, sharing: float = 0.5) -> Tensor:
     """AP is a mean over classes, so objects of a class that the image has many of weigh less, and crowds nothing."""
     labels = objects.labels
     counts = (labels >= 0 if objects.iscrowd is None else (labels >= 0) & ~objects.iscrowd).float()
-    return counts * ((labels[..., None] == labels[..., None, :]) * counts[..., None, :]).sum(-1).clamp(min=1) ** -0.5
+    return (
+        counts * ((labels[..., None] == labels[..., None, :]) * counts[..., None, :]).sum(-1).clamp(min=1) ** -sharing
+    )

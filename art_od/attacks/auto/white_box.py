@@ -1,13 +1,15 @@
 """`auto`: the white-box attack with nothing to tune."""
 
-from dataclasses import replace
+import math
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from art_od.attacks.auto.survival import may_be_found, survival
+from art_od.attacks.auto.survival import THOROUGH, THRIFTY, Aim, may_be_found, survival
 from art_od.attacks.bases.attack import LEVEL, Attack, Batch
-from art_od.attacks.bases.constraints import LInf
+from art_od.attacks.bases.constraints import Rms
 from art_od.attacks.bases.loop import Walk
 from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.soft_backward import SoftBackward
@@ -18,26 +20,44 @@ from art_od.core.devices import sent
 from art_od.core.errors import UsageError
 from art_od.estimators.capabilities import stacked_candidates
 from art_od.estimators.detector import input_gradient
+from art_od.estimators.query import Query
 
-_MOMENTUM = 0.75
-_STRIDE = 1.5  # After the first step, a value has to cross the whole bound to change sides.
 _FULL_STEP = 10 * LEVEL
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Rule:
+    aim: Aim
+    momentum: float
+    stride: float = 1
+    """Lengthens every step but the first."""
+    first_rounded: float
+    """The first query that sees the image on whole levels, as it would be scored, and so may end the attack. The very
+    first never does, since a step's false detections outrank other images' objects too."""
+
+
+_LINF_RULES = {
+    1: _Rule(aim=THOROUGH, momentum=0.75, first_rounded=math.inf),
+    # After the first step, a value has to cross the whole bound to change sides.
+    2: _Rule(aim=THOROUGH, momentum=0.75, stride=1.5, first_rounded=1),
+}
+_RMS_RULE = _Rule(aim=THRIFTY, momentum=0, first_rounded=3)
 
 
 @with_options
 class Auto(Attack):
     """Lowers AP itself: it hides or moves each object's detections, and raises false ones that outrank the rest.
 
-    Each query is one sign step with momentum, whose size falls linearly from the bound. The larger the step, the softer
-    the backward pass. An image is finished once a query shows that none of its objects can be found. A detector
-    without candidates has its loss raised instead.
+    Each query is one step, whose size falls linearly. The larger the step, the softer the backward pass. An image is
+    finished once a query shows that none of its objects can be found. A detector without candidates has its loss
+    raised instead.
 
     Source: art-od's own.
-    Threat: L-inf; white-box.
+    Threat: L-inf or RMS; white-box.
 
     Args:
         estimator, eps=None, seed=None, context=None: As in `Attack`.
-        version=2: Version 1 spends every query, and repeats the figures that were made with it.
+        version=2: Version 1 knows only L-inf, spends every query, and repeats the figures that were made with it.
 
     Example:
         x_adv = Auto(victim).generate(x)
@@ -60,18 +80,23 @@ class Auto(Attack):
 
     def perturb(self, batch: Batch) -> Tensor:
         result, spent, allowed = batch.images.clone(), [self.queries] * len(batch.images), self._allowed(batch)
-        walk, places = _Search(allowed, _MOMENTUM), list(range(len(batch.images)))
-        for index, size in enumerate(self._step_sizes(allowed)):
-            shown = walk.images if self.version == 1 or not index else walk.constraint.on_whole_levels(walk.images)
-            shown = shown.detach().requires_grad_()
-            # The first step is always taken, since its false detections outrank other images' objects too.
-            value, is_left = self._look(walk, shown, self._softness(size), judged=index > 0 and self._stops_early)
+        rule = _RMS_RULE if isinstance(allowed, Rms) else _LINF_RULES[self.version]
+        walk, places = _Search(allowed, rule.momentum), list(range(len(batch.images)))
+        for index in range(self.queries):
+            size = allowed.reach * (rule.stride if index else 1) * (1 - index / self.queries)
+            is_rounded = index >= rule.first_rounded
+            shown = (walk.constraint.on_whole_levels(walk.images) if is_rounded else walk.images).detach()
+            softness = 0 if rule is _RMS_RULE and size < LEVEL else min(1, size / _FULL_STEP)
+            value, is_left = self._look(
+                walk, shown.requires_grad_(), rule.aim, softness, is_rounded and self._stops_early
+            )
             going = [True] * len(places) if is_left is None else is_left.tolist()
             for row in (row for row, goes_on in enumerate(going) if not goes_on):
                 result[places[row]], spent[places[row]] = shown.detach()[row], index + 1
             if not (kept := [row for row, goes_on in enumerate(going) if goes_on]):
                 break
-            walk.note(shown.detach(), value.detach())
+            if is_rounded or rule is not _RMS_RULE:  # Rounding a faint change loses much, so the values do not compare.
+                walk.note(shown.detach(), value.detach())
             walk.step(input_gradient(value, shown), size)
             walk, places = walk.only(kept), [places[row] for row in kept]
         else:
@@ -79,40 +104,39 @@ class Auto(Attack):
         self.queries_spent = [*self.queries_spent, *spent]
         return result
 
-    def _step_sizes(self, allowed: LInf) -> list[float]:
-        later = 1 if self.version == 1 else _STRIDE
-        return [allowed.reach * (later if index else 1) * (1 - index / self.queries) for index in range(self.queries)]
-
-    def _softness(self, size: float) -> float:
-        return min(1, size / _FULL_STEP)
-
-    def _look(self, walk: "_Search", images: Tensor, softness: float, *, judged: bool) -> tuple[Tensor, Tensor | None]:
+    def _look(
+        self, walk: "_Search", images: Tensor, aim: Aim, softness: float, judged: bool
+    ) -> tuple[Tensor, Tensor | None]:
         """One query: the objective, and if `judged` whether each image has anything left to win."""
         batch = walk.batch
-        with SoftBackward(softness):
+        with SoftBackward(softness) if softness else nullcontext():
             query = batch.query(self.estimator, images)
             if self._capability == "loss":
                 return -query.loss(batch.references), None
             candidates = query.candidates()  # The pass runs here; the objective keeps its exact gradient.
+
+        def survivors(own: Query) -> Tensor:
+            return survival(stacked_candidates(own.candidates()), walk.objects, aim).sum(1)
+
         if not judged:
-            return query.mean(lambda own: survival(stacked_candidates(own.candidates()), walk.objects).sum(1)), None
-        joined = stacked_candidates(candidates)
+            return query.mean(survivors), None
         corners = constant((side for size in batch._own_sizes for side in size[::-1] * 2), images).view(-1, 4)
-        return survival(joined, walk.objects).sum(1), may_be_found(joined, walk.objects, corners, self.estimator).any(1)
+        is_left = may_be_found(stacked_candidates(candidates), walk.objects, corners, self.estimator)
+        return survivors(query), is_left.any(1)
 
     @property
     def _stops_early(self) -> bool:
         """A defence may be random or vote, and a quantised twin rounds otherwise than its file."""
         victim = self.estimator
         is_plain = not victim.preprocessing_defences and not victim._rounds_inside
-        return self.version > 1 and is_plain and (self.context is None or self.context.scored_as_seen)
+        return is_plain and (self.context is None or self.context.scored_as_seen)
 
     @property
     def _capability(self) -> str:
         return "candidates" if "candidates" in self.estimator.capabilities else "loss"
 
     def _check_params(self) -> None:
-        if self.version not in (1, 2):
+        if self.version not in _LINF_RULES:
             raise UsageError(f"auto's version must be 1 or 2, not {self.version!r}")
         threats = Auto.info.threats if self.version > 1 else ("linf",)
         own = replace(Auto.info, needs=(self._capability,), version=f"auto-v{self.version}", threats=threats)
@@ -127,6 +151,7 @@ class _Search(Walk):
         super().__post_init__()
         self.objects, self._best = stacked_objects(self.batch.references), self.images
         self._lowest = self.images.new_full((len(self.images),), torch.inf)
+        self._is_best = (self._lowest > 0)[:, None, None, None]
 
     def note(self, shown: Tensor, value: Tensor) -> None:
         self._is_best = (value <= self._lowest)[:, None, None, None]

@@ -96,7 +96,7 @@ class Rms(_Shrinking):
         """The largest multiple of the change that keeps the bound once it is rounded.
 
         Below one level that is a sparse choice of the values that moved most. Plain rounding would lose all of a faint
-        change, and break the bound with another.
+        change, and break the bound with another. An image that needs no such choice stays as it is.
         """
         clean, lowest, highest = self.batch.images, *self._limits
         change = (self.project(images.detach()) - clean) * _tie_breaker(clean)
@@ -111,7 +111,11 @@ class Rms(_Shrinking):
         for halving in range(_HALVINGS):
             larger = fitting + 12 / 2**halving
             fitting = larger.where(levels(larger).square_().sum((1, 2, 3), keepdim=True) <= budget, fitting)
-        return clean.add(levels(fitting), alpha=1 / 255).clamp_(0, 1)
+        given = self._masked(images.detach() - clean) * 255
+        whole, axes = given.round().clamp_(*room), (1, 2, 3)
+        is_whole = (given - whole).abs_().amax(axes, keepdim=True) < 1e-3
+        stays = is_whole & (whole.square().sum(axes, keepdim=True) <= budget)
+        return clean.add(whole.where(stays, levels(fitting)), alpha=1 / 255).clamp_(0, 1)
 
     def _sizes(self, values: Tensor) -> Tensor:
         return _lengths(values) * self.batch._value_counts.rsqrt()

@@ -1,0 +1,30 @@
+# A GitHub Actions job that fails a pull request whose detector is really worse than the main branch's.
+# Copy it to .github/workflows/, and set the three values below.
+name: robustness
+on: pull_request
+
+env:
+  ART_OD: ./art-od[onnx]  # Where pip finds art-od.
+  MODEL: models/detector.onnx
+  DATA: data/validation
+
+jobs:
+  gate:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/checkout@v4
+        with:
+          ref: ${{ github.base_ref }}
+          path: base
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: pip install "$ART_OD"
+      - name: Measure both on the same images
+        # The label is what pairs the two.
+        run: |
+          art-od breaking-point --victim "onnx:base/$MODEL,label=detector" --data "$DATA" --out runs/old
+          art-od breaking-point --victim "onnx:$MODEL,label=detector" --data "$DATA" --out runs/new
+      - name: Compare
+        run: art-od compare runs/old runs/new --fail-if-worse 2 >> "$GITHUB_STEP_SUMMARY"
