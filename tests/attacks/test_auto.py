@@ -171,6 +171,16 @@ def test_rows_give_each_images_own_queries_and_a_compressed_image_gets_them_all(
     assert queries(protocol=Protocol(queries=6, jpeg_quality=75)) == (6, 6, "auto-v2")
 
 
+def test_images_that_other_detectors_score_get_every_query(small_yolo, small_yolo_spec, coco, tmp_path):
+    def queries(attack, **settings):
+        return evaluate(small_yolo, attack, coco, limit=1, out=tmp_path, save_images=True, **settings).requested[0][
+            "queries_max"
+        ]
+
+    other = f"{small_yolo_spec},size=96"
+    assert queries("auto") < 10 == queries("auto", score_on=other) == queries(Auto(small_yolo), score_on=other)
+
+
 def test_with_one_query_both_versions_make_the_same_image(toy, photo):
     context, y = AttackContext(eps=10 / 255, queries=1), [objects([40, 40, 120, 120])]
     assert np.array_equal(*(Auto(toy, version=each, context=context).generate(photo, y) for each in (1, 2)))

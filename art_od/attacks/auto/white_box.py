@@ -129,7 +129,7 @@ class Auto(Attack):
         """A defence may be random or vote, and a quantised twin rounds otherwise than its file."""
         victim = self.estimator
         is_plain = not victim.preprocessing_defences and not victim._rounds_inside
-        return is_plain and (self.context is None or self.context.scored_as_seen)
+        return self.version > 1 and is_plain and (self.context is None or self.context.scored_as_seen)
 
     @property
     def _capability(self) -> str:

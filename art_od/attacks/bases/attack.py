@@ -196,6 +196,11 @@ class Attack(EvasionAttack):
         return joined_like(x, results)
 
     @property
+    def _stops_early(self) -> bool:
+        """Whether it relies on `context.scored_as_seen`, so that its images serve no other scorer."""
+        return False
+
+    @property
     def _mixes_sizes(self) -> bool:
         if self.context and self.context.l2:  # A radius is another RMS for each size.
             return False

@@ -89,6 +89,8 @@ class Attacker:
         code.append(Spec.parse(trial.attack.source).target if is_readable else None)
         is_mixed = any(each.uses_bfloat16 for each in (surrogates if info.black_box else (victim, *surrogates)))
         with_loss = [*[trial.victim] * ("loss" in info.needs), *named * ("loss" in info.surrogate_needs)]
+        if isinstance(attack, Attack) and attack._stops_early:
+            settings["stops early"] = True
         return AttackProfile(
             generic_loss_of=tuple(each.label for each in with_loss if models.profile(each).has_generic_loss),
             info=info,
@@ -256,19 +258,21 @@ class Attacker:
         span, is_rms = victim.convention.span, protocol.threat.kind == "rms" and "rms" in self._info.threats
         # Without annotations all predictions above the label threshold are scored, and only confident ones attacked.
         aims_at_all = bool(self._setup.class_names) or victim.confidence <= protocol.label_threshold
+        others = set(self.trial.score_on) - {self.trial.victim}
         context = AttackContext(
             eps=span if is_rms else protocol.epsilon / 255 * span,
             rms=protocol.rms / 255 * span if is_rms and protocol.rms else None,
             l2=protocol.l2 * span if is_rms and protocol.l2 else None,
             queries=protocol.queries // self._meter.samples,
             surrogates=tuple(self._surrogates),
-            scored_as_seen=aims_at_all and protocol.jpeg_quality is None and not self._setup.class_map,
+            scored_as_seen=aims_at_all and not (protocol.jpeg_quality or self._setup.class_map or others),
         )
         if isinstance(source, EvasionAttack):
             # An attack that is already built moves to the metered victim, with any inner attacks that it holds.
-            if is_rms and isinstance(source, Attack):  # It could not have known the threat.
-                source = copy.copy(source)
-                source.context = replace(context, surrogates=())
+            if isinstance(source, Attack) and (is_rms or (source._stops_early and not context.scored_as_seen)):
+                source = copy.copy(source)  # It could not have known the threat, or how its images are scored.
+                own = {} if is_rms else {"eps": source.allowed_bound * span, "queries": source.queries}
+                source.context = replace(context, surrogates=(), **own)  # type: ignore[arg-type]
             theirs = source.estimator
             victim.set_params(channels_first=theirs.channels_first, clip_values=theirs.clip_values)
             metered = tuple(each._view(_meter=self._surrogate_meter) for each in self._own_surrogates)

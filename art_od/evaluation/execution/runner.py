@@ -178,7 +178,7 @@ class Runner:
             _batches(images, min(most, -(-len(images) // self._executor.workers))),
             len(self._selection.images),
         )
-        samples = read_ahead(read, itertools.chain(*batches), depth=2 * most)
+        samples = read_ahead(lambda image: _by_channel(read(image)), itertools.chain(*batches), depth=2 * most)
         bar = self._progress.add_task(title, total=total, completed=total - len(images))
         try:
             for batch, results in self._executor.map(task(each, [next(samples) for _ in each]) for each in batches):
@@ -191,6 +191,11 @@ class Runner:
             raise
         finally:
             self._progress.remove_task(bar)
+
+
+def _by_channel(sample: Sample) -> Sample:
+    """Pictures are decoded pixel by pixel, and everything that follows is several times faster channel by channel."""
+    return sample._replace(image=sample.image.contiguous())
 
 
 def _batches(images: list[Picked], most: int) -> list[list[Picked]]:
