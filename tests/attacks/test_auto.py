@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -43,6 +45,15 @@ def test_survival_is_the_stated_formula():
     evidence = (np.exp(logits) / (1 + np.exp(-15 * (overlap - 0.4)))).sum(1)
     expected = np.log1p(evidence * np.exp(6)) / np.sqrt([2, 1, 2])
     np.testing.assert_allclose(survival(found, truth).detach(), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("near_miss", [4.0, -3.0])
+def test_under_a_small_bound_a_match_that_nms_would_suppress_hardly_counts(near_miss):
+    found, truth = candidates([[0, 0, 14, 10], [0, 0, 26, 10]], [[0.0], [near_miss]]), objects([0, 0, 10, 10])
+    pair = stacked_candidates([found]), stacked_objects([truth])
+    blind, aware = (stacked.survival(*pair, replace(stacked.THRIFTY, nms=nms)).item() for nms in (None, 0.45))
+    is_reported = bool(still_found(found.after_nms(0.005, 0.45), truth))
+    assert is_reported == (near_miss < 0) and (aware > 0.95 * blind if is_reported else aware < 0.7 * blind)
 
 
 def test_false_detections_are_raised_but_not_inside_a_crowd():

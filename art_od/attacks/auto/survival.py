@@ -12,6 +12,7 @@ from art_od.core.detections import Detections
 from art_od.estimators.capabilities import Candidates, of_labels
 from art_od.estimators.detector import Detector
 
+_CLUSTER = 24  # Candidates that may suppress each other, for each object.
 _DECOY_WEIGHT = 0.3
 _SURE = 4.0  # The log-odds beyond which a decoy gains nothing.
 _LOWEST_SCORE = 0.005  # The protocol scores nothing below it.
@@ -27,6 +28,8 @@ class Aim:
     decoy_iou: float
     sharing: float
     """Each of an image's n objects of one class weighs `n ** -sharing`."""
+    nms: float | None = None
+    """If given, a match counts only as far as it would survive NMS at this IoU."""
 
 
 THOROUGH = Aim(floor=-6, sharpness=15, match_iou=0.4, decoy_iou=0.3, sharing=0.5)
@@ -48,7 +51,8 @@ def survival(candidates: Candidates, objects: Detections, aim: Aim = THOROUGH) -
         return candidates.logits.new_zeros(labels.shape)
     logits, boxes = of_labels(candidates, labels)
     overlap, covered = overlaps(objects.boxes[:, :, None], boxes)
-    evidence = (logits + logsigmoid(aim.sharpness * (overlap - aim.match_iou))).logsumexp(2)
+    matches = logits + logsigmoid(aim.sharpness * (overlap - aim.match_iou))
+    evidence = (matches if aim.nms is None else _after_nms(matches, logits, boxes, overlap, aim.nms)).logsumexp(2)
 
     claimed = (overlap if objects.iscrowd is None else covered.where(objects.iscrowd[..., None], overlap)).detach()
     first_of_class = (labels[..., None] == labels[:, None]).byte().argmax(2, keepdim=True).expand_as(claimed)
@@ -56,6 +60,20 @@ def survival(candidates: Candidates, objects: Detections, aim: Aim = THOROUGH) -
     decoys = (logits + logsigmoid(aim.sharpness * (aim.decoy_iou - nearest))).logsumexp(2).clamp(max=_SURE)
     evidence = evidence - _DECOY_WEIGHT * (decoys - decoys.detach())
     return softplus(evidence - aim.floor) * class_weights(objects, aim.sharing)
+
+
+def _after_nms(matches: Tensor, logits: Tensor, boxes: Tensor, overlap: Tensor, threshold: float) -> Tensor:
+    """`matches` of the best candidates near each object, less as a better one that misses it would suppress them.
+
+    Moving that one box is often cheaper than lowering all the others.
+    """
+    near = (logits + logsigmoid(15 * (overlap - 0.2))).detach().topk(min(_CLUSTER, logits.shape[2]), 2).indices
+    logits, overlap, boxes = logits.gather(2, near), overlap.gather(2, near), boxes.take_along_dim(near[..., None], 2)
+    misses = (12 * (0.5 - overlap)).sigmoid()[..., None]
+    covers = (30 * (overlaps(boxes[:, :, :, None], boxes[:, :, None])[0] - threshold - 0.02)).sigmoid()
+    outranks = (1.5 * (logits[..., None] - logits[:, :, None])).sigmoid()
+    suppresses = misses * covers * outranks * (1 - torch.eye(near.shape[2], device=near.device))
+    return matches.gather(2, near) + (-0.99 * suppresses).log1p().sum(2)
 
 
 @torch.no_grad()

@@ -81,15 +81,16 @@ class Auto(Attack):
     def perturb(self, batch: Batch) -> Tensor:
         result, spent, allowed = batch.images.clone(), [self.queries] * len(batch.images), self._allowed(batch)
         rule = _RMS_RULE if isinstance(allowed, Rms) else _LINF_RULES[self.version]
+        aim, victim = rule.aim, self.estimator
+        if rule is _RMS_RULE and victim.uses_nms:
+            aim = replace(aim, nms=victim.nms_threshold or 0.5)  # A file with NMS inside does not tell its own.
         walk, places = _Search(allowed, rule.momentum), list(range(len(batch.images)))
         for index in range(self.queries):
             size = allowed.reach * (rule.stride if index else 1) * (1 - index / self.queries)
             is_rounded = index >= rule.first_rounded
             shown = (walk.constraint.on_whole_levels(walk.images) if is_rounded else walk.images).detach()
             softness = 0 if rule is _RMS_RULE and size < LEVEL else min(1, size / _FULL_STEP)
-            value, is_left = self._look(
-                walk, shown.requires_grad_(), rule.aim, softness, is_rounded and self._stops_early
-            )
+            value, is_left = self._look(walk, shown.requires_grad_(), aim, softness, is_rounded and self._stops_early)
             going = [True] * len(places) if is_left is None else is_left.tolist()
             for row in (row for row, goes_on in enumerate(going) if not goes_on):
                 result[places[row]], spent[places[row]] = shown.detach()[row], index + 1
