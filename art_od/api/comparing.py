@@ -58,12 +58,18 @@ def compare(
 
 def _too_few(differences: list[dict[str, Any]], allowed: float | None) -> list[str]:
     """An interval narrows with the root of the number of images."""
-    widest = max(differences, key=lambda each: each["difference"] - each["interval"][0])
-    margin, images = widest["difference"] - widest["interval"][0], widest["images"]
-    if allowed and margin > allowed:
-        needed = math.ceil(images * (margin / allowed) ** 2)
-        return [
-            f"There are too few images to see a change of {allowed:g} in every figure: with {images}, "
-            f"one of up to {margin:.1f} can pass as chance. That would take about {needed:,} images."
-        ]
-    return [f"{images} images are too few for steady intervals; use {FEW_IMAGES} or more."] * (images < FEW_IMAGES)
+    notes = []
+    for subject, unit, is_ratio in (("AP", "points", False), ("breaking point", "%", True)):
+        own = [each for each in differences if (each["figure"] == "breaking_point") == is_ratio]
+        margin, images = max(
+            ((each["difference"] - each["interval"][0], each["images"]) for each in own), default=(0, 0)
+        )
+        if allowed and margin > allowed:
+            notes.append(
+                f"There are too few images to see a change of {allowed:g} {unit} in every {subject}: with {images}, one "
+                f"of {margin:.1f} can pass as chance. That would take about {math.ceil(images * (margin / allowed) ** 2):,}."
+            )
+    fewest = min(each["images"] for each in differences)
+    return notes or [f"{fewest} images are too few for steady intervals; use {FEW_IMAGES} or more."] * (
+        fewest < FEW_IMAGES
+    )

@@ -43,6 +43,8 @@ def main() -> None:
         status = app(standalone_mode=False, prog_name="art-od")
     except FAULTS as error:
         # Typer's parser errors have no public class that is the same in all its versions.
+        if isinstance(error.__context__, BrokenPipeError):  # The reader, such as `head`, has seen enough.
+            sys.exit(141)
         if hasattr(error, "format_message"):
             problem = error.format_message()
         elif isinstance(error, UsageError | OSError | WorkFailed):

@@ -1,5 +1,6 @@
 """A real Ray, in a network namespace that has only loopback, since Ray probes outside addresses."""
 
+import json
 import os
 import shlex
 import shutil
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+import art_od
 from art_od import UsageError
 from art_od.evaluation.execution.cluster import share_out
 from tests.evaluation.processes import TOY, needs_namespace
@@ -148,3 +150,13 @@ def test_a_wait_is_explained_and_a_worker_whose_device_broke_is_replaced(script,
     command = isolated(f"{sys.executable} script.py")
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=240)
     assert expected in done.stdout, done.stderr
+
+
+@pytest.mark.long
+def test_a_search_for_the_breaking_point_gives_the_same_on_ray(isolated, toy_spec, toy_data, tmp_path):
+    command = f"{sys.executable} -m art_od breaking-point --victim {toy_spec} --data {toy_data} --workers 2 --out run"
+    subprocess.run(isolated(command), cwd=tmp_path, check=True, capture_output=True, timeout=240)
+    results = json.loads((tmp_path / "run" / "results.json").read_text())
+    (alone,) = art_od.breaking_point(toy_spec, toy_data).breaking_points
+    assert results["environment"]["workers"] == 2 and len(alone["curve"]) > 1
+    assert results["breaking_points"][0]["rms"] == pytest.approx(alone["rms"], rel=0.02)
