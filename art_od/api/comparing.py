@@ -65,9 +65,10 @@ def _too_few(differences: list[dict[str, Any]], allowed: float | None) -> list[s
             ((each["difference"] - each["interval"][0], each["images"]) for each in own), default=(0, 0)
         )
         if allowed and margin > allowed:
+            needed = math.ceil(images * (margin / allowed) ** 2)
             notes.append(
-                f"There are too few images to see a change of {allowed:g} {unit} in every {subject}: with {images}, one "
-                f"of {margin:.1f} can pass as chance. That would take about {math.ceil(images * (margin / allowed) ** 2):,}."
+                f"There are too few images to see a change of {allowed:g} {unit} in every {subject}: with {images}, "
+                f"one of {margin:.1f} can pass as chance. That would take about {needed:,}."
             )
     fewest = min(each["images"] for each in differences)
     return notes or [f"{fewest} images are too few for steady intervals; use {FEW_IMAGES} or more."] * (
