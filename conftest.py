@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", YOLO_OFFLINE="1", RAY_USAGE_STATS_ENABLED="0", MPLBACKEND="Agg")
-os.environ.update(ORT_DISABLE_TELEMETRY="1")
+os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_DATASETS_OFFLINE="1", HF_UPDATE_DOWNLOAD_COUNTS="0")
 
 
 @pytest.hookimpl(tryfirst=True)

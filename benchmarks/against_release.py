@@ -21,11 +21,17 @@ def run(checkout: Path, options: list[str]) -> tuple[float, list[dict[str, Any]]
     """The whole command's seconds, and its rows. Paths among the `options` must be absolute."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "art_od", "evaluate", *options, "--out", folder]
+        own = os.pathsep.join(map(str, [checkout, *checkout.glob("plugins/*")]))
         started = time.perf_counter()
         subprocess.run(
-            command, check=True, stdout=subprocess.DEVNULL, cwd=folder, env={**os.environ, "PYTHONPATH": str(checkout)}
+            command, check=True, stdout=subprocess.DEVNULL, cwd=folder, env={**os.environ, "PYTHONPATH": own}
         )
         return time.perf_counter() - started, json.loads(Path(folder, "results.json").read_text())["rows"]
+
+
+def has(ours: Any, theirs: Any) -> bool:
+    """Whether `ours` has all of `theirs`. A later release may add figures."""
+    return all(has(ours.get(key), own) for key, own in theirs.items()) if isinstance(theirs, dict) else ours == theirs
 
 
 def main() -> None:
@@ -43,7 +49,7 @@ def main() -> None:
             seconds[name].append(taken)
             print(f"{name}: {taken:.1f} s", flush=True)
     for theirs, ours in zip(rows["other"], rows["this"], strict=True):
-        differing = ", ".join(name for name in FIGURES if theirs[name] != ours[name]) or "nothing"
+        differing = ", ".join(name for name in FIGURES if not has(ours[name], theirs[name])) or "nothing"
         scores = f"AP50 {ours['clean']['ap50']:.2f} to {ours['adversarial']['ap50']:.2f}"
         print(f"{ours['attack']}: {scores}; differs in {differing}; {ours['warnings'] or 'no warning'}")
     print(f"this checkout takes {statistics.median(seconds['this']) / statistics.median(seconds['other']):.3f} as long")

@@ -123,7 +123,8 @@ def ten_steps(contender: str, victim: str, arguments: argparse.Namespace) -> dic
 def verdict(precision: str, victim: str, arguments: argparse.Namespace) -> dict[str, float]:
     detector, dataset = art_od.load_detector(victim, device=arguments.device), as_dataset(arguments.data)
     count, started = min(arguments.auto_images, len(dataset)), time.perf_counter()
-    (row,) = art_od.evaluate(detector, "auto", dataset, limit=count, device=arguments.device, precision=precision).rows
+    settings = {"device": arguments.device, "precision": precision, "batch_size": arguments.batch}
+    (row,) = art_od.evaluate(detector, "auto", dataset, limit=count, **settings).rows
     if row["error"]:
         raise RuntimeError(row["error"])
     return {
@@ -176,7 +177,7 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--images", type=int, default=1)
     parser.add_argument("--auto-images", type=int, default=0, help="also time auto, on so many images")
-    parser.add_argument("--batch", type=int, help="for the ten steps; by default 1 on the CPU, and elsewhere 8")
+    parser.add_argument("--batch", type=int, help="by default 1 on the CPU; elsewhere 8, and for auto as many as fit")
     parser.add_argument("--json", type=Path, help="write the figures here too")
     parser.add_argument("--seconds", type=float, default=5, help="repeat the images for at least this long")
     parser.add_argument("--rounds", type=int, default=1, help="let the contenders take turns, on a noisy machine")

@@ -4,11 +4,12 @@ import torch
 from torchvision.ops import box_iou
 
 from art_od.api.origins import Origin
-from art_od.core.classes import match_classes
+from art_od.core.classes import scored_as
 from art_od.core.errors import UsageError
 from art_od.core.identity import derive_seed, seeded
 from art_od.core.progress import tracked
 from art_od.datasets.base import Dataset
+from art_od.datasets.spellings import merged
 from art_od.defences.median_smoothing import MedianSmoothing
 from art_od.estimators.detector import Detector
 from art_od.evaluation.planning.models import pinned
@@ -23,7 +24,8 @@ def certified_recall(victim: Detector, data: Dataset, smoothing: MedianSmoothing
     if not data.annotated:
         raise UsageError(f"{data.name}: a certified recall needs annotations, and this data has none")
     origin, detector = Origin(data), pinned(Named.of(victim), data.class_names, victim.device)
-    table, counts = match_classes(detector.class_names, data.class_names), torch.zeros(3)
+    data = merged(data, detector.class_names)
+    table, counts = scored_as(detector.class_names, data.class_names), torch.zeros(3)
     for image_id, image, truth in tracked(data, "certifying", len(data)):
         assert truth is not None
         with seeded(derive_seed(seed, str(image_id)), detector.device):

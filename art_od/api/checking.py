@@ -10,15 +10,17 @@ from typing import Any
 import torch
 
 from art_od.api.evaluating import as_dataset, first_images
-from art_od.core.classes import match_classes
+from art_od.core.classes import scored_as
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError, abridged, one_line
 from art_od.core.files import write_atomically
-from art_od.datasets.base import Dataset, Sample
+from art_od.datasets.base import Dataset, Sample, judged
+from art_od.datasets.spellings import merged
 from art_od.estimators.capabilities import CAPABILITIES
 from art_od.estimators.detector import Detector, input_gradient
 from art_od.estimators.exported.detector import ExportedDetector
 from art_od.estimators.meter import Meter
+from art_od.evaluation.checks import NO_OBJECTS
 from art_od.evaluation.diagnosis import preparing
 from art_od.evaluation.diagnosis.naming import misnamed
 from art_od.evaluation.planning.models import pinned
@@ -51,7 +53,10 @@ def check(
     """
     dataset = first_images(as_dataset(data), limit)
     detector = pinned(Named.of(victim), dataset.class_names, device)
+    dataset = merged(dataset, detector.class_names)
     checkup = Checkup(_description(detector), list(detector._doubts))
+    if notes := [*dataset.notes, *judged(dataset, dataset.name)]:
+        checkup.facts["Data"] = ". ".join(note[0].upper() + note[1:] for note in notes)
     samples, found, started = [], [], time.monotonic()
     for sample in dataset:
         samples.append(sample)
@@ -111,9 +116,12 @@ def _check_findings(
 ) -> None:
     """`affordable` is the number of images on which there is time to try other preparations."""
     sure, advice = [each.above(detector.confidence) for each in found], None
+    truths = [sample.truth for sample in samples if sample.truth is not None]
+    if data.annotated and not any(len(each.without_crowds()) for each in truths):
+        checkup.problems.append(NO_OBJECTS)
+        return
     if data.annotated:
-        truths = [sample.truth for sample in samples if sample.truth is not None]
-        table = match_classes(detector.class_names, data.class_names)
+        table = scored_as(detector.class_names, data.class_names)
         checkup.ap50 = average_precision(truths, [each.relabelled(table) for each in found]).scores["ap50"] or 0.0
         checkup.facts["Clean AP50"] = f"{checkup.ap50:.1f} on {len(samples)} images"
         finds_little, advice = (

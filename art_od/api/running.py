@@ -1,5 +1,6 @@
 """From a list of trials to a run folder and its results."""
 
+import math
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,10 +12,12 @@ from typing import Any
 import torch
 
 from art_od.api.reporting import write_derived
+from art_od.core.batching import LARGE
 from art_od.core.errors import UsageError, import_extra, unknown_name
 from art_od.core.progress import progress_bars
 from art_od.core.settings import Count, Seed, Share, checked
 from art_od.datasets.base import Dataset
+from art_od.datasets.spellings import merged
 from art_od.estimators.acceleration.memory import keeping_freed_memory
 from art_od.estimators.detector import PRECISIONS
 from art_od.evaluation.execution.cluster import ray_session
@@ -23,6 +26,7 @@ from art_od.evaluation.execution.faults import FaultLog
 from art_od.evaluation.execution.ray_executor import RayExecutor
 from art_od.evaluation.execution.runner import Runner
 from art_od.evaluation.execution.worker import Worker
+from art_od.evaluation.planning.models import pinned
 from art_od.evaluation.planning.planner import Planner
 from art_od.evaluation.planning.selection import Selection
 from art_od.evaluation.planning.trials import Named, Setup, Trial, check_names
@@ -30,7 +34,7 @@ from art_od.evaluation.results.combining import collect
 from art_od.evaluation.results.store import FILE_NAME, RunStore, open_store
 from art_od.report.runs import STUDIES
 
-_BY_NAME = ("per_class", "relative_robustness")  # They would give a column for each class or detector.
+_BY_NAME = ("per_class", "relative_robustness", "tracks")  # They have an entry for each class, detector or track.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,12 +113,18 @@ def run_trials(
         raise UsageError(f"--workers must be at least 1, not {workers}")
     if save_images and out is None:
         raise UsageError("save_images needs out, the folder to save them in")
-    selection = Selection(dataset, skip_bad_images=skip_bad_images)
+    if len(caps := {trial.protocol.max_detections for trial in trials}) > 1:
+        raise UsageError("the protocols of one run must have the same max_detections")
+    if dataset._spellings:  # Rare, so that loading a detector once more costs little on the whole.
+        scorers = {each for trial in trials for each in (trial.victim, *trial.score_on)}
+        dataset = merged(dataset, *(pinned(each, (), "cpu").class_names for each in scorers))
+    selection = Selection(dataset, skip_bad_images=skip_bad_images, up_to_cuts=out is not None)
     training = None if train_data is None else Selection(train_data)
     if training is not None:
         selection.check_disjoint(training)
     setup = Setup(
         class_names=dataset.class_names,
+        max_detections=caps.pop(),
         class_map=dict(class_map or {}),
         classes=_class_list(classes),
         confidence=None if confidence is None else checked("--confidence", confidence, Share),
@@ -128,6 +138,8 @@ def run_trials(
     )
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
+        if max(math.prod(image.size) for image in selection.images) <= LARGE:  # Copies of those would leave holes.
+            stack.enter_context(keeping_freed_memory())
         executor = stack.enter_context(_executor(setup, trials, workers, ray_address))
         bars = stack.enter_context(progress_bars(shown=progress))
         # A new folder is made only once the plan stands, so that a mistake leaves nothing behind.
@@ -153,6 +165,9 @@ def run_trials(
             runner.run(save_images=save_images)
         bars.add_task("scoring", total=None)
         results = collect(store) if out is None else write_derived(store).results
+    if selection.cuts:
+        kept = f"the results of the sound frames are kept in {folder}, and --skip-bad-images accepts them"
+        raise UsageError(f"{selection.cuts[0]}; {kept}")
     by_slot = {row["id"]: row for row in results["rows"]}
     return Result(
         **{key: results[key] for key in ("rows", "worst_cases", "protocol", "environment", "breaking_points")},
@@ -171,7 +186,7 @@ def _class_list(classes: str | Sequence[str] | None) -> tuple[str, ...]:
 @contextmanager
 def _executor(setup: Setup, trials: Sequence[Trial], workers: int | None, address: str | None) -> Iterator[Executor]:
     if address is None and workers in (None, 1):
-        with keeping_freed_memory(), closing(LocalExecutor(setup)) as local:
+        with closing(LocalExecutor(setup)) as local:
             yield local
     else:
         with (

@@ -19,6 +19,7 @@ def command(
     class_map: options.ClassMap = None,
     classes: options.Classes = None,
     confidence: options.Confidence = None,
+    max_detections: options.MaxDetections = 100,
     limit: options.Limit = None,
     skip_bad_images: options.SkipBadImages = False,
     protocol: Annotated[
@@ -61,7 +62,7 @@ def command(
         bounds += [] if text is None else [{name: size} for size in options.fractions(f"--{name}", text)]
     check_count(len(counts) * len(bounds))
     protocols = [
-        protocol_named(protocol, queries=count, jpeg_quality=jpeg_quality, **bound)
+        protocol_named(protocol, queries=count, jpeg_quality=jpeg_quality, max_detections=max_detections, **bound)
         for count in counts
         for bound in bounds or [{}]
     ]

@@ -23,6 +23,7 @@ Classes = Annotated[str | None, Option(metavar="NAMES", help="Attack and score o
 Confidence = Annotated[
     float | None, Option(metavar="SCORE", help="The deployed threshold, for recall, precision and false alarms.")
 ]
+MaxDetections = Annotated[int, Option(metavar="N", help="Score up to N detections an image; only 100 is standard.")]
 Limit = Annotated[int | None, Option(metavar="N", help="Use the first N images in id order.")]
 Device = Annotated[str, Option(help="auto is CUDA where present, then MPS, then the CPU.")]
 Precision = Annotated[str, Option(help="auto lets attacks use bfloat16 where the hardware has it; float32 does not.")]

@@ -10,6 +10,7 @@ import rich.box
 import rich.table
 from rich.console import Console
 
+from art_od.report.clips import tracks_table
 from art_od.report.table import Table
 from art_od.report.tables import (
     UPPER_BOUND,
@@ -55,7 +56,7 @@ def print_findings(findings: Findings, out: Path) -> None:
 def print_result(result: Result, tables: list[Table] | None = None) -> None:
     tables = tables or [make(result.requested) for make in (scores_table, sizes_table, costs_table)]
     for table in filter(
-        None, [*tables, *(make(result.requested) for make in (deployed_table, alarms_table, nms_table))]
+        None, [*tables, *(make(result.requested) for make in (tracks_table, deployed_table, alarms_table, nms_table))]
     ):
         print_table(table)
     for line in (*remarks(result.requested), UPPER_BOUND, f"results.json and report.html are in {result.out}"):

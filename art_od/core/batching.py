@@ -13,6 +13,8 @@ from art_od.core.devices import is_out_of_memory
 T = TypeVar("T")
 Size = tuple[int, int]
 
+LARGE = 2**22
+"""The pixels above which an image is a large photograph, of which few copies can be afforded."""
 _LARGEST_BATCH = 64
 FIRST_BATCH = 8
 _LARGEST_CANVAS = 3  # Times the smallest image on it. The rest is memory and work that is wasted.
@@ -37,10 +39,15 @@ def on_canvas(images: Sequence[Tensor], fill: float = 0) -> tuple[Tensor, list[S
     """Images (3, H, W) in the top left corners of one batch, and their sizes if those differ."""
     sizes = [(image.shape[1], image.shape[2]) for image in images]
     if len(set(sizes)) == 1:
-        return torch.stack(list(images)).contiguous(), None
+        return (images[0][None] if len(images) == 1 else torch.stack(list(images))).contiguous(), None
     height, width = map(max, zip(*sizes, strict=True))
     grown = [pad(image, (0, width - image.shape[2], 0, height - image.shape[1]), value=fill) for image in images]
     return torch.stack(grown).contiguous(), sizes
+
+
+def in_unit_range(levels: Tensor) -> Tensor:
+    """`levels / 255`, which would make two copies in floats."""
+    return levels.to(torch.float32, copy=True).div_(255)
 
 
 def off_canvas(images: Tensor, sizes: Sequence[Size] | None) -> list[Tensor]:

@@ -65,3 +65,18 @@ def match_classes(source: Sequence[str], target: Sequence[str], overrides: Mappi
     for source_name, target_name in (overrides or {}).items():
         table[find_class(source_name, source)] = find_class(target_name, target)
     return table
+
+
+def scored_as(detector: Sequence[str], data: Sequence[str], overrides: Mapping[str, str] | None = None) -> Tensor:
+    """`match_classes` for detections. A detector that has both `K` and `k` does not find the data's `k` with `K`."""
+    table, given = match_classes(detector, data, overrides), {find_class(name, detector) for name in overrides or ()}
+    for label, own in enumerate(table.tolist()):
+        name, theirs = detector[label], data[own] if own >= 0 else ""
+        if (
+            name != theirs
+            and theirs in detector
+            and plain_spelling(name) == plain_spelling(theirs)
+            and label not in given
+        ):
+            table[label] = -1
+    return table

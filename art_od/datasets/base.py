@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,11 +15,12 @@ from torch import Tensor
 
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError
-from art_od.core.identity import digest
-from art_od.datasets.files import folded
-from art_od.datasets.images import checked_bytes, picture_size, read_picture
+from art_od.datasets.boxes import Judge, Sized, check_inside
+from art_od.datasets.images import Picture, Source
+from art_od.datasets.reading.files import folded
 
 _LONGEST_STEM = 200  # Bytes: file systems allow 255, and a number and a suffix must fit too.
+_JUDGED_IMAGES = 300
 
 
 class Sample(NamedTuple):
@@ -26,6 +28,15 @@ class Sample(NamedTuple):
     image: Tensor
     """(3, H, W) uint8 RGB."""
     truth: Detections | None
+
+
+class Moment(NamedTuple):
+    """Where a frame lies in its clip."""
+
+    clip: str
+    number: int
+    rate: float | None = None
+    """Frame numbers a second."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -50,6 +61,13 @@ class Record:
     truth: Detections | None = None
     size: tuple[int, int] | None = None
     fault: str | None = None
+    _source: Source | None = field(default=None, repr=False)
+    """Its pixels, if `path` only names them."""
+    _moment: Moment | None = field(default=None, repr=False)
+    _tracks: tuple[str | None, ...] = field(default=(), repr=False)
+    """For each box of `truth`."""
+    _as_spelled: Record | None = field(default=None, repr=False)
+    """The record before classes were merged."""
 
 
 class DeferredRecord(Record):
@@ -92,6 +110,12 @@ class Dataset(Sequence[Sample]):
         image_id, image, truth = first[0]
     """
 
+    _judge: Judge | None = Judge()
+    """`None` once its boxes have been judged."""
+    _spellings: tuple[tuple[str, ...], tuple[int | str, ...]] | None = None
+    """The names and ids of the classes before some were merged."""
+    _merge_notes: Sequence[str] = ()
+
     def __init__(
         self,
         records: Sequence[Record],
@@ -102,7 +126,7 @@ class Dataset(Sequence[Sample]):
     ) -> None:
         if not records:
             raise UsageError(f"{name}: found no images")
-        self.records = sorted(records, key=lambda record: _natural_order(record.id))
+        self.records = sorted(records, key=lambda record: natural_order(record.id))
         self.name, self.class_names = name, tuple(class_names)
         self.class_ids = tuple(range(len(class_names)) if class_ids is None else class_ids)
         self.notes: list[str] = []
@@ -135,16 +159,37 @@ class Dataset(Sequence[Sample]):
 
     def read(self, record: Record) -> Tensor:
         raise_fault(record)
-        image = read_picture(record.path, record.size)
+        image = source_of(record).read(record.size)
         check_boxes(record, image.shape[1:])
         return image
 
     def inspect(self, record: Record) -> tuple[tuple[int, int], str]:
         """The image's (height, width) and a digest of its content, raising for what is cheap to find wrong."""
         raise_fault(record)
-        size = picture_size(record.path, record.size)
+        size = source_of(record).size(record.size)
         check_boxes(record, size)
-        return size, digest(checked_bytes(record.path))
+        return size, source_of(record).content()
+
+
+def source_of(record: Record) -> Source:
+    return record._source or Picture(record.path)
+
+
+def spread(items: Sequence[Any]) -> Sequence[Any]:
+    """As many as it takes to judge them all."""
+    return items[:: len(items) // _JUDGED_IMAGES + 1]
+
+
+def judged(dataset: Dataset, source: object) -> list[str]:
+    """The judge's notes on its boxes, unless it has them already. This raises if they cannot be believed."""
+    if dataset._judge is None:
+        return []
+    images: list[Sized] = []
+    for record in spread(dataset.records):
+        with contextlib.suppress(UsageError):  # The fault of one image is raised when that is used.
+            if record.truth:
+                images.append((record.truth.boxes.cpu().numpy(), record.size or source_of(record).size()))
+    return dataset._judge.verdict(images, source)
 
 
 def content_keys(contents: Iterable[str]) -> frozenset[str]:
@@ -162,16 +207,10 @@ def raise_fault(record: Record) -> None:
 
 
 def check_boxes(record: Record, size: Sequence[int]) -> None:
-    """A box may overhang the image, but one that misses it was made for another picture."""
-    for x1, y1, x2, y2 in [] if record.truth is None else record.truth.boxes.tolist():
-        if x1 > size[1] or y1 > size[0] or x2 < 0 or y2 < 0:
-            raise UsageError(
-                f"{record.path}: the box from ({x1:g}, {y1:g}) to ({x2:g}, {y2:g}) "
-                f"lies outside the image of {size[1]}x{size[0]}"
-            )
+    check_inside([] if record.truth is None else record.truth.boxes.tolist(), size, record.path)
 
 
-def _natural_order(image_id: int | str) -> tuple[list[str | int], str]:
+def natural_order(image_id: int | str) -> tuple[list[str | int], str]:
     """The same order for 2 and 10 as for "2" and "10"."""
     parts = re.split(r"([0-9]{1,100})", str(image_id))
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(image_id)

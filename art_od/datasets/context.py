@@ -9,6 +9,7 @@ from torch import Tensor
 from art_od.core.classes import match_classes
 from art_od.core.errors import UsageError
 from art_od.datasets.base import Dataset
+from art_od.datasets.spellings import merged
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class ContextStatistics:
     @classmethod
     def of(cls, dataset: Dataset, class_names: Sequence[str]) -> "ContextStatistics":
         """Count in `dataset`, labelled by `class_names`. No image is decoded."""
+        dataset = merged(dataset, class_names)
         table, classes = match_classes(dataset.class_names, class_names), len(class_names)
         pairs = torch.zeros(classes, classes, 4, dtype=torch.float64)
         for record in dataset.records:

@@ -8,6 +8,7 @@ from art_od.core.classes import match_classes
 from art_od.core.detections import Detections
 from art_od.core.draws import Draws
 from art_od.datasets.base import Dataset
+from art_od.datasets.spellings import as_spelled
 
 
 def shuffled(dataset: Dataset, draws: Draws) -> Iterator[int]:
@@ -18,8 +19,8 @@ def shuffled(dataset: Dataset, draws: Draws) -> Iterator[int]:
 
 def example(dataset: Dataset, index: int, class_names: Sequence[str]) -> tuple[Tensor, Detections | None]:
     """An image as (1, 3, H, W) in [0, 1], and its annotations without crowds, labelled by `class_names`."""
-    _, image, truth = dataset[index]
+    image, (truth, names) = dataset[index].image, as_spelled(dataset, dataset.records[index])
     if truth is not None:
-        truth = truth.without_crowds().relabelled(match_classes(dataset.class_names, class_names))
+        truth = truth.without_crowds().relabelled(match_classes(names, class_names))
         truth = truth[(truth.boxes[:, 2:] > truth.boxes[:, :2]).all(1)]
     return image[None] / 255, truth

@@ -23,6 +23,7 @@ from art_od.core.identity import digest
 from art_od.estimators.acceleration.shortcuts import allowing_shortcuts
 from art_od.estimators.capabilities import CAPABILITIES, Pass, offered_by
 from art_od.estimators.conventions import Convention, joined_like, spans
+from art_od.estimators.excerpts import Excerpt
 from art_od.estimators.meter import Meter
 from art_od.estimators.preprocessing import declared
 from art_od.estimators.query import Query
@@ -79,6 +80,8 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
     """Whether it is quantised, so that another order of sums moves its outputs by whole levels."""
     _lacks_gradients: str | None = None
     """Why it offers only predictions."""
+    _excerpt: Excerpt | None = None
+    """Set while the images of its queries stand for a large photograph."""
 
     def __init__(self, model: nn.Module, *, class_names: Sequence[str], name: str | None = None) -> None:
         if isinstance(class_names, str) or not len(class_names) or not all(isinstance(n, str) for n in class_names):

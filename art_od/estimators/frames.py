@@ -86,7 +86,7 @@ class MixedPass:
             if len({sizes[index] for index in members}) == 1:
                 self._passes.append((members, detector.pass_type(detector, torch.cat(own))))
             else:
-                self._passes.append((members, _FramedPass(detector, own, [frames[sizes[index]] for index in members])))
+                self._passes.append((members, FramedPass(detector, own, [frames[sizes[index]] for index in members])))
 
     def answer(self, capability: str, *arguments: Sequence[Any]) -> list[Any]:
         """Each of `arguments` has an entry for each image, and so has the result."""
@@ -97,7 +97,9 @@ class MixedPass:
         return [answers[index] for index in range(len(answers))]
 
 
-class _FramedPass:
+class FramedPass:
+    """One pass of images that their `frames` bring to one size."""
+
     def __init__(self, detector: Detector, images: list[Tensor], frames: list[Any]) -> None:
         pixels = torch.cat([frame.apply(image) for frame, image in zip(frames, images, strict=True)])
         self._pass, self._clips, terms = detector.pass_type(detector, pixels), frames[0].clips, []

@@ -17,7 +17,7 @@ from art_od.core.detections import Detections, moved, stacked_objects
 from art_od.core.errors import UsageError
 from art_od.estimators.acceleration.memory import heap
 from art_od.estimators.capabilities import Candidates, Proposals, Regions, of_labels, stacked_candidates
-from art_od.estimators.frames import MixedPass
+from art_od.estimators.frames import FramedPass, MixedPass
 from art_od.estimators.preprocessing import Vote, preprocess
 from art_od.estimators.targets import usable_targets
 
@@ -38,13 +38,14 @@ class Query:
         self._parts = [images] if sizes is None else [each[None] for each in off_canvas(images, sizes)]
         defended = [preprocess(part, detector.preprocessing_operations, detector.convention) for part in self._parts]
         self._samples, self._shown = sum(map(len, defended)) // len(images), 0
-        self._pass: Any = (
-            detector.pass_type(detector, defended[0])
-            if sizes is None
-            else MixedPass(
-                detector, [each for part in defended for each in (part.split(1) if len(part) > 1 else [part])]
-            )
-        )
+        self._pass: Any
+        if detector._excerpt is not None:
+            self._pass = FramedPass(detector, [images], [detector._excerpt.frame])
+        elif sizes is None:
+            self._pass = detector.pass_type(detector, defended[0])
+        else:
+            singles = [each for part in defended for each in (part.split(1) if len(part) > 1 else [part])]
+            self._pass = MixedPass(detector, singles)
         self._answers: dict[tuple[str, bool], list[Any]] = {}
 
     def predictions(self, *, class_scores: bool = False) -> list[Detections]:

@@ -9,6 +9,10 @@ FEW_IMAGES = 30
 LITTLE_AP50 = 5
 """Below this, a detector is more likely loaded wrongly than that weak."""
 MASKED = "gradients may be masked"
+NO_OBJECTS = (
+    "the annotations of these images are empty, or name no object that is scored, so there is no AP to measure; "
+    "export them again, or give folder:PATH to do without"
+)
 
 
 def warnings_of(facts: Facts, crafts: Sequence[Facts]) -> list[str]:
@@ -43,16 +47,33 @@ def notes_of(facts: Facts, lowest_score: float | None) -> list[str]:
     return notes
 
 
-def finds_little(clean_ap50: float | None) -> list[str]:
+def finds_little(clean_ap50: float | None, *, annotated: bool) -> list[str]:
+    if clean_ap50 is None and annotated:
+        return [NO_OBJECTS]
     advice = "its clean AP50 is near zero, so it may be loaded wrongly; `art-od check` looks for the cause"
     return [advice] * ((clean_ap50 or 0) < LITTLE_AP50)
+
+
+def cap_bites(crowded: int, images: int, cap: int) -> list[str]:
+    """`crowded` images have more objects, or confident detections, than the cap."""
+    cause = f"The cap of {cap} detections an image cuts {crowded} of {images} images short, which lowers AP and recall"
+    return [f"{cause}; --max-detections lifts it"] * bool(crowded)
 
 
 def trained_on(name: str, seen: int, images: int) -> list[str]:
     return [f"{name} was trained on {seen} of these {images} images, which flatters it"] * bool(seen)
 
 
-def few_images(count: int) -> list[str]:
+def few_images(count: int, unit: str = "images") -> list[str]:
+    if unit != "images":
+        method = f"Frames of one clip are not independent, so the intervals resample {count} {unit}"
+        if count == 1:
+            return ["Caution: so few frames give no interval, and say little about any others"]
+        return [
+            method
+            + ", and say nothing about other scenes" * (unit != "clips")
+            + "; so few are not steady" * (count < 10)
+        ]
     if count == 1:
         return ["Caution: one image gives no interval, and says little about any other"]
     caution = f"Caution: {count} images are too few for a steady figure or interval; use {FEW_IMAGES} or more"

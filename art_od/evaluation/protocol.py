@@ -32,6 +32,7 @@ class Protocol:
         jpeg_quality=None: Compress each attacked image before scoring it, as the survey did to EBAD's at quality 75.
         rms=None: In place of `epsilon`, a bound on the root mean square of the change, in 8-bit levels.
         l2=None: The same threat as a length, for values from 0 to 1.
+        max_detections=100: The most that are scored in an image, as in COCO. Crowded scenes need more.
 
     Example:
         result = evaluate(victim, "auto", data, protocol=Protocol(epsilon=4))
@@ -42,10 +43,10 @@ class Protocol:
     jpeg_quality: int | None = None
     rms: float | None = None
     l2: float | None = None
+    max_detections: int = 100
 
     name: str = field(default="survey-v1", init=False)
     score_threshold: float = field(default=0.005, init=False)
-    max_detections: int = field(default=100, init=False)
     label_threshold: float = field(default=0.5, init=False)
     """Without annotations, clean predictions above this score stand in for them."""
     exif: str = field(default="applied", init=False)
@@ -56,7 +57,7 @@ class Protocol:
                 f"epsilon is in 8-bit levels, not a share of the range: "
                 f"for {self.epsilon:g} use {max(1, round(self.epsilon * 255))}"
             )
-        for name, most in (("queries", 10**6), ("epsilon", 255), ("jpeg_quality", 100)):
+        for name, most in (("queries", 10**6), ("epsilon", 255), ("jpeg_quality", 100), ("max_detections", 10**4)):
             value = getattr(self, name)
             if value is None and name == "jpeg_quality":
                 continue
@@ -80,10 +81,17 @@ class Protocol:
         samples: int = 5,
         rms: float | None = None,
         l2: float | None = None,
+        max_detections: int = 100,
     ) -> "Protocol":
         """A larger budget for testing defences; not standard. A random defence is drawn `samples` times a step."""
         return AdaptiveProtocol(
-            queries=queries, epsilon=epsilon, jpeg_quality=jpeg_quality, samples=samples, rms=rms, l2=l2
+            queries=queries,
+            epsilon=epsilon,
+            jpeg_quality=jpeg_quality,
+            samples=samples,
+            rms=rms,
+            l2=l2,
+            max_detections=max_detections,
         )
 
     @property
@@ -114,6 +122,7 @@ class Protocol:
             f"a bound of {self.epsilon}/255 instead of 10/255": self.epsilon != 10,
             f"a bound of {self.threat.label} instead of L-inf 10/255": self.threat.kind != "linf",
             f"scored after JPEG compression at quality {self.jpeg_quality}": self.jpeg_quality is not None,
+            f"up to {self.max_detections} detections an image instead of 100": self.max_detections != 100,
         }
         return [reason for reason, applies in reasons.items() if applies]
 

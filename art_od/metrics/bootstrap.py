@@ -1,5 +1,7 @@
 """Average precision over resampled images, from matches that pycocotools has made once."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -8,9 +10,14 @@ from art_od.metrics.matching import Matches
 RESAMPLES = 500
 
 
-def draw_resamples(images: int, seed: int, count: int = RESAMPLES) -> np.ndarray:
-    """(count, images): how often each image is in each draw with replacement."""
-    return np.random.default_rng(seed).multinomial(images, np.full(images, 1 / images), count).astype(np.float32)
+def draw_resamples(images: int | Sequence[int], seed: int, count: int = RESAMPLES) -> np.ndarray:
+    """(count, images): how often each image is in each draw with replacement.
+
+    `images` is their number, or for each the unit, counted from 0, with which it is drawn.
+    """
+    units = np.arange(images) if isinstance(images, int) else np.asarray(images)
+    total = int(units.max()) + 1
+    return np.random.default_rng(seed).multinomial(total, np.full(total, 1 / total), count).astype(np.float32)[:, units]
 
 
 def resampled_precision(matches: Matches, weights: np.ndarray, recalls: np.ndarray) -> np.ndarray:

@@ -5,6 +5,8 @@ import math
 import numpy as np
 
 _SSIM_WINDOW = 7
+_STRIP_PIXELS = 2**20
+_MOST_EXACT_PIXELS, _SAMPLED_STRIPS, _SAMPLED_ROWS = 2**24, 40, 16
 _STEADY_MEANS, _STEADY_SPREADS = (0.01 * 255) ** 2, (0.03 * 255) ** 2
 
 
@@ -13,19 +15,36 @@ def distortion(original: np.ndarray, changed: np.ndarray) -> dict[str, float | N
 
     `l0` counts pixels, not values. PSNR is `None` for equal images, and SSIM for those smaller than its window.
     """
-    difference = np.maximum(original, changed) - np.minimum(original, changed)
-    squares = int(np.square(difference, dtype=np.uint16).sum(dtype=np.int64))
-    pixels = int(difference.any(0).sum())
-    fits = min(original.shape[1:]) >= _SSIM_WINDOW
+    _, height, width = original.shape
+    rows, pixels, levels, squares, largest = max(_SSIM_WINDOW, _STRIP_PIXELS // width), 0, 0, 0, 0
+    for top in range(0, height, rows):  # In strips, so that a large photograph needs no further copies.
+        first, second = original[:, top : top + rows], changed[:, top : top + rows]
+        difference = np.maximum(first, second) - np.minimum(first, second)
+        pixels, largest = pixels + int(np.count_nonzero(difference.any(0))), max(largest, int(difference.max()))
+        levels += int(difference.sum(dtype=np.int64))
+        squares += int(np.square(difference, dtype=np.uint16).sum(dtype=np.int64))
     return {
         "l0": pixels,
-        "l1": int(difference.sum(dtype=np.int64)),
+        "l1": levels,
         "l2": math.sqrt(squares),
-        "linf": int(difference.max()),
-        "changed_share": 100 * pixels / difference[0].size,
-        "psnr": 10 * math.log10(255**2 * difference.size / squares) if squares else None,
-        "ssim": _ssim(original, changed) if fits else None,
+        "linf": largest,
+        "changed_share": 100 * pixels / (height * width),
+        "psnr": 10 * math.log10(255**2 * original.size / squares) if squares else None,
+        "ssim": _ssim_in_strips(original, changed, rows) if min(height, width) >= _SSIM_WINDOW else None,
     }
+
+
+def _ssim_in_strips(original: np.ndarray, changed: np.ndarray, rows: int) -> float:
+    """Of a very large photograph, only strips that are spread over it are measured."""
+    windows = original.shape[1] - _SSIM_WINDOW + 1
+    tops = np.arange(0, windows, rows)
+    if original[0].size > _MOST_EXACT_PIXELS and windows > _SAMPLED_STRIPS * _SAMPLED_ROWS:
+        # The offsets keep the strips out of step with a change that repeats.
+        places = np.arange(_SAMPLED_STRIPS) + np.random.default_rng(0).random(_SAMPLED_STRIPS)
+        tops, rows = (places * windows / _SAMPLED_STRIPS).astype(int), _SAMPLED_ROWS
+    strips = [slice(top, top + rows + _SSIM_WINDOW - 1) for top in tops]
+    scores = [_ssim(original[:, strip], changed[:, strip]) for strip in strips]
+    return scores[0] if len(scores) == 1 else float(np.average(scores, weights=np.minimum(rows, windows - tops)))
 
 
 def _ssim(original: np.ndarray, changed: np.ndarray) -> float:

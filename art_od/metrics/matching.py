@@ -18,7 +18,6 @@ from art_od.core.detections import Detections
 from art_od.metrics.outcomes import MATCH_IOU, same_class_overlaps
 
 Columns = dict[str, np.ndarray]
-_MOST_PER_IMAGE = 100
 
 
 @dataclass(frozen=True)
@@ -106,11 +105,11 @@ def _columns(objects: Detections, image: int) -> Columns:
 
 
 def _ranked(detections: Columns, label: int) -> Columns:
-    """Each image's best detections of one class, by falling score. Ties stay in image order, as in pycocotools."""
+    """The detections of one class, by falling score. Ties stay in image order, as in pycocotools.
+
+    They are all scored, since the protocol's cap has been applied to the detector.
+    """
     chosen = np.flatnonzero(detections["label"] == label)
-    chosen = chosen[np.lexsort((-detections["score"][chosen], detections["image_id"][chosen]))]
-    image = detections["image_id"][chosen]
-    chosen = chosen[np.arange(len(chosen)) - np.searchsorted(image, image) < _MOST_PER_IMAGE]
     return _take(detections, chosen[np.argsort(-detections["score"][chosen], kind="stable")])
 
 

@@ -97,8 +97,13 @@ def art_od_datasets() -> Factories:
     return {
         "apricot": "art_od.datasets.formats.apricot:load",
         "coco": "art_od.datasets.formats.coco:load",
+        "cvat": "art_od.datasets.formats.cvat:load",
         "folder": "art_od.datasets.formats.folder:load",
+        "hf": "art_od.datasets.formats.huggingface:load",
         "kitti": "art_od.datasets.formats.kitti:load",
+        "labelme": "art_od.datasets.formats.labelme:load",
+        "mot": "art_od.datasets.formats.mot:load",
+        "video": "art_od.datasets.formats.video:load",
         "voc": "art_od.datasets.formats.voc:load",
         "yolo": "art_od.datasets.formats.yolo:load",
     }

@@ -14,11 +14,15 @@ from art_od.attacks.bases.taxonomy import info_of
 from art_od.core.devices import pick_device
 from art_od.core.errors import UsageError, one_line
 from art_od.datasets.base import Dataset
-from art_od.datasets.formats import folder, pytorch
+from art_od.datasets.formats import huggingface, pytorch
+from art_od.datasets.images import SUFFIXES
 from art_od.estimators.adapters.wrap import as_detector
 from art_od.estimators.detector import Detector
 from art_od.registry.manager import entries, find
 from art_od.registry.specs import Spec
+
+_ORDER = ("apricot", "coco", "kitti", "voc", "yolo", "mot", "cvat", "labelme", "hf", "video", "folder")
+"""In which a folder that holds several formats is offered to them."""
 
 
 def load_detector(spec: str, *, device: str | torch.device = "auto", **options: Any) -> Detector:
@@ -54,9 +58,9 @@ def load_dataset(source: str | os.PathLike[str] | torch.utils.data.Dataset | Seq
     """The data set at a path, whose format is recognised, or named as in `coco:PATH`.
 
     Options such as `split` follow the path, as in `PATH,split=test`, or are keyword arguments. A torch `Dataset` in
-    torchvision's convention needs `class_names`.
+    torchvision's convention needs `class_names`. A Hugging Face data set with an `objects` column is taken too.
     """
-    factory: Any = pytorch.load
+    factory: Any = huggingface.load if huggingface.is_object(source) else pytorch.load
     target: Any = source
     if isinstance(source, str | os.PathLike):
         text = os.fspath(source)
@@ -75,14 +79,15 @@ def load_dataset(source: str | os.PathLike[str] | torch.utils.data.Dataset | Seq
 
 def _format_of(path: Path) -> str:
     # A plugin's format is more specific than ours, and may be a dialect of one of them.
-    for entry in sorted(entries("datasets"), key=lambda entry: entry.distribution == "art-od"):
+    for entry in sorted(entries("datasets"), key=lambda e: _ORDER.index(e.name) if e.distribution == "art-od" else -1):
         try:
             recognises = getattr(entry.load(), "recognises", None)
         except UsageError:  # A format that cannot be loaded disables only itself; `art-od list` says why.
             continue
         if recognises and recognises(path):
             return entry.name
-    folder.refuse_annotations(path)
+    if not path.is_dir() and path.suffix.lower() not in SUFFIXES:
+        raise UsageError(f"{path}: no reader knows this file; give the folder of a data set, an image or a video")
     return "folder"
 
 

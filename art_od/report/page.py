@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from art_od.evaluation.results.combining import Row, grouped
 from art_od.report import tables
 from art_od.report.breaking import breaking_plots, breaking_table
+from art_od.report.clips import each_track_table, tracks_table
 from art_od.report.comparisons import answers, classes_table, transfer_table, worst_case_table
 from art_od.report.runs import Run
 from art_od.report.sweeps import sweep_plots
@@ -41,6 +42,8 @@ class Report:
             "worst-cases": worst_case_table(self.answers),
             **{f"study-{number}": table for number, table in enumerate(studies, 1)},
             "scores": tables.scores_table(self.rows),
+            "tracks": tracks_table(self.rows),
+            "each-track": each_track_table(self.rows),
             "deployed": tables.deployed_table(self.rows),
             "outcomes": tables.outcomes_table(self.rows),
             "costs": tables.costs_table(self.rows),

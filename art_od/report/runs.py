@@ -8,12 +8,13 @@ from art_od.core.detections import Detections
 from art_od.evaluation.results.combining import Row, collect
 from art_od.evaluation.results.store import CLEAN, Exhibit, RunStore
 from art_od.evaluation.results.summary import RowData
+from art_od.report.clips import animation
 from art_od.report.study_tables import study_tables
 from art_od.report.table import Table
 
 STUDIES = "studies"
 """The key of the store's document that holds each study that was run in it, by title."""
-_GALLERY_ROWS = 8
+_GALLERY_ROWS, _CLIP_ROWS = 8, 3
 _MOST_BOXES = 25
 
 
@@ -34,6 +35,8 @@ class Run:
     results: dict[str, Any]
     study_tables: list[Table]
     gallery: list[Picture]
+    clips: list[tuple[Row, bytes]]
+    """For video, an animation for each of the strongest rows."""
 
 
 def read_run(store: RunStore, name: str = "") -> Run:
@@ -41,7 +44,10 @@ def read_run(store: RunStore, name: str = "") -> Run:
     tables = [
         table for study in (store.document(STUDIES) or {}).values() for table in study_tables(study, results["rows"])
     ]
-    return Run(name, results, tables, _gallery(store, results["rows"]))
+    gallery, stored = _gallery(store, results["rows"]), {row.slot: row for row in store.rows()}
+    shown = list({picture.row["id"]: picture.row for picture in gallery}.values())[:_CLIP_ROWS]
+    clips = [(row, clip) for row in shown if (clip := animation(RowData(store, stored[row["id"]])))]
+    return Run(name, results, tables, gallery, clips)
 
 
 def _gallery(store: RunStore, rows: list[Row]) -> list[Picture]:

@@ -28,7 +28,7 @@ class Names:
             {name for row in rows for name in (row["victim"], row["source"], *row["surrogates"])}
         )
         self._data = short_names({row["data"] for row in rows})
-        keys = ("queries", "jpeg_quality", "data", "classes", "defences", "run")
+        keys = ("queries", "jpeg_quality", "max_detections", "data", "classes", "defences", "run")
         self._varies = {key for key in keys if len({repr(row.get(key)) for row in rows}) > 1}
         if len({_bound(row) for row in rows}) > 1 or any(row["epsilon"] is None for row in rows):
             self._varies.add("epsilon")
@@ -57,6 +57,7 @@ class Names:
             "queries": f"{row['queries']} {'query' if row['queries'] == 1 else 'queries'}",
             "epsilon": _bound(row),
             "jpeg_quality": row["jpeg_quality"] and f"JPEG {row['jpeg_quality']}",
+            "max_detections": f"up to {row['max_detections']} detections",
             "data": self._data[row["data"]],
             "classes": row["classes"] and f"only {abridged(row['classes'], 3)}",
             "run": row.get("run"),
@@ -222,7 +223,7 @@ def remarks(rows: Sequence[Row]) -> list[str]:
             found.append("The images or annotations differ between rows. Each set is named, and none are combined.")
         if row["status"] != "ok":
             found.append(f"{name} has no scores: {row['error'] or 'it is incomplete; run the same command again'}.")
-        elif not row["clean"]["ap50"]:
+        elif row["clean"]["ap50"] == 0 or (row["clean"]["ap50"] is None and row["labels"] != "annotations"):
             found.append(f"{victim} finds nothing in the clean images, so no drop can be measured.")
         found += [f"Not standard (†): {reason}." for reason in row["reasons"]]
         if row["view_ranges"]:

@@ -45,7 +45,7 @@ class Threat:
 
     def rounded(self, original: Tensor, changed: Tensor) -> Tensor:
         """An attack's image in 8 bits. Truncating would turn 10 levels into 11."""
-        return changed.round().clamp(0, 255).to(torch.uint8)
+        return changed.round().clamp_(0, 255).to(torch.uint8)
 
     def evidence(self, attack: Any, count: int) -> list[Evidence]:
         """What `attack` must tell about each of the images that it has just made."""
@@ -58,7 +58,7 @@ class Threat:
 
 def difference(original: Tensor, changed: Tensor) -> Tensor:
     """The absolute one, without leaving 8 bits."""
-    return torch.maximum(original, changed) - torch.minimum(original, changed)
+    return torch.maximum(original, changed).sub_(torch.minimum(original, changed))
 
 
 def changed_pixels(original: Tensor, changed: Tensor) -> int:

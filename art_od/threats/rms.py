@@ -32,7 +32,8 @@ class RmsThreat(Threat):
         return self.rms or 255 * (self.l2 or 0) / math.sqrt(values)
 
     def check(self, original: Tensor, changed: Tensor, evidence: Evidence) -> None:
-        squares = int(difference(original, changed).int().square_().sum(dtype=torch.int64))
+        parts = difference(original, changed).flatten().split(2**22)  # A photograph's squares would fill gigabytes.
+        squares = sum(int(part.int().square_().sum(dtype=torch.int64)) for part in parts)
         measured, most = math.sqrt(squares / original.numel()), self.levels_for(original.numel())
         if measured > most * (1 + 1e-9):
             raise ProtocolViolation(

@@ -94,3 +94,16 @@ def test_faults_are_named(copy):
     file.write_text(json.dumps(json.loads(file.read_text()) | {"models": []}))
     with pytest.raises(art_od.UsageError, match=r"apricot_annotations_test\.json: this does not describe patches"):
         art_od.load_dataset(copy)
+
+
+def test_numbers_as_text_read_the_same(sample, copy):
+    def as_text(value):
+        if isinstance(value, dict):
+            return {key: as_text(each) for key, each in value.items()}
+        return [*map(as_text, value)] if isinstance(value, list) else value if value is None else str(value)
+
+    for file in (copy / "Annotations").iterdir():
+        file.write_text(json.dumps(as_text(json.loads(file.read_text()))))
+    ours, theirs = art_od.load_dataset(copy), art_od.load_dataset(sample / "thumbnails")
+    assert list(ours.patches.values()) == list(theirs.patches.values()) and len(ours.patches) == 42
+    assert [each.tolist() for each in patch_boxes(ours)] == [each.tolist() for each in patch_boxes(theirs)]

@@ -12,9 +12,25 @@ from hypothesis import strategies as st
 
 import art_od
 from art_od.core.classes import plain_spelling
-from art_od.datasets import files
+from art_od.datasets.reading import files
 from art_od.evaluation.planning.selection import Selection
-from tests.datasets.writers import FORMATS, HEIGHT, SCENE, WIDTH, coco, kitti, scene_of, voc, write, yolo
+from tests.datasets.writers import (
+    FORMATS,
+    HEIGHT,
+    SCENE,
+    SCHEMES,
+    WIDTH,
+    coco,
+    cvat,
+    cvat_yolo,
+    kitti,
+    label_studio,
+    labelme,
+    scene_of,
+    voc,
+    write,
+    yolo,
+)
 
 pytestmark = pytest.mark.parametrize("writer", FORMATS)
 
@@ -47,7 +63,7 @@ def test_what_is_written_is_read_back(writer, scene):
 
 
 def annotation_files(root):
-    return sorted(each for each in root.rglob("*") if each.suffix in (".json", ".xml", ".txt", ".yaml"))
+    return sorted(each for each in root.rglob("*") if each.suffix in (".json", ".xml", ".txt", ".yaml", ".names"))
 
 
 def test_files_from_windows_and_macos(writer, tmp_path):
@@ -74,12 +90,12 @@ def test_validation_is_the_default_split(writer, tmp_path, monkeypatch):
         root = writer(tmp_path / "set", scene, split)
     default = art_od.load_dataset(root)
     assert (scene_of(default), "'valid'" in default.notes[0]) == (scenes["valid"], True)
-    assert "valid" in default.records[0].path.parts
+    assert {"valid", "obj_valid_data"} & {*default.records[0].path.parts}
     for chosen in (art_od.load_dataset(f"{root},split=test"), art_od.load_dataset(root, split="test")):
         assert (scene_of(chosen), chosen.notes, chosen.name) == (scenes["test"], [], f"{root},split=test")
     monkeypatch.chdir(tmp_path)
     (tmp_path / "link").symlink_to(root)
-    spellings = ("set/", "./set/../set", "link", "set,split=VAL", f"{writer.__name__}:set")
+    spellings = ("set/", "./set/../set", "link", "set,split=VAL", f"{SCHEMES.get(writer, writer.__name__)}:set")
     assert {art_od.load_dataset(each).name for each in spellings} == {default.name}
     with pytest.raises(art_od.UsageError, match="no split 'dev'; it has test, train, valid"):
         art_od.load_dataset(root, split="dev")
@@ -129,6 +145,8 @@ def test_a_bad_image_concerns_only_itself(writer, tmp_path, damage, message):
 
 
 def test_a_box_of_negative_size_concerns_only_its_image(writer, tmp_path):
+    if writer is labelme:
+        pytest.skip("its corners may come in any order")
     assert_only_one_is_bad(writer(tmp_path, {**SCENE, "b.png": [("dog", 30, 2, 28, 12)]}), "negative")
 
 
@@ -162,11 +180,25 @@ ROW_FAULTS = {
         ("0.125", "nan", "not a number"),
     ],
     kitti: [(" 9 0\n", "\n", r"b\.txt: line 1: .* 12 numbers"), (" 10 ", " ten ", "'ten' is not a number")],
+    labelme: [
+        ("{", "{{", r"b\.json: this is not valid JSON"),
+        ('"rectangle"', '"rectangel"', "did you mean 'rectangle'"),
+        ("     10,", '"ten",', r"b\.json: .*shapes\.0\.points"),
+        ('"imageWidth": 64', '"imageWidth": 65', "64x48, but its record says 65x48"),
+    ],
+    cvat: [
+        ('xbr="10"', 'xbr="1,5"', r"image b\.png: <box> xbr: '1,5'"),
+        ('xbr="10"', 'xbr="10" rotation="30.0"', "rotated"),
+        ('"b.png" width="64"', '"b.png" width="65"', "64x48, but its record says 65x48"),
+    ],
 }
+ROW_FAULTS[label_studio] = ROW_FAULTS[cvat_yolo] = ROW_FAULTS[yolo]
 
 
 def test_a_faulty_row_concerns_only_its_image(writer, tmp_path):
-    (file,) = [each for each in annotation_files(writer(tmp_path)) if each.stem in ("b", "instances_val")]
+    (file,) = [
+        each for each in annotation_files(writer(tmp_path)) if each.stem in ("b", "instances_val", "annotations")
+    ]
     text = file.read_text()
     for old, new, message in ROW_FAULTS[writer]:
         assert old in text
@@ -175,9 +207,13 @@ def test_a_faulty_row_concerns_only_its_image(writer, tmp_path):
 
 
 def test_an_oversized_annotation_file_is_refused_unread(writer, tmp_path):
-    (file,) = [each for each in annotation_files(writer(tmp_path)) if each.stem in ("b", "instances_val")]
+    (file,) = [
+        each for each in annotation_files(writer(tmp_path)) if each.stem in ("b", "instances_val", "annotations")
+    ]
     with file.open("ab") as stream:
-        stream.truncate(2 * 2**30 + 1 if writer is coco else files.MAX_TEXT_BYTES + 1)  # Sparse: it takes no space.
+        stream.truncate(
+            2 * 2**30 + 1 if writer in (coco, cvat) else files.MAX_TEXT_BYTES + 1
+        )  # Sparse: it takes no space.
     with pytest.raises(art_od.UsageError, match=f"{file.name}: .* over the limit"):
         list(art_od.load_dataset(tmp_path))
 
@@ -191,7 +227,7 @@ def test_a_data_set_can_be_sent_to_a_worker(writer, tmp_path):
 def test_the_command_lists_what_it_skipped_and_which_split_it_read(writer, tmp_path, cli, toy, toy_spec):
     scene = {name: [(toy.class_names[0], 4, 6, 20, 30)] for name in SCENE}
     root = writer(writer(tmp_path / "set", scene, "train"), scene, "valid")
-    next(each for each in root.rglob("c.png") if "valid" in each.parts).unlink()
+    next(each for each in root.rglob("c.png") if {"valid", "obj_valid_data"} & {*each.parts}).unlink()
     command = ("evaluate", "--victim", toy_spec, "--attack", "noise", "--data", root)
     assert cli(*command)[0] == 2
     assert cli(*command, "--skip-bad-images", "--out", "run")[0] == 0

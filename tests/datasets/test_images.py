@@ -4,8 +4,9 @@ import pytest
 from PIL import Image
 from skimage.data import astronaut
 
-from art_od import Dataset, Record, UsageError
+from art_od import Dataset, Record, UsageError, load_dataset
 from art_od.datasets import images
+from art_od.evaluation.planning.selection import Selection
 from tests.datasets.writers import picture
 
 
@@ -67,4 +68,56 @@ def test_truncation_is_found_early_and_a_trailer_is_harmless(tmp_path, suffix):
 def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
     (tmp_path / "a.ppm").write_bytes(f"P6 {side} {side} 255\n".encode())
     with pytest.raises(UsageError, match=r"a\.ppm: .*limit"):
-        images.picture_size(tmp_path / "a.ppm")
+        images.Picture(tmp_path / "a.ppm").size()
+
+
+def notes_on(folder):
+    return " ".join(Selection(load_dataset(folder)).notes)
+
+
+@pytest.mark.parametrize("most", [65535, 4095])
+def test_a_sixteen_bit_pgm_is_scaled_by_its_own_largest_value(tmp_path, most):
+    values = np.array([0, most * 100 // 255, most], ">u2")
+    (tmp_path / "a.pgm").write_bytes(f"P5 3 1 {most}\n".encode() + values.tobytes())
+    assert (read(tmp_path / "a.pgm")[0, :, 0].tolist(), notes_on(tmp_path)) == ([0, 100, 255], "")
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("channels", [slice(None), 0])
+@pytest.mark.parametrize(("bits", "is_noted"), [(10, True), (12, True), (14, True), (16, False)])
+def test_few_bits_in_a_deep_file_are_noted(tmp_path, suffix, channels, bits, is_noted):
+    cv2.imwrite(str(tmp_path / f"a.{suffix}"), astronaut()[::8, ::8, channels].astype(np.uint16) << (bits - 8))
+    Image.fromarray(astronaut()[::8, ::8] // 16).save(tmp_path / "night.png")
+    assert notes_on(tmp_path).endswith(f"8 bits: a.{suffix}") if is_noted else not notes_on(tmp_path)
+
+
+@pytest.mark.parametrize(("suffix", "kind"), [("jpe", "JPEG"), ("jp2", "JPEG2000"), ("mpo", "MPO"), ("tga", "TGA")])
+def test_rarer_suffixes_are_read(tmp_path, suffix, kind):
+    pixels = astronaut()[::4, ::4]
+    Image.fromarray(pixels).save(tmp_path / f"a.{suffix}", kind, quality=98)
+    assert np.abs(load_dataset(tmp_path)[0].image.permute(1, 2, 0).numpy() - pixels.astype(int)).mean() < 4
+
+
+def test_heif_without_its_plugin_is_named(tmp_path, monkeypatch):
+    Image.init()
+    monkeypatch.delitem(Image.EXTENSION, ".heif", raising=False)
+    (tmp_path / "a.heif").write_bytes(b"\0\0\0\x18ftypheic")
+    with pytest.raises(UsageError, match=r"no images that can be read.*a\.heif"):
+        load_dataset(tmp_path)
+    with pytest.raises(UsageError, match=r"no reader for \.heif files; convert"):
+        read(tmp_path / "a.heif")
+    picture(tmp_path / "b.png")
+    assert notes_on(tmp_path).endswith("passed over: a.heif")
+
+
+@pytest.mark.parametrize("options", [{}, {"optimize": True}, {"progressive": True}])
+def test_a_zeroed_block_of_a_jpeg_is_noted_and_flat_colour_is_not(tmp_path, options):
+    Image.fromarray(astronaut()).save(path := tmp_path / "a.jpg", quality=95, **options)
+    framed = Image.new("RGB", (2000, 2000), "white")
+    framed.paste(Image.fromarray(astronaut()[::2, ::2]), (900, 1700))
+    framed.save(tmp_path / "flat.jpg", exif=b"Exif\0\0II*\0\x08" + bytes(5000), **options)
+    content = path.read_bytes()
+    (tmp_path / "padded.jpg").write_bytes(content + bytes(5000))
+    assert not notes_on(tmp_path)
+    path.write_bytes(content[:-9000] + bytes(4096) + content[-9000 + 4096 :])
+    assert notes_on(tmp_path).endswith("JPEG data is zero: a.jpg")

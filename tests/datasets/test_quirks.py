@@ -264,14 +264,18 @@ def test_a_folder_of_images_in_splits(tmp_path):
         ("a.txt", "0 0.5 0.5 0.1 0.1"),
         ("all.txt", "a.png 4,6,20,30,0"),
         ("export.csv", "file,xmin,ymin,xmax,ymax"),
-        ("annotations.xml", "<annotations><image/></annotations>"),
+        ("val.csv", "a.png,4,6,20,30,cat"),
+        ("album.json", '{"label": "holiday", "images": [{"file_name": "a.png"}]}'),
+        ("classes.txt", "cat"),
+        ("clip.mp4", ""),
     ],
 )
-def test_annotations_that_cannot_be_read_are_not_passed_over(tmp_path, name, text):
+def test_a_run_without_annotations_lists_what_it_passed_over(tmp_path, name, text):
     pictures(tmp_path, SCENE)
-    with pytest.raises(UsageError, match=write(tmp_path / name, text).name):
-        load_dataset(tmp_path)
-    assert len(load_dataset(f"folder:{tmp_path}")) == 3
+    write(tmp_path / name, text)
+    for dataset in (load_dataset(tmp_path), load_dataset(f"folder:{tmp_path}")):
+        assert (len(dataset), dataset.annotated) == (3, False)
+        assert dataset.notes == [f"no annotations were read, and these files were passed over: {name}"]
 
 
 def test_saved_images_stay_in_the_run_folder(tmp_path, toy):

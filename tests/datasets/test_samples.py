@@ -103,9 +103,9 @@ def test_kittis_dont_care_regions_excuse_every_class(formats):
     assert average_precision([truth.without_crowds() for truth in truths], found).scores["ap50"] < 90
 
 
-def test_a_folder_of_several_data_sets_is_refused(formats):
-    with pytest.raises(art_od.UsageError, match="cannot be read as one data set"):
-        art_od.load_dataset(formats)
+def test_a_folder_of_several_data_sets_names_their_annotations(formats):
+    dataset = art_od.load_dataset(formats)
+    assert not dataset.annotated and all(name in dataset.notes[0] for name in ("data.yaml", "instances_default.json"))
 
 
 def test_a_twelve_megapixel_photograph(shared):

@@ -130,7 +130,12 @@ class Auto(Attack):
         """A defence may be random or vote, and a quantised twin rounds otherwise than its file."""
         victim = self.estimator
         is_plain = not victim.preprocessing_defences and not victim._rounds_inside
+        is_plain &= victim._excerpt is None or victim._excerpt.is_exact
         return self.version > 1 and is_plain and (self.context is None or self.context.scored_as_seen)
+
+    @property
+    def _suits_excerpts(self) -> bool:
+        return self.version > 1 and super()._suits_excerpts
 
     @property
     def _capability(self) -> str:

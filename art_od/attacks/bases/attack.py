@@ -156,8 +156,10 @@ class Attack(EvasionAttack):
         """The RMS bound in the inner range for an image with so many values, if that is the threat."""
         if (context := self.context) is None or getattr(self, "own_budget", None):
             return None
+        excerpt = self.estimator._excerpt
+        values, gain = (excerpt.values, excerpt.rms_gain) if excerpt else (values, 1)
         rms = context.rms or (context.l2 and context.l2 / values**0.5)
-        return rms and rms / self.estimator.convention.span
+        return rms and gain * rms / self.estimator.convention.span
 
     def _allowed(self, batch: Batch) -> LInf:
         """The images that the threat allows."""
@@ -199,6 +201,11 @@ class Attack(EvasionAttack):
     def _stops_early(self) -> bool:
         """Whether it relies on `context.scored_as_seen`, so that its images serve no other scorer."""
         return False
+
+    @property
+    def _suits_excerpts(self) -> bool:
+        """Whether it follows only the victim's gradient, which is zero on the pixels that are not read."""
+        return vars(type(self)).get("_takes_only_image_gradients", False) and not self.info.black_box
 
     @property
     def _mixes_sizes(self) -> bool:

@@ -1,6 +1,5 @@
 """APRICOT: photographs of printed patches, in the layouts of its releases 1.0 and 1.1."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -8,17 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
 from torch import Tensor
 
 from art_od.core.classes import match_classes
 from art_od.core.errors import UsageError, one_line
 from art_od.datasets.base import Dataset, Record, raise_fault
-from art_od.datasets.files import absolute, files_in, read_bytes, subfolders
 from art_od.datasets.formats import coco
-from art_od.datasets.splits import choose_split
+from art_od.datasets.reading.files import absolute, files_in, read_json, subfolders
+from art_od.datasets.reading.splits import choose_split
 
 PATCH_CLASS = "adversarial patch"
 ANGLES = ("head-on", "angled", "severe")
+_whole, _flag = TypeAdapter(int).validate_python, TypeAdapter(bool).validate_python  # They take text too.
 _BOTH_SPLITS = "all"
 _NAMES = {
     "all": re.compile(r"coco_apricot_annotations_(dev|test)|apricot_(dev|test)_all_annotations"),
@@ -81,7 +82,7 @@ def load(path: Path, *, split: str | None = None, images: str | None = None) -> 
         choice = choose_split(path, list(found), split)
         splits, name, notes = [choice.split], choice.name, choice.notes
     parts: list[Dataset] = []
-    patches: dict[int | str, PatchFacts] = {}
+    patches: dict[str, PatchFacts] = {}
     for each in splits:
         file = next(found[each][kind] for kind in ("chosen", *_NAMES) if kind in found[each])
         parts.append(coco.load(file, images=images or _image_folder(file, each)))
@@ -93,8 +94,10 @@ def load(path: Path, *, split: str | None = None, images: str | None = None) -> 
         class_names=parts[0].class_names,
         class_ids=parts[0].class_ids,
     )
-    dataset.patches = patches
-    dataset.notes += [*notes, "APRICOT labels few of its ordinary objects, so AP on them is not comparable with COCO's"]
+    dataset.patches = {each.id: patches[str(each.id)] for each in dataset.records if str(each.id) in patches}
+    dataset._judge = None
+    dataset.notes += [*notes, *(note for part in parts for note in part.notes)]
+    dataset.notes += ["APRICOT labels few of its ordinary objects, so AP on them is not comparable with COCO's"]
     return dataset
 
 
@@ -114,34 +117,32 @@ def _image_folder(file: Path, split: str) -> str | None:
     return next((str(each) for top in tops for each in subfolders(top) if each.name.lower() == split), None)
 
 
-def _read_patches(file: Path) -> dict[int | str, PatchFacts]:
+def _read_patches(file: Path) -> dict[str, PatchFacts]:
+    content = read_json(file)
     try:
-        content = json.loads(read_bytes(file))
         if "patches" not in content:  # Release 1.0 describes them in the file of patch boxes only.
             return {}
         classes, patches, models = (
-            {entry["id"]: entry for entry in content[key]} for key in ("categories", "patches", "models")
+            {_whole(entry["id"]): entry for entry in content[key]} for key in ("categories", "patches", "models")
         )
         return {
-            annotation["image_id"]: PatchFacts(
-                name=str((patch := patches[annotation["patch_id"]])["name"]),
-                target=str(classes[patch["adv_target"]]["name"]),
-                model=str(models[patch["adv_model"]]["model"]),
-                shape="circle" if patch["is_circle"] else "square",
+            str(annotation["image_id"]).removesuffix(".0"): PatchFacts(
+                name=str((patch := patches[_whole(annotation["patch_id"])])["name"]),
+                target=str(classes[_whole(patch["adv_target"])]["name"]),
+                model=str(models[_whole(patch["adv_model"])]["model"]),
+                shape="circle" if _flag(patch["is_circle"]) else "square",
                 angle=_majority(annotation["angle"]),
-                warped=bool(annotation["is_warped"]),
+                warped=_flag(annotation["is_warped"]),
             )
             for annotation in content["annotations"]
             if "patch_id" in annotation
         }
-    except UsageError:
-        raise
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise UsageError(f"{file}: this does not describe patches as APRICOT does: {one_line(error)}") from error
 
 
 def _majority(votes: Any) -> str | None:
-    ((vote, count),) = Counter(votes).most_common(1)
+    ((vote, count),) = Counter(map(_whole, votes)).most_common(1)
     return dict(enumerate(ANGLES))[vote] if 2 * count > len(votes) else None
 
 

@@ -1,7 +1,6 @@
 """COCO's JSON format, as COCO, CVAT, Roboflow and others lay it out."""
 
 import gc
-import json
 import re
 from collections import defaultdict
 from collections.abc import Container, Iterator
@@ -13,17 +12,22 @@ from pydantic import BaseModel, ConfigDict, FiniteFloat, TypeAdapter, Validation
 from pydantic.dataclasses import dataclass
 
 from art_od.core.classes import plain_spelling
-from art_od.core.detections import Detections
-from art_od.core.errors import UsageError, abridged, one_line
-from art_od.datasets.base import Dataset, Record
-from art_od.datasets.files import absolute, beginning, locate, read_bytes, subfolders
-from art_od.datasets.layout import annotation_folders, base_of, image_folders, split_of
-from art_od.datasets.objects import Box, Classes, check_corners, check_in_pixels, to_detections
-from art_od.datasets.splits import choose_split, is_split, kind_of
+from art_od.core.errors import UsageError, abridged
+from art_od.datasets.base import Dataset
+from art_od.datasets.boxes import FIFTH_NUMBER, Box, Form, Judge, Rotated, turned
+from art_od.datasets.formats.labelme import is_labelme
+from art_od.datasets.reading.assembly import Sheet, assemble, records_of
+from art_od.datasets.reading.files import absolute, beginning, first_problem, read_json, subfolders
+from art_od.datasets.reading.finding import Finder
+from art_od.datasets.reading.labels import Classes
+from art_od.datasets.reading.layout import annotation_folders, base_of, image_folders, split_of
+from art_od.datasets.reading.splits import choose_split, is_split, kind_of
 
 MAX_JSON_BYTES = 2 * 2**30
 _USUAL_NAME = re.compile(r"instances_.*|_annotations\.coco", re.IGNORECASE)
-_USUAL_KEY = re.compile(r'"(images|annotations)"\s*:\s*\[')
+_USUAL_LIST = re.compile(r'"(images|annotations)"\s*:\s*\[')
+_USUAL_KEY = re.compile(r'"(image_id|category_id|categories|coco_url)"\s*:')
+_PROBED_BYTES = 2**20
 _Id = int | str | FiniteFloat
 
 
@@ -33,6 +37,8 @@ class _Image:
     file_name: Any = None
     width: Any = None
     height: Any = None
+    neg_category_ids: Any = None
+    not_exhaustive_category_ids: Any = None
 
 
 @dataclass(slots=True)
@@ -42,11 +48,18 @@ class _Annotation:
     bbox: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
     area: FiniteFloat | None = None
     iscrowd: bool | None = None
+    rotation: FiniteFloat | None = None
 
 
 class _Malformed(NamedTuple):
     image_id: Any
     cause: str
+
+
+class _Other(NamedTuple):
+    """An annotation for another of COCO's tasks."""
+
+    kind: str
 
 
 class _Category(BaseModel):
@@ -79,7 +92,14 @@ def _without_collecting() -> Iterator[None]:
 
 
 @_without_collecting()
-def load(path: Path, *, split: str | None = None, images: str | None = None) -> Dataset:
+def load(
+    path: Path,
+    *,
+    split: str | None = None,
+    images: str | None = None,
+    boxes: Form | None = None,
+    rotated: Rotated = "refuse",
+) -> Dataset:
     """COCO JSON: the file, or a folder that holds it, as COCO, CVAT and Roboflow lay it out."""
     found = _annotation_files(path)
     if not found:
@@ -88,28 +108,30 @@ def load(path: Path, *, split: str | None = None, images: str | None = None) -> 
     file, *others = found[choice.split]
     if others:
         raise UsageError(f"{path}: give one of these files instead: {abridged([*map(str, (file, *others))])}")
-    content = _parse(file)
+    content, judge = _parse(file), Judge("xywh", boxes, rotated)
     classes = _classes(content, file)
-    boxes, faults = _sort_annotations(content.annotations, classes, file)
+    drawn, faults = _sort_annotations(content.annotations, classes, judge, file)
     content.annotations.clear()
-    check_in_pixels(boxes.values(), file)
 
-    paths = locate([str(image.file_name) for image in content.images], _image_folders(file, choice.split, images))
-    truths = to_detections([boxes.get(str(_plain(image.id)), ()) for image in content.images])
-    records: dict[str, Record] = {}
-    for image, picture, truth in zip(content.images, paths, truths, strict=True):
-        if (key := str(_plain(image.id))) in records:
+    finder = Finder((str(each.file_name) for each in content.images), _image_folders(file, choice.split, images))
+    sheets: dict[str, Sheet] = {}
+    for image in content.images:
+        if (key := str(_plain(image.id))) in sheets:
             raise UsageError(f"{file}: two images have the id {key}")
-        size, fault = _size(image, file)
-        records[key] = Record(id=_plain(image.id), path=picture, truth=truth, size=size, fault=fault or faults.get(key))
-    if not records:
+        where = f"{file}: image {key}"
+        sheet = Sheet(id=_plain(image.id), path=file, where=where, boxes=drawn.pop(key, []), fault=faults.get(key))
+        try:
+            sheet.path, sheet.size = _path(image, finder), _size(image)
+        except UsageError as error:
+            sheet.fault = f"{where}: {error}"
+        sheets[key] = sheet
+    if not sheets:
         raise UsageError(f"{file}: it lists no images")
-    for key in (boxes.keys() | faults.keys()) - records.keys():
+    for key in (drawn.keys() | faults.keys()) - sheets.keys():
         fault = f"{file}: annotations refer to the image {key}, which is not among its images"
-        records[key] = Record(id=key, path=file, truth=Detections.empty(), fault=fault)
-    dataset = Dataset(list(records.values()), name=choice.name, class_names=classes.names, class_ids=classes.ids)
-    dataset.notes += choice.notes + classes.notes
-    return dataset
+        sheets[key] = Sheet(id=key, path=file, fault=fault)
+    records = records_of(list(sheets.values()), classes, judge)
+    return assemble(records, classes, judge, name=choice.name, source=file, notes=choice.notes)
 
 
 def _annotation_files(path: Path) -> dict[str, list[Path]]:
@@ -119,10 +141,19 @@ def _annotation_files(path: Path) -> dict[str, list[Path]]:
     files = [file for own in annotation_folders(path, ".json").values() for file in own]
     # Captions, keypoints and results may lie beside the files with the usual names.
     usual = [file for file in files if _USUAL_NAME.fullmatch(file.stem)]
+    others = [] if usual else list(filter(_is_coco, files))
     found = defaultdict(list)
-    for file in usual or [file for file in files if is_split(file.stem) or _USUAL_KEY.search(beginning(file, 2**20))]:
+    # A split's file that is damaged must not let another split be read in its place.
+    for file in usual or [file for file in files if file in others or (others and is_split(file.stem))]:
         found[_split_of(file)].append(file)
     return found
+
+
+def _is_coco(file: Path) -> bool:
+    """In a large file, the list of images may be all that is seen."""
+    start = beginning(file, _PROBED_BYTES)
+    is_large = len(start) > _PROBED_BYTES / 4
+    return bool(_USUAL_LIST.search(start) and (_USUAL_KEY.search(start) or (is_large and '"file_name"' in start)))
 
 
 def _split_of(file: Path) -> str:
@@ -138,37 +169,42 @@ def _image_folders(file: Path, split: str, images: str | None) -> list[Path]:
 
 
 def _parse(file: Path) -> _File:
+    content = read_json(file, MAX_JSON_BYTES, object_hook=_compact)
+    if not isinstance(content, dict):
+        is_results = isinstance(content, list) and content and isinstance(content[0], _Annotation)
+        kind = "a list of detections" if is_results else "not a COCO annotation file"
+        raise UsageError(f"{file}: this is {kind}; give one with images, annotations and categories")
+    first = annotations[0] if isinstance(annotations := content.get("annotations"), list) and annotations else None
+    if isinstance(first, _Other):
+        raise UsageError(f"{file}: this is a COCO {first.kind} file; give the instances file of the same images")
     try:
-        content = json.loads(read_bytes(file, MAX_JSON_BYTES), object_hook=_compact)
-        if not isinstance(content, dict):
-            raise UsageError(f"{file}: this is not a COCO annotation file, with images, annotations and categories")
-        return _File.model_validate(content)
-    except UsageError:
-        raise
+        parsed = _File.model_validate(content)
     except ValidationError as error:
-        raise UsageError(f"{file}: this is not a COCO annotation file: {_cause(error)}") from error
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{file}: this is not UTF-8 text; save it as UTF-8") from error
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{file}: this is not valid JSON: {one_line(error)}") from error
+        raise UsageError(f"{file}: this is not a COCO annotation file: {first_problem(error)}") from error
+    if any(each.neg_category_ids or each.not_exhaustive_category_ids for each in parsed.images):
+        raise UsageError(
+            f"{file}: this is an LVIS file, in which each image is checked for only some classes, so COCO's AP would "
+            "count true detections as false; give annotations that cover every class, or folder:PATH for none"
+        )
+    return parsed
 
 
 def _compact(fields: dict[str, Any]) -> Any:
     """Shrink each annotation as soon as it is parsed, since its outline is most of the file."""
-    if "image_id" not in fields or "file_name" in fields:
+    if "image_id" not in fields:
         return fields
+    if "bbox" not in fields and ("segments_info" in fields or "caption" in fields) and "height" not in fields:
+        return _Other("panoptic" if "segments_info" in fields else "captions")
+    if "file_name" in fields and "bbox" not in fields:
+        return fields
+    if isinstance(fields.get("bbox"), list) and len(fields["bbox"]) == 5:
+        return _Malformed(fields["image_id"], f"bbox: {FIFTH_NUMBER}")
+    if isinstance(attributes := fields.get("attributes"), dict):  # CVAT writes the box before turning.
+        fields.setdefault("rotation", attributes.get("rotation"))
     try:
-        annotation = _read_annotation(fields)
+        return _read_annotation(fields)
     except ValidationError as error:
-        return _Malformed(fields["image_id"], _cause(error))
-    if isinstance(attributes := fields.get("attributes"), dict) and attributes.get("rotation"):
-        return _Malformed(fields["image_id"], "rotated boxes cannot be scored")  # CVAT writes the box before turning.
-    return annotation
-
-
-def _cause(error: ValidationError) -> str:
-    first = error.errors()[0]
-    return f"{'.'.join(map(str, first['loc'][:3]))}: {first['msg'].lower()}"
+        return _Malformed(fields["image_id"], first_problem(error))
 
 
 def _plain(identifier: Any) -> Any:
@@ -199,7 +235,7 @@ def _is_dummy_parent(category: _Category, categories: list[_Category], used: Con
 
 
 def _sort_annotations(
-    annotations: list[Any], classes: Classes, file: Path
+    annotations: list[Any], classes: Classes, judge: Judge, file: Path
 ) -> tuple[dict[str, list[Box]], dict[str, str]]:
     """The boxes and the first fault of each image, by its id as text."""
     boxes: dict[str, list[Box]] = defaultdict(list)
@@ -209,36 +245,38 @@ def _sort_annotations(
             raise UsageError(f"{file}: annotations.{index} has no image_id")
         key = str(_plain(annotation.image_id))
         try:
-            boxes[key].append(_box(annotation, classes, f"annotations.{index}"))
+            boxes[key].append(_box(annotation, classes, judge, f"annotations.{index}"))
         except UsageError as error:
             faults.setdefault(key, f"{file}: image {key}: {error}")
     return boxes, faults
 
 
-def _box(annotation: _Annotation | _Malformed, classes: Classes, where: str) -> Box:
+def _box(annotation: _Annotation | _Malformed, classes: Classes, judge: Judge, where: str) -> Box:
     if isinstance(annotation, _Malformed):
         raise UsageError(f"{where}: {annotation.cause}")
-    if (label := classes.labels.get(str(_plain(annotation.category_id)))) is None:
+    if (name := str(_plain(annotation.category_id))) not in classes.labels:
         raise UsageError(f"{where}: the category_id {annotation.category_id!r} is not among the categories")
-    x, y, width, height = annotation.bbox
-    check_corners(x, y, x + width, y + height, where)
-    area = annotation.area if annotation.area and annotation.area > 0 else width * height
-    return Box(x, y, x + width, y + height, area, label, bool(annotation.iscrowd))
+    whole = annotation.bbox[2] * annotation.bbox[3] if judge.form == "xywh" else None
+    area = annotation.area if annotation.area and annotation.area > 0 else whole
+    return turned(judge.box(annotation.bbox, name, bool(annotation.iscrowd), area), annotation.rotation or 0)
 
 
-def _size(image: _Image, file: Path) -> tuple[tuple[int, int] | None, str | None]:
-    """The recorded size, or else what is wrong with the image's entry."""
+def _path(image: _Image, finder: Finder) -> Path:
     if not isinstance(image.file_name, str) or not image.file_name:
-        return None, f"{file}: image {image.id} has no file_name"
+        raise UsageError("it has no file_name")
+    return finder.path(image.file_name)
+
+
+def _size(image: _Image) -> tuple[int, int] | None:
     try:
         height, width = _read_size((image.height or None, image.width or None))
     except ValidationError:
-        return None, f"{file}: image {image.id}: {image.width!r} by {image.height!r} is not a size in pixels"
-    return (height, width) if height and width else None, None
+        raise UsageError(f"{image.width!r} by {image.height!r} is not a size in pixels") from None
+    return (height, width) if height and width else None
 
 
 def _recognises(path: Path) -> bool:
-    return bool(_annotation_files(path)) if path.is_dir() else path.suffix.lower() == ".json"
+    return bool(_annotation_files(path)) if path.is_dir() else path.suffix.lower() == ".json" and not is_labelme(path)
 
 
 load.recognises = _recognises  # type: ignore[attr-defined]

@@ -17,13 +17,21 @@ from art_od.core.detections import Detections
 from art_od.core.errors import UsageError, one_line
 from art_od.core.identity import digest
 from art_od.datasets.base import Dataset, DeferredRecord, Record, check_boxes, raise_fault
-from art_od.datasets.images import MAX_PIXELS, to_tensor
-from art_od.datasets.objects import Classes, check_corners, check_in_pixels
+from art_od.datasets.boxes import FIFTH_NUMBER, Box, Form, Judge, Rotated, around, check_in_pixels
+from art_od.datasets.images import check_pixels, to_tensor
+from art_od.datasets.reading.labels import Classes
+from art_od.datasets.spellings import merged
 
 _ROUNDING = 1e-3
 
 
-def load(source: Any, *, class_names: Sequence[str] | Mapping[int, str] | None = None) -> Dataset:
+def load(
+    source: Any,
+    *,
+    class_names: Sequence[str] | Mapping[int, str] | None = None,
+    boxes: Form | None = None,
+    rotated: Rotated = "refuse",
+) -> Dataset:
     """Items are `(image, {"boxes": ..., "labels": ...})`, and `class_names[i]` names label `i`."""
     name = type(source).__name__
     if not (hasattr(source, "__len__") and hasattr(source, "__getitem__")):
@@ -31,12 +39,13 @@ def load(source: Any, *, class_names: Sequence[str] | Mapping[int, str] | None =
     if class_names is None or isinstance(class_names, str) or not len(class_names):
         raise UsageError(f"{name}: name its labels with art_od.load_dataset(dataset, class_names=[...])")
     named = class_names.items() if isinstance(class_names, Mapping) else enumerate(class_names)
-    return _Items(source, name, Classes((int(label), str(each)) for label, each in named))
+    classes = Classes((int(label), str(each)) for label, each in named)
+    return merged(_Items(source, name, classes, Judge("xyxy", boxes, rotated)))
 
 
 class _Items(Dataset):
-    def __init__(self, source: Any, name: str, classes: Classes) -> None:
-        self._source, self._classes = source, classes
+    def __init__(self, source: Any, name: str, classes: Classes, judge: Judge) -> None:
+        self._source, self._classes, self._judge = source, classes, judge
         self._contents: dict[int | str, str] = {}
         records = [
             DeferredRecord(functools.partial(self._describe, index), id=index, path=Path(name, str(index)))
@@ -59,16 +68,20 @@ class _Items(Dataset):
         return record.size, self._contents[record.id]
 
     def _describe(self, index: int) -> dict[str, Any]:
-        image, truth = self._item(index)
+        image, truth, fault = self._item(index)
         self._contents[index] = digest(image)
-        return {"truth": truth, "size": (image.shape[1], image.shape[2])}
+        return {
+            "truth": truth,
+            "size": (image.shape[1], image.shape[2]),
+            "fault": fault and f"{self.name}[{index}]: {fault}",
+        }
 
-    def _item(self, index: int) -> tuple[Tensor, Detections]:
+    def _item(self, index: int) -> tuple[Tensor, Detections, str | None]:
         try:
             item = self._source[index]
             if not isinstance(item, tuple | list) or len(item) < 2:
                 raise UsageError("an item must be a pair (image, target)")
-            return _image(item[0]), _truth(item[1], self._classes)
+            return _image(item[0]), *_truth(item[1], self._classes, self._judge or Judge())
         except Exception as error:  # The user's code may raise anything for one bad image.
             raise UsageError(f"{self.name}[{index}]: {one_line(error)}") from error
 
@@ -79,8 +92,7 @@ def _image(given: Any) -> Tensor:
     image = to_tensor(given) if isinstance(given, Image.Image) else torch.as_tensor(given).as_subclass(Tensor)
     if image.ndim != 3 or len(image) not in (1, 3, 4):
         raise UsageError(f"the image must be a PIL image or a (3, H, W) tensor, not {tuple(image.shape)}")
-    if image[0].numel() > MAX_PIXELS:
-        raise UsageError(f"{image.shape[2]}x{image.shape[1]} is over the limit of {MAX_PIXELS:,} pixels")
+    check_pixels((image.shape[1], image.shape[2]), "the image")
     if image.dtype != torch.uint8:
         if not (image.is_floating_point() and image.min() >= -_ROUNDING and image.max() <= 1 + _ROUNDING):
             raise UsageError("the image must be uint8, or floats from 0 to 1; leave normalisation to the detector")
@@ -88,30 +100,40 @@ def _image(given: Any) -> Tensor:
     return image[:3].detach().cpu().expand(3, -1, -1).clone()
 
 
-def _truth(target: Any, classes: Classes) -> Detections:
+def _truth(target: Any, classes: Classes, judge: Judge) -> tuple[Detections, str | None]:
     if isinstance(target, Mapping) and target.keys() <= {"image_id"}:  # torchvision's COCO image without objects.
-        return Detections.empty()
+        return Detections.empty(), None
     if not isinstance(target, Mapping) or not {"boxes", "labels"} <= target.keys():
         raise UsageError(
             "the target must be a dict with 'boxes' and 'labels'; "
             "torchvision.datasets.wrap_dataset_for_transforms_v2 gives that for torchvision's own data sets"
         )
-    fields = {key: _plain(target[key]) for key in ("boxes", "labels", "iscrowd", "area") if key in target}
-    truth = Detections.from_dict(fields).to("cpu")
+    fields = {key: _plain(target[key]) for key in ("labels", "iscrowd", "area") if key in target}
+    boxes = _boxes(target["boxes"], judge)
+    truth = Detections.from_dict({**fields, "boxes": [box[:4] for box in boxes]}).to("cpu")
     for key in ("iscrowd", "area"):
         if (values := getattr(truth, key)) is not None and values.shape != truth.labels.shape:
             raise UsageError(f"{len(truth)} labels need as many values of {key!r}, not {tuple(values.shape)}")
-    for index, (x1, y1, x2, y2) in enumerate(truth.boxes.tolist()):
-        check_corners(x1, y1, x2, y2, f"box {index}")
-    check_in_pixels([truth.boxes.tolist()], "target")
+    check_in_pixels(truth.boxes.numpy(), "target")
     if unknown := [label for label in truth.labels.tolist() if str(label) not in classes.labels]:
         raise UsageError(f"the label {unknown[0]} is out of range; class_names has {len(classes.labels)} names")
     labels = [classes.labels[str(label)] for label in truth.labels.tolist()]
-    return replace(truth, labels=torch.tensor(labels, dtype=torch.int64))
+    return replace(truth, labels=torch.tensor(labels, dtype=torch.int64)), judge.fault(boxes)
+
+
+def _boxes(given: Any, judge: Judge) -> list[Box]:
+    if isinstance(given, BoundingBoxes):
+        form, values = given.format.name.lower(), _plain(given).float()
+        if values.shape[1] == 4:
+            return [Judge().box(row, "") for row in box_convert(values, form, "xyxy").tolist()]
+        return [around(points, "") for points in box_convert(values, form, "xyxyxyxy").view(-1, 4, 2).tolist()]
+    values = _plain(given).float() if isinstance(given, Tensor) else torch.from_numpy(np.array(given, np.float32))
+    if values.numel() and values.shape[-1] != 4:
+        why = f"; {FIFTH_NUMBER}" * (values.shape[-1] == 5)
+        raise UsageError(f"the labels need boxes shaped (K, 4), not {tuple(values.shape)}{why}")
+    return [judge.box(row, "") for row in values.reshape(-1, 4).tolist()]
 
 
 def _plain(values: Any) -> Any:
-    """A tensor of torchvision's own types as an ordinary one, with boxes as corners."""
-    if isinstance(values, BoundingBoxes):
-        return box_convert(values.as_subclass(Tensor).float(), values.format.name.lower(), "xyxy")
+    """A tensor of torchvision's own types as an ordinary one."""
     return values.as_subclass(Tensor) if isinstance(values, Tensor) else values

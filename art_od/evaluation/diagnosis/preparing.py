@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torchvision.ops import box_iou
 
-from art_od.core.classes import match_classes
+from art_od.core.classes import scored_as
 from art_od.core.detections import Detections
 from art_od.datasets.base import Sample
 from art_od.estimators.detector import Detector
@@ -38,7 +38,7 @@ def ap50_on(samples: Sequence[Sample], class_names: Sequence[str]) -> Merit:
     resamples, truths = draw_resamples(len(samples), 0), [each.truth for each in samples if each.truth is not None]
 
     def merit(detector: Detector) -> np.ndarray:
-        table = match_classes(detector.class_names, class_names)
+        table = scored_as(detector.class_names, class_names)
         precision = average_precision(
             truths, [predict(detector, s.image).relabelled(table) for s in samples], resamples
         )

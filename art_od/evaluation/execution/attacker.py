@@ -1,6 +1,7 @@
 """One attack on one metered victim: where the protocol's rules are applied."""
 
 import copy
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -12,12 +13,14 @@ from torch import Tensor
 
 from art_od.attacks.bases.attack import Attack, AttackContext
 from art_od.attacks.bases.taxonomy import info_of
-from art_od.core.batching import FIRST_BATCH, Room, largest_batch, on_canvas
+from art_od.core.batching import FIRST_BATCH, LARGE, Room, in_unit_range, largest_batch, on_canvas
 from art_od.core.detections import Detections
 from art_od.core.devices import sent, true_float32
 from art_od.core.errors import ProtocolViolation, UsageError
 from art_od.core.identity import derive_seed, digest, seeded, source_digest
 from art_od.datasets.base import Sample
+from art_od.estimators.detector import mixes_sizes
+from art_od.estimators.excerpts import Excerpt
 from art_od.estimators.meter import Meter
 from art_od.estimators.preprocessing import Repeat
 from art_od.evaluation.execution.referee import Referee, decode, encode
@@ -27,6 +30,8 @@ from art_od.evaluation.planning.trials import AttackProfile, Setup, Trial
 from art_od.evaluation.protocol import PaperProtocol
 from art_od.registry.loading import attack_factory
 from art_od.registry.specs import Spec
+from art_od.threats.linf import LInfThreat
+from art_od.threats.rms import RmsThreat
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +70,7 @@ class Attacker:
         self._protocol = trial.protocol
         if budget := getattr(self._attack, "own_budget", None):
             terms = {"queries": budget.queries, "epsilon": budget.levels, "jpeg_quality": trial.protocol.jpeg_quality}
-            self._protocol = PaperProtocol(**terms)
+            self._protocol = PaperProtocol(**terms, max_detections=trial.protocol.max_detections)
         self._referee = Referee(self._protocol, self._attack, self._info.threats)
         self._mixes_sizes = isinstance(self._attack, Attack) and self._attack._mixes_sizes and self._has_our_generate
         self._most = self._largest_batch()
@@ -141,6 +146,8 @@ class Attacker:
     def attack_in_parts(self, samples: Sequence[Sample], references: Sequence[Detections]) -> list[Attacked]:
         """`attack`, in batches that suit the attack and the device's memory."""
         sizes = [(sample.image.shape[1], sample.image.shape[2]) for sample in samples]
+        if max(map(math.prod, sizes)) > LARGE and self._suits_excerpts:
+            return [each for pair in zip(samples, references, strict=True) for each in self._attack_large(*pair)]
         return self._room.in_parts(
             sizes, lambda part: self.attack(samples[part], references[part]), mixed=self._mixes_sizes
         )
@@ -151,7 +158,7 @@ class Attacker:
         seeds = [derive_seed(self._setup.seed, "attack", str(sample.id)) for sample in samples]
         originals = [sample.image for sample in samples]
         levels, sizes = on_canvas([sent(each, victim.device) if self._has_our_generate else each for each in originals])
-        x = victim.convention.from_inner(levels / 255).contiguous()
+        x = victim.convention.from_inner(in_unit_range(levels)).contiguous()
 
         self._meter.reset(protocol.queries * count)
         self._surrogate_meter.reset(None)
@@ -173,12 +180,26 @@ class Attacker:
             **self._fit,
             **self._findings,
         }
-        judged = self._referee.judged(attack, originals, result, tuple(x.shape), victim.convention)
+        judged = self._referee.judged(attack, originals, result, tuple(x.shape), victim.convention, victim._excerpt)
         goals = (attack.goals if isinstance(attack, Attack) else None) or [None] * count
         return [
             self._finished(image, goal, {**facts, "queries": queries, **own})
             for (image, own), goal, queries in zip(judged, goals, self._queries_of_each(count), strict=True)
         ]
+
+    def _attack_large(self, sample: Sample, reference: Detections) -> list[Attacked]:
+        if (excerpt := Excerpt.of(self._victim, sample.image)) is None:
+            return self.attack([sample], [reference])
+        self._victim._excerpt = excerpt
+        try:
+            return self.attack([sample._replace(image=excerpt.image)], [excerpt.inward(reference)])
+        finally:
+            self._victim._excerpt = None
+
+    @property
+    def _suits_excerpts(self) -> bool:
+        is_ours = self._has_our_generate and self._attack._suits_excerpts and mixes_sizes(self._victim)
+        return is_ours and type(self._referee.threat) in (LInfThreat, RmsThreat)
 
     @property
     def _has_our_generate(self) -> bool:
@@ -217,7 +238,8 @@ class Attacker:
         if (quality := self._protocol.jpeg_quality) is not None:
             image = decode(encode(image, "JPEG", quality=quality))
         if goal is not None:
-            objects = {"boxes": goal.objects.boxes.tolist(), "labels": goal.objects.labels.tolist()}
+            boxes = (self._victim._excerpt.outward(goal.objects) if self._victim._excerpt else goal.objects).boxes
+            objects = {"boxes": boxes.tolist(), "labels": goal.objects.labels.tolist()}
             facts["goal"] = {"objects": objects, "iou": goal.iou, "hidden": goal.hidden}
         return Attacked(image, facts)
 

@@ -77,9 +77,11 @@ def _finished(task: Task, result: Any) -> Any:
         raise WorkFailed.of(error, task.tag) from error
 
 
-def read_ahead(read: Callable[[Any], Any], items: Iterable[Any], depth: int = 2) -> Iterator[Any]:
+def read_ahead(
+    read: Callable[[Any], Any], items: Iterable[Any], depth: int = 2, *, in_order: bool = False
+) -> Iterator[Any]:
     """`map(read, items)`, with the next few read in the background."""
-    with ThreadPoolExecutor(min(depth, HOST_THREADS)) as threads:
+    with ThreadPoolExecutor(1 if in_order else max(1, min(depth, HOST_THREADS))) as threads:
         pending: deque[Future[Any]] = deque()
         for item in items:
             pending.append(threads.submit(read, item))

@@ -10,6 +10,7 @@ from art_od.evaluation.results.store import Exhibit, RunStore
 from art_od.metrics.outcomes import count_fates
 
 KEPT = 3
+CLIP_FRAMES = 24
 _LONGEST_SIDE = 480
 
 
@@ -22,12 +23,28 @@ def offer_exhibit(
     others = [exhibit for exhibit in store.exhibits(craft) if exhibit.image != image]
     if sum((-other.damage, other.image) < (-damage, image) for other in others) >= KEPT:
         return
-    change = crafted.image.float() - crafted.original
+    change = _sparser(crafted.image).float() - _sparser(crafted.original)
     amplified = (127.5 + change * 127.5 / change.abs().max().clamp(min=1)).byte()
     exhibit = Exhibit(image, damage, _thumbnail(crafted.original), _thumbnail(crafted.image), _thumbnail(amplified))
     store.put_exhibits(craft, sorted([*others, exhibit], key=lambda each: (-each.damage, each.image))[:KEPT])
 
 
+def clip_key(craft: str) -> str:
+    """In place of a craft's key: the exhibits that are the first frames of a video."""
+    return f"{craft}:clip"
+
+
+def keep_frame(store: RunStore, craft: str, image: str, crafted: Crafted) -> None:
+    store.put_exhibit(clip_key(craft), Exhibit(image, 0, _thumbnail(crafted.original), _thumbnail(crafted.image), b""))
+
+
+def _sparser(image: Tensor) -> Tensor:
+    """Of a large photograph, enough pixels for a thumbnail."""
+    step = max(1, max(image.shape[1:]) // (4 * _LONGEST_SIDE))
+    return image[:, ::step, ::step]
+
+
 def _thumbnail(image: Tensor) -> bytes:
+    image = _sparser(image)
     scale = min(1, _LONGEST_SIDE / max(image.shape[1:]))
     return encode(resize(image, [max(1, round(side * scale)) for side in image.shape[1:]]), "JPEG", quality=80)

@@ -15,6 +15,7 @@ from art_od.core.batching import off_canvas
 from art_od.core.errors import ProtocolViolation
 from art_od.datasets.images import to_picture, to_tensor
 from art_od.estimators.conventions import Convention
+from art_od.estimators.excerpts import Excerpt
 from art_od.evaluation.protocol import Protocol
 from art_od.threats.linf import LInfThreat
 
@@ -29,15 +30,26 @@ class Referee:
         """What its rows name: `allowed`, or the part of it to which the attack's own options keep it."""
 
     def judged(
-        self, attack: EvasionAttack, originals: Sequence[Tensor], result: Any, shape: Any, convention: Convention
+        self,
+        attack: EvasionAttack,
+        originals: Sequence[Tensor],
+        result: Any,
+        shape: Any,
+        convention: Convention,
+        excerpt: Excerpt | None = None,
     ) -> list[tuple[Tensor, dict[str, Any]]]:
-        """Each image of the `result` for inputs of `shape`, in 8 bits, with the facts to store of it."""
+        """Each image of the `result` for inputs of `shape`, in 8 bits, with the facts to store of it.
+
+        Of an `excerpt`, the whole photograph is judged.
+        """
         judged, evidence = [], self.threat.evidence(attack, len(originals))
         levels, is_plain = _in_levels(result, shape, convention), self.threat.rounds_each_value
         batch = (self.threat.rounded(levels, levels) if is_plain else levels).cpu()
         images = off_canvas(batch, [(each.shape[1], each.shape[2]) for each in originals])
         for original, image, own in zip(originals, images, evidence, strict=True):
             image, facts = image.contiguous() if is_plain else self.threat.rounded(original, image), dict(own)
+            if excerpt is not None:
+                original, image = excerpt.photograph, excerpt.whole(image)
             self.allowed.check(original, image, own)
             try:
                 if self.threat != self.allowed:

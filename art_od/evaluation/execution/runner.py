@@ -16,8 +16,9 @@ from art_od.core.errors import WorkFailed
 from art_od.core.files import slug, write_atomically
 from art_od.core.identity import digest
 from art_od.datasets.base import Sample
+from art_od.datasets.video import VideoFrame
 from art_od.evaluation.execution.executors import Executor, Task, read_ahead
-from art_od.evaluation.execution.exhibits import offer_exhibit
+from art_od.evaluation.execution.exhibits import CLIP_FRAMES, keep_frame, offer_exhibit
 from art_od.evaluation.execution.faults import FaultLog
 from art_od.evaluation.execution.referee import decode
 from art_od.evaluation.execution.worker import Crafted, finish
@@ -44,6 +45,8 @@ class Runner:
         self._planner, self._selection, self._executor = planner, selection, executor
         self._store, self._progress, self._faults = store, progress, faults
         selection_key = selection.save(store)
+        clips = [(image, image.record._moment.clip) for image in selection.images if image.record._moment]
+        self._shown_frames = {image for image, clip in clips[:CLIP_FRAMES] if clip == clips[0][1]}
         self._rows = {plan: [*map(self._dated, planner.rows(plan, selection_key))] for plan in plans}
 
     def register(self) -> list[str]:
@@ -151,6 +154,8 @@ class Runner:
         store.put_craft(plan.craft, image.key, facts)
         store.put_score(plan.craft, key, image.key, crafted.found)
         offer_exhibit(store, plan.craft, image.key, crafted, store.score(REFERENCE, key, image.key), confidence)
+        if image in self._shown_frames:
+            keep_frame(store, plan.craft, image.key, crafted)
 
     def _unscored(self, craft: str, scorer: str) -> list[Picked]:
         done = self._store.scored(craft, scorer)
@@ -178,7 +183,9 @@ class Runner:
             _batches(images, min(most, -(-len(images) // self._executor.workers))),
             len(self._selection.images),
         )
-        samples = read_ahead(lambda image: _by_channel(read(image)), itertools.chain(*batches), depth=2 * most)
+        depth = min(2 * most, 2 * _MOST_PIXELS // max(math.prod(each.size) for each in images) - 1)
+        is_video = any(isinstance(each.record._source, VideoFrame) for each in images)  # Going back means a seek.
+        samples = read_ahead(lambda each: _by_channel(read(each)), itertools.chain(*batches), depth, in_order=is_video)
         bar = self._progress.add_task(title, total=total, completed=total - len(images))
         try:
             for batch, results in self._executor.map(task(each, [next(samples) for _ in each]) for each in batches):

@@ -10,13 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from art_od.core.batching import Room, largest_batch, on_canvas
+from art_od.core.batching import Room, in_unit_range, largest_batch, on_canvas
 from art_od.core.detections import Detections, moved
 from art_od.core.devices import sent, true_float32
 from art_od.core.errors import UsageError
 from art_od.core.identity import derive_seed, seeded
 from art_od.datasets.base import Sample
 from art_od.estimators.detector import Detector, mixes_sizes, queried
+from art_od.estimators.excerpts import Excerpt
 from art_od.evaluation.execution.attacker import Attacker
 from art_od.evaluation.execution.nms_load import nms_load
 from art_od.evaluation.execution.referee import encode
@@ -129,9 +130,15 @@ class Worker:
 
 
 def _predictions(detector: Detector, images: list[Tensor], class_scores: bool) -> list[Detections]:
+    if len(images) == 1 and mixes_sizes(detector) and (excerpt := Excerpt.of(detector, images[0], only_exact=True)):
+        return [*map(excerpt.outward, _answers(detector._view(_excerpt=excerpt), [excerpt.image], class_scores))]
+    return _answers(detector, images, class_scores)
+
+
+def _answers(detector: Detector, images: list[Tensor], class_scores: bool) -> list[Detections]:
     has_candidates = "candidates" in detector.capabilities
     levels, sizes = on_canvas([sent(image, detector.device) for image in images])
-    query = queried(detector, levels / 255, sizes)
+    query = queried(detector, in_unit_range(levels), sizes)
     found = moved(query.predictions(class_scores=class_scores and has_candidates), "cpu")
     # A model's own threshold drops NaN scores before they can be seen among its predictions.
     if has_candidates and torch.cat([each.logits for each in query.candidates()]).isnan().any():

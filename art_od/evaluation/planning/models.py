@@ -63,7 +63,7 @@ class Models:
 
     def get(self, named: Named, *, accelerated: bool = False, defended: bool = True) -> Detector:
         if named.label not in self._plain:
-            self._plain[named.label] = pinned(named, self._setup.class_names, self.device)
+            self._plain[named.label] = pinned(named, self._setup.class_names, self.device, self._setup.max_detections)
         accelerated &= self._setup.acceleration
         if accelerated and named.label not in self._accelerated:
             self._accelerated[named.label] = self._plain[named.label].accelerated(self._setup.precision)
@@ -134,7 +134,9 @@ class Models:
         return digest(alarms, data and [image.key for image in Selection(data).images])
 
 
-def pinned(named: Named, class_names: Sequence[str], device: str | torch.device) -> Detector:
+def pinned(
+    named: Named, class_names: Sequence[str], device: str | torch.device, max_detections: int = Protocol.max_detections
+) -> Detector:
     """The detector with the protocol's thresholds. An open-vocabulary one is prompted with `class_names`."""
     source, device = named.source, pick_device(device)
     detector = load_detector(source, device=device) if isinstance(source, str) else as_detector(source).to(device)
@@ -143,8 +145,7 @@ def pinned(named: Named, class_names: Sequence[str], device: str | torch.device)
             detector = detector._view(_model=detector._copied_model())
     if class_names:
         detector = detector.prompted(class_names)
-    rules = Protocol()
-    return detector._view(name=named.label, score_threshold=rules.score_threshold, max_detections=rules.max_detections)
+    return detector._view(name=named.label, score_threshold=Protocol.score_threshold, max_detections=max_detections)
 
 
 def _code_of(detector: Detector) -> list[Any]:

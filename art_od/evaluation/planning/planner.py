@@ -12,12 +12,13 @@ import torch
 
 from art_od.attacks.bases.taxonomy import AttackInfo
 from art_od.core.batching import largest_batch
-from art_od.core.classes import find_class, match_classes
+from art_od.core.classes import find_class, match_classes, scored_as
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError, WorkFailed, abridged
 from art_od.core.files import slug
 from art_od.core.identity import digest
 from art_od.datasets.base import content_keys
+from art_od.evaluation.checks import NO_OBJECTS
 from art_od.evaluation.planning.keys import Identity, Keys
 from art_od.evaluation.planning.selection import Picked, Selection
 from art_od.evaluation.planning.trials import AttackProfile, DetectorProfile, Named, Setup, Trial
@@ -118,9 +119,11 @@ class Planner:
             return match_classes(names, names).tolist()
         known = match_classes(list(self._setup.class_map), names) >= 0
         overrides = {key: value for (key, value), own in zip(self._setup.class_map.items(), known, strict=True) if own}
-        return match_classes(names, self._setup.class_names, overrides).tolist()
+        return scored_as(names, self._setup.class_names, overrides).tolist()
 
     def _describe(self, named: Named) -> None:
+        if self._selection.dataset.annotated and not self._setup.class_names:
+            raise UsageError(f"{self._selection.dataset.name}: {NO_OBJECTS}")
         if (label := named.label) in self.detectors:
             return
         self.detectors[label], self.identities[label] = DetectorProfile(), Identity(key="", digest="")

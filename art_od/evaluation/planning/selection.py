@@ -1,11 +1,14 @@
 """The images of a run, checked and identified by content before any model loads."""
 
+import contextlib
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from art_od.core.errors import UsageError
+from art_od.core.errors import UsageError, abridged
 from art_od.core.identity import digest
-from art_od.datasets.base import Dataset, Record, Sample
+from art_od.datasets.base import Dataset, Record, Sample, judged, source_of
+from art_od.datasets.video import CutShort, VideoFrame
 from art_od.evaluation.results.store import RunStore
 
 
@@ -26,21 +29,32 @@ def pick(dataset: Dataset, record: Record) -> Picked:
 
 
 class Selection:
-    def __init__(self, dataset: Dataset, *, skip_bad_images: bool = False) -> None:
-        self.dataset = dataset
+    def __init__(self, dataset: Dataset, *, skip_bad_images: bool = False, up_to_cuts: bool = False) -> None:
+        """With `up_to_cuts`, a video that is cut short gives its sound frames, and is named in `cuts`."""
+        self.dataset, self.notes = dataset, [*dataset.notes, *judged(dataset, dataset.name)]
         self.images: list[Picked] = []
         self.skipped: list[str] = []
+        self.cuts: list[str] = []
+        ended, doubted = set(), defaultdict(list)
         for record in dataset.records:
+            if (clip := record._source.clip if isinstance(record._source, VideoFrame) else None) in ended:
+                continue
             try:
                 picked = pick(dataset, record)
                 if skip_bad_images:
                     dataset.read(record)
             except UsageError as error:
-                if not skip_bad_images:
+                if isinstance(error, CutShort) and (up_to_cuts or skip_bad_images):
+                    ended.add(clip)
+                    self.cuts += [str(error)] * (not skip_bad_images)
+                elif not skip_bad_images:
                     raise UsageError(f"{error}; --skip-bad-images leaves such images out") from error
                 self.skipped.append(str(error))
                 continue
             self.images.append(picked)
+            with contextlib.suppress(UsageError):  # A subclass of `Dataset` may have no files.
+                doubted[source_of(record).doubt()].append(record.path.name)
+        self.notes += [f"these images {doubt}: {abridged(names, 3)}" for doubt, names in doubted.items() if doubt]
         if not self.images:
             raise UsageError(f"{dataset.name}: no image can be used; the first: {self.skipped[0]}")
 
@@ -66,8 +80,13 @@ class Selection:
             "class_ids": dataset.class_ids,
             "images": [image.key for image in self.images],
             "skipped": self.skipped,
-            "notes": dataset.notes,
+            "notes": self.notes,
         }
+        if any(image.record._moment for image in self.images):
+            records = (image.record for image in self.images)
+            document["frames"] = [
+                each._moment and {**each._moment._asdict(), "tracks": each._tracks} for each in records
+            ]
         key = f"selection:{digest(document)}"
         with store.transaction():
             for image in self.images:

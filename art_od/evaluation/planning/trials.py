@@ -54,6 +54,7 @@ class Setup:
 
     class_names: tuple[str, ...]
     """The data's."""
+    max_detections: int = Protocol.max_detections
     class_map: Mapping[str, str] = field(default_factory=dict)
     classes: tuple[str, ...] = ()
     """Those to attack and score; none stands for all."""

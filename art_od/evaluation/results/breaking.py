@@ -49,7 +49,7 @@ def curve_of(ladder: Ladder) -> Curve:
     crafts = {rung: data.row.craft for rung, data in ladder.items()}
     key = f"curve:{digest(crafts, row.scorer, row.selection, row.facts['class_table'], row.facts['seed'])}"
     if (kept := store.document(key)) is None:
-        resamples = draw_resamples(len(first.images), row.facts["seed"])
+        resamples = draw_resamples(first.units, row.facts["seed"])
         curve = Curve.measured(
             first.truths, first.clean, {rung: own.attacked for rung, own in ladder.items()}, resamples
         )
@@ -72,7 +72,7 @@ def breaking_points(store: RunStore, rows: Sequence[dict[str, Any]]) -> list[dic
             for other, their_curve, theirs in found
             if other is not entry
             and theirs == shared
-            and entry["images"] > 1
+            and entry["interval"]
             and curve.estimate()
             and their_curve.estimate()
         ]
@@ -88,7 +88,7 @@ def _entry(curve: Curve, rows: list[dict[str, Any]]) -> dict[str, Any]:
         **{name: rows[0][name] for name in (*names, "attack_version")},
         "rms": rms,
         "off_ladder": {-np.inf: "below", np.inf: "above"}.get(estimate[0]),
-        "interval": ends if rows[0]["images"] > 1 and clean else None,
+        "interval": ends if rows[0]["resampled"]["count"] > 1 and clean else None,
         "psnr": rms and psnr_of(rms),
         "clean_ap50": clean,
         "curve": [

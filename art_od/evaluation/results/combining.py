@@ -14,7 +14,17 @@ from art_od.metrics.robustness import effective_robustness, relative_robustness
 
 Row = dict[str, Any]
 
-CONDITIONS = ("data", "data_digest", "defences", "threat", "epsilon", "queries", "jpeg_quality", "classes")
+CONDITIONS = (
+    "data",
+    "data_digest",
+    "defences",
+    "threat",
+    "epsilon",
+    "queries",
+    "jpeg_quality",
+    "classes",
+    "max_detections",
+)
 """What two detectors must share to be compared. With the scorer's identity, they are a row's setting."""
 _OF_A_CASE = ("victim", "victim_digest", "source", "attack", "standard", "labels", "images", "control", "setting")
 

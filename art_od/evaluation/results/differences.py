@@ -11,6 +11,7 @@ from art_od.core.detections import Detections
 from art_od.core.errors import UsageError, abridged
 from art_od.core.identity import digest
 from art_od.evaluation.results.breaking import Ladder, finished_ladders
+from art_od.evaluation.results.clips import units_of
 from art_od.evaluation.results.store import RunStore
 from art_od.evaluation.results.summary import RowData
 from art_od.metrics.bootstrap import draw_resamples
@@ -56,7 +57,7 @@ class Pairing:
         """Each interval is as wide as it must be for all to hold together 95 times in 100 (Bonferroni's rule)."""
         found = []
         for each in self._measured.values():
-            reach = student.ppf(1 - _CHANCE / 2 / len(self._measured), each.facts["images"] - 1)
+            reach = student.ppf(1 - _CHANCE / 2 / len(self._measured), each.facts["resampled"] - 1)
             margin = reach * float(np.nanstd(each.resampled))
             values = each.change + np.array([0, -margin, margin])
             change, low, high = (100 * (2**values - 1) if each.is_ratio else values).tolist()
@@ -78,7 +79,7 @@ class Pairing:
 
     def _compare_rows(self, pair: "_Pair") -> None:
         old, new = pair.old, pair.new
-        if len(pair.images) < 2:
+        if len(set(pair.units)) < 2:
             self.notes.append(f"{_name(new)} is left out, since the runs share fewer than two of its images.")
             return
         if len(pair.images) < max(len(old.images), len(new.images)):
@@ -119,7 +120,7 @@ class Pairing:
             )
 
     def _compare_ladders(self, pair: "_Pair", *ladders: Ladder) -> None:
-        if len(pair.images) < 2:
+        if len(set(pair.units)) < 2:
             return
         places = []
         for first, ladder in zip((pair.old, pair.new), ladders, strict=True):
@@ -146,11 +147,12 @@ class _Pair:
     def __init__(self, old: RowData, new: RowData) -> None:
         self.old, self.new, theirs = old, new, set(new.images)
         self.images = [image for image in old.images if image in theirs]
+        self.units = units_of([frame for image, frame in zip(old.images, old.frames, strict=True) if image in theirs])
         self.is_annotated = old.selection["annotated"]
 
     @property
     def resamples(self) -> np.ndarray:
-        return draw_resamples(len(self.images), seed=0)
+        return draw_resamples(self.units, seed=0)
 
     def shared(self, data: RowData, values: Sequence[Detections]) -> list[Detections]:
         return list(map(dict(zip(data.images, values, strict=True)).__getitem__, self.images))
@@ -169,6 +171,7 @@ class _Pair:
             "attack": attack,
             **(budget if attack else dict.fromkeys(budget)),
             "images": len(self.images),
+            "resampled": len(set(self.units)),
         }
 
     def changed_classes(self, old: dict[int, Any], new: dict[int, Any]) -> list[dict[str, Any]]:
@@ -212,7 +215,7 @@ def _alike(old: list[RowData], new: list[RowData], key: Any) -> list[tuple[RowDa
 
 def _row_key(data: RowData) -> list[Any]:
     facts = data.facts
-    budget = [facts["protocol"][name] for name in ("queries", "jpeg_quality")]
+    budget = [facts["protocol"][name] for name in ("queries", "jpeg_quality", "max_detections")]
     return [
         *(facts.get(name) for name in ("victim", "source", "attack", "surrogates", "classes")),
         data.threat.key,

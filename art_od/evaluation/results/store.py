@@ -137,7 +137,10 @@ class RunStore:
     def put_exhibits(self, craft: str, exhibits: list[Exhibit]) -> None:
         self._database.execute("DELETE FROM exhibits WHERE craft = ?", (craft,))
         for exhibit in exhibits:
-            self._put("exhibits", craft, *vars(exhibit).values())
+            self.put_exhibit(craft, exhibit)
+
+    def put_exhibit(self, craft: str, exhibit: Exhibit) -> None:
+        self._put("exhibits", craft, *vars(exhibit).values())
 
     def _put(self, table: str, *values: Any) -> None:
         self._database.execute(f"INSERT OR REPLACE INTO {table} VALUES ({', '.join('?' * len(values))})", values)

@@ -15,6 +15,7 @@ from art_od.core.identity import digest
 from art_od.estimators.query import usable
 from art_od.evaluation import checks
 from art_od.evaluation.protocol import Protocol
+from art_od.evaluation.results.clips import Frame, resampling, track_figures, units_of
 from art_od.evaluation.results.provenance import provenance
 from art_od.evaluation.results.store import CLEAN, RunStore, StoredRow
 from art_od.metrics.bootstrap import draw_resamples
@@ -24,7 +25,7 @@ from art_od.metrics.robustness import drop, drop_interval
 from art_od.threats.base import Threat
 from art_od.threats.kinds import from_key
 
-_METRICS_VERSION = 3  # Part of the key of stored figures: raise it when a figure is added or changed.
+_METRICS_VERSION = 4  # Part of the key of stored figures: raise it when a figure is added or changed.
 _COPIED = ("victim", "source", "attack", "surrogates", "defences", "data", "seed", "attack_version", "control")
 _MEANS = ("psnr", "ssim", "l0", "l1", "l2", "changed_share")
 _RATES = ("recall", "precision", "false_negative_rate", "false_positive_rate", "false_positives_per_image")
@@ -38,6 +39,7 @@ class RowData:
         self.store, self.row, self.facts = store, row, row.facts
         self.selection = store.document(row.selection)
         self.images: list[str] = self.selection["images"]
+        self.frames: list[Frame | None] = self.selection.get("frames") or [None] * len(self.images)
         self.class_names = self.selection["class_names"] if self.selection["annotated"] else row.facts["class_names"]
         self.threat = from_key(row.facts["threat"])
         self._table = torch.tensor(row.facts["class_table"])
@@ -81,6 +83,18 @@ class RowData:
     def attacked_truths(self) -> list[Detections]:
         return self.as_attacked(self.truths, self.crafts)
 
+    @functools.cached_property
+    def units(self) -> list[int]:
+        return units_of(self.frames)
+
+    def crowded(self) -> int:
+        """How many images the cap on detections cuts short."""
+        cap, count = self.facts["protocol"]["max_detections"], 0
+        for image, truth in zip(self.images, self.truths, strict=True):
+            sure = self.store.score(CLEAN, self.row.scorer, image).above(self.facts["confidence"])
+            count += len(truth.without_crowds()) > cap or len(sure) >= cap
+        return count
+
     def lowest_score(self) -> float | None:
         return min((float(each.scores.min()) for each in (*self.clean, *self.attacked) if len(each)), default=None)
 
@@ -114,7 +128,8 @@ class Summariser:
         reasons = [*facts["departures"], *protocol.departures_of(threat), *_leaks(facts, crafts)]
         notes = list(dict.fromkeys(note for craft in crafts for note in craft.get("not_accelerated", ())))
         lowest_score = data.lowest_score() if crafts and facts.get("has_own_threshold") else None
-        figures = self._figures(data, crafts) if crafts else _no_figures()
+        figures, resampled = self._figures(data, crafts) if crafts else _no_figures(), resampling(data.frames)
+        notes += checks.cap_bites(figures.pop("crowded", 0), len(data.images), facts["protocol"]["max_detections"])
         return {
             **{name: facts[name] for name in _COPIED},
             "loss": "generic" if facts.get("generic_loss_of") else None,
@@ -129,6 +144,7 @@ class Summariser:
             "reference": "annotations" if facts["aims_at_annotations"] else "predictions",
             "labels": "annotations" if data.selection["annotated"] else "model-labelled",
             "images": len(data.images),
+            "resampled": resampled,
             "skipped_images": data.selection["skipped"],
             "unmatched_classes": _unmatched_classes(data),
             "classes": facts.get("classes"),
@@ -140,8 +156,10 @@ class Summariser:
             "images_dir": facts["folder"] if crafts and all("png" in craft for craft in crafts) else None,
             "data_notes": data.selection["notes"],
             "warnings": checks.warnings_of({**facts, "images": len(data.images)}, crafts)
-            + checks.finds_little(figures["clean"]["ap50"]) * bool(crafts),
-            "notes": notes + checks.notes_of(facts, lowest_score) + checks.few_images(len(data.images)),
+            + checks.finds_little(figures["clean"]["ap50"], annotated=data.selection["annotated"]) * bool(crafts),
+            "notes": notes
+            + checks.notes_of(facts, lowest_score)
+            + checks.few_images(resampled["count"], resampled["unit"]),
         }
 
     def _setting(self, data: RowData, threat: Threat, crafts: list[dict[str, Any]]) -> dict[str, Any]:
@@ -158,6 +176,7 @@ class Summariser:
             **made,
             "rms": None,
             "l2_radius": None,
+            "max_detections": facts["protocol"]["max_detections"],
             **limits,
             "constraint": threat.kind,
             "protocol": facts["protocol"]["name"],
@@ -172,13 +191,14 @@ class Summariser:
         if (figures := self._store.document(key)) is None:
             figures = self._precision_figures(data, crafts)
             _add_outcomes(figures, data, crafts)
+            figures |= {"tracks": track_figures(data), "crowded": data.crowded()}
             with self._store.transaction():
                 self._store.put_document(key, figures)
         return figures
 
     def _precision_figures(self, data: RowData, crafts: list[dict[str, Any]]) -> dict[str, Any]:
         row, seed = data.row, data.facts["seed"]
-        resamples = draw_resamples(len(data.images), seed)
+        resamples = draw_resamples(data.units, seed)
         clean_key = digest(row.scorer, row.selection, data.facts["class_table"], seed)
         if self._clean is None or self._clean[0] != clean_key:
             self._clean = clean_key, average_precision(data.truths, data.clean, resamples)
@@ -192,7 +212,7 @@ class Summariser:
             **{f"{name}_drop": drop(clean.scores[name], attacked.scores[name]) for name in SCORES},
             "intervals": {
                 f"{name}_drop": drop_interval(clean.resampled[name], attacked.resampled[name])
-                if len(data.images) > 1
+                if max(data.units)
                 else None
                 for name in SCORES
             },
@@ -245,6 +265,7 @@ def _no_figures() -> dict[str, Any]:
         **dict.fromkeys((*drops, "fooling_ratio", "targeted_success_rate", *(f"{n}_ratio" for n in _BLIND_DEGREES))),
         "intervals": dict.fromkeys(drops),
         "per_class": {},
+        "tracks": [],
         "outcomes": dict.fromkeys(("kept", "vanished", "mislabelled", "displaced", "invented_per_image")),
     }
 

@@ -14,7 +14,7 @@ from art_od.attacks.bases.taxonomy import info_of
 from art_od.core.errors import UsageError, one_line, unknown_name
 from art_od.core.settings import Seed
 from art_od.datasets.base import Dataset
-from art_od.datasets.yaml_files import load_yaml
+from art_od.datasets.reading.yaml_files import load_yaml
 from art_od.evaluation.planning.trials import Named, Trial
 from art_od.evaluation.protocol import Protocol, check_count, protocol_named
 from art_od.registry.catalogue import describe
@@ -72,6 +72,7 @@ class Study(_Strict):
     jpeg_quality: Annotated[list[Annotated[int, Field(ge=1, le=100)] | None], _one_or_more, Field(min_length=1)] = [
         None
     ]
+    max_detections: PositiveInt = Protocol.max_detections
     data: str | None = None
     train_data: str | None = None
     class_map: dict[str, str] = {}
@@ -128,7 +129,13 @@ class Study(_Strict):
     def protocols(self) -> list[Protocol]:
         budgets: Any = dict.fromkeys(itertools.product(self.queries, self.epsilon, self.jpeg_quality))
         return [
-            protocol_named(self.protocol, queries=queries, epsilon=epsilon, jpeg_quality=quality)
+            protocol_named(
+                self.protocol,
+                queries=queries,
+                epsilon=epsilon,
+                jpeg_quality=quality,
+                max_detections=self.max_detections,
+            )
             for queries, epsilon, quality in budgets
         ]
 

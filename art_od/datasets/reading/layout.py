@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from art_od.core.errors import UsageError
-from art_od.datasets.files import absolute, files_in, subfolders, walk
 from art_od.datasets.images import SUFFIXES
-from art_od.datasets.splits import is_split, kind_of
+from art_od.datasets.reading.files import absolute, files_in, subfolders, walk
+from art_od.datasets.reading.splits import is_split, kind_of
 
 ANNOTATION_FOLDER = re.compile(r"ann(s|os?|otations?)?|labels?(_2)?|xmls?|jsons?", re.IGNORECASE)
-_IMAGE_FOLDER = re.compile(r"(jpeg|png)?images?|image_2|imgs?|data|photos|pictures", re.IGNORECASE)
+_IMAGE_FOLDER = re.compile(r"(jpeg|png)?images?|image_2|img1|imgs?|data|photos|pictures", re.IGNORECASE)
 
 
 def unwrapped(path: Path) -> Iterator[Path]:
@@ -62,6 +62,11 @@ def image_folders(folder: Path, split: str, images: str | Path | None) -> list[P
     own += [each for each in inner if kind and is_split(each.name) and kind_of(each.name) == kind]
     found = [place for each in own for place in (*_image_folders(each), each)]
     return list(dict.fromkeys([*found, *holders[:-1], folder, base]))
+
+
+def holds_images(folder_name: str) -> bool:
+    """Whether the name is one that data sets give to a folder of their images."""
+    return bool(_IMAGE_FOLDER.fullmatch(folder_name)) or is_split(folder_name)
 
 
 def _split_folders(folder: Path) -> list[Path]:

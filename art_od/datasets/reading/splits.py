@@ -57,3 +57,8 @@ def _matching(splits: Sequence[str], wanted: str) -> list[str]:
     kind = _KINDS.get(wanted.lower())
     same = [split for split in splits if split.lower() == wanted.lower()]
     return same or [split for split in splits if kind and kind_of(split) == kind]
+
+
+def named_every(name: str, every: int) -> str:
+    """The name of a data set of which only some frames are taken."""
+    return name if every == 1 else f"{name},every={every}"

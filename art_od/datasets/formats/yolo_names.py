@@ -1,0 +1,114 @@
+"""YOLO without a `data.yaml`, as Label Studio, CVAT, labelImg and Darknet have it: the classes are lines of a file."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from art_od.core.errors import UsageError, abridged
+from art_od.datasets.base import Dataset
+from art_od.datasets.boxes import Judge
+from art_od.datasets.formats.yolo_rows import Labels, dataset_of, has_rows
+from art_od.datasets.images import SUFFIXES
+from art_od.datasets.reading.files import absolute, files_in, read_text, subfolders, walk
+from art_od.datasets.reading.finding import Finder
+from art_od.datasets.reading.labels import Classes
+from art_od.datasets.reading.layout import (
+    ANNOTATION_FOLDER,
+    annotation_folders,
+    holds_images,
+    image_folders,
+    split_of,
+    unwrapped,
+)
+from art_od.datasets.reading.sheets import key_of
+from art_od.datasets.reading.splits import choose_split, is_split
+
+_NAMES_FILE = re.compile(r"classes\.txt|.*\.names|_?darknet\.labels", re.IGNORECASE)
+_CVAT_FOLDER = re.compile(r"obj_(.+)_data|obj")
+
+
+def recognises(path: Path) -> bool:
+    root = _root(path)
+    return bool(_names_files(root) and _label_folders(root))
+
+
+def load(path: Path, split: str | None, images: str | None, judge: Judge) -> Dataset:
+    root = _root(path)
+    folders, by_split = _label_folders(root), defaultdict(list)
+    for folder in folders:
+        by_split[_split_of(folder)].append(folder)
+    choice = choose_split(root, list(by_split), split)
+    folder, *others = by_split[choice.split]
+    if others:
+        raise UsageError(
+            f"{path}: it has labels in several folders; keep one: {abridged([*map(str, (folder, *others))])}"
+        )
+    file = _names_file([absolute(path)] if path.is_file() else _names_files(root), folder)
+
+    files = {key_of(each, folder): each for each in folders[folder]}
+    finder = Finder(files, [folder] * (images is None) + image_folders(folder, choice.split, images))
+    found = {label: finder.find(key) for key, label in files.items()}
+    if not any(found.values()):
+        raise UsageError(f"{folder}: found none of these labels' images; say where they are with ,images=FOLDER")
+    # A folder that the user names may hold more images than were annotated.
+    labels: Labels = {} if images else dict.fromkeys(walk(finder.home, SUFFIXES, is_split))
+    labels |= {picture: label for label, own in found.items() for picture in own}
+    orphans = [label for label, own in found.items() if not own and has_rows(label)]
+    return dataset_of(labels, orphans, file, Classes(enumerate(_names(file))), judge, choice)
+
+
+def _root(path: Path) -> Path:
+    return path if path.is_dir() else absolute(path).parent if _NAMES_FILE.fullmatch(path.name) else path
+
+
+def _places(root: Path) -> list[Path]:
+    """The folders of a data set, down to a split's own labels."""
+    places = list(unwrapped(root))
+    for _ in range(2):
+        places += [each for place in places for each in subfolders(place) if _is_usual(each.name)]
+    return list(dict.fromkeys(places))
+
+
+def _is_usual(name: str) -> bool:
+    return bool(holds_images(name) or ANNOTATION_FOLDER.fullmatch(name) or _CVAT_FOLDER.fullmatch(name))
+
+
+def _names_files(root: Path) -> list[Path]:
+    files = (file for place in _places(root) for file in files_in(place, {".txt", ".names", ".labels"}))
+    return [file for file in files if _NAMES_FILE.fullmatch(file.name)]
+
+
+def _label_folders(root: Path) -> dict[Path, list[Path]]:
+    """Those with rows; or, if all label files are empty, those."""
+    found = {place: files_in(place, {".txt"}) for place in _places(root)}
+    found |= annotation_folders(root, ".txt")
+    found |= {place: walk(place, {".txt"}) for place in found if _CVAT_FOLDER.fullmatch(place.name)}
+    found = {
+        folder: [each for each in files if not _NAMES_FILE.fullmatch(each.name)] for folder, files in found.items()
+    }
+    with_rows = {folder: files for folder, files in found.items() if any(map(has_rows, files))}
+    return with_rows or {folder: files for folder, files in found.items() if any(not f.stat().st_size for f in files)}
+
+
+def _split_of(folder: Path) -> str:
+    if match := _CVAT_FOLDER.fullmatch(folder.name):
+        return match[1] or ""
+    return split_of(folder) or (folder.parent.name if is_split(folder.parent.name) else "")
+
+
+def _names_file(files: list[Path], folder: Path) -> Path:
+    """Each split may have its own."""
+    own = [file for file in files if folder.is_relative_to(file.parent)] or files
+    if len({tuple(_names(file)) for file in own}) > 1:
+        raise UsageError(
+            f"these files name different classes; give one of them as the data: {abridged([*map(str, own)])}"
+        )
+    return own[0]
+
+
+def _names(file: Path) -> list[str]:
+    names = [line.strip() for line in read_text(file).rstrip().splitlines()]
+    if not names or "" in names:
+        cause = f"line {names.index('') + 1} is empty, which leaves the numbers in doubt" if names else "it is empty"
+        raise UsageError(f"{file}: {cause}; each line must name a class")
+    return names
