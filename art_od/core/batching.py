@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
-from art_od.core.devices import is_out_of_memory
+from art_od.core.devices import is_out_of_memory, sent
 
 T = TypeVar("T")
 Size = tuple[int, int]
@@ -63,7 +63,11 @@ def stacked(rows: Sequence[Tensor], fill: float = 0) -> Tensor:
         return rows[0][None]
     if len({len(each) for each in rows}) == 1:
         return torch.stack(list(rows))
-    return pad_sequence(list(rows), batch_first=True, padding_value=fill)
+    if rows[0].is_cpu:
+        return pad_sequence(list(rows), batch_first=True, padding_value=fill)
+    # That would launch kernels for each image.
+    places = pad_sequence(list(torch.arange(sum(map(len, rows))).split([*map(len, rows)])), True, -1)
+    return torch.cat([*rows, rows[0].new_full((1, *rows[0].shape[1:]), fill)])[sent(places, rows[0].device)]
 
 
 class Room:

@@ -81,7 +81,7 @@ BACK_ENDS = [
     case(from_torchvision, "fcos", 0, 23),
     case(from_torchvision, "ssd", 2, 9),
     case(from_torchvision, "faster_rcnn", 10, 27),
-    case(from_ultralytics, "yolov8n", 0, 11),
+    case(from_ultralytics, "yolov8n", 0, 17),
     case(from_mmdet, "retinanet-r50", 6, 32),
     case(from_mmdet, "detr-r50", 1, 35, long=True),
     case(from_mmdet, "faster-rcnn-r50", 18, 74, long=True),

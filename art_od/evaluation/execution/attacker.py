@@ -157,7 +157,8 @@ class Attacker:
         victim, protocol, count, attack = self._victim, self._protocol, len(samples), self._attack
         seeds = [derive_seed(self._setup.seed, "attack", str(sample.id)) for sample in samples]
         originals = [sample.image for sample in samples]
-        levels, sizes = on_canvas([sent(each, victim.device) if self._has_our_generate else each for each in originals])
+        levels, sizes = on_canvas(originals)
+        levels = sent(levels, victim.device) if self._has_our_generate else levels
         x = victim.convention.from_inner(in_unit_range(levels)).contiguous()
 
         self._meter.reset(protocol.queries * count)

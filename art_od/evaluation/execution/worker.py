@@ -137,8 +137,8 @@ def _predictions(detector: Detector, images: list[Tensor], class_scores: bool) -
 
 def _answers(detector: Detector, images: list[Tensor], class_scores: bool) -> list[Detections]:
     has_candidates = "candidates" in detector.capabilities
-    levels, sizes = on_canvas([sent(image, detector.device) for image in images])
-    query = queried(detector, in_unit_range(levels), sizes)
+    levels, sizes = on_canvas(images)
+    query = queried(detector, in_unit_range(sent(levels, detector.device)), sizes)
     found = moved(query.predictions(class_scores=class_scores and has_candidates), "cpu")
     # A model's own threshold drops NaN scores before they can be seen among its predictions.
     if has_candidates and torch.cat([each.logits for each in query.candidates()]).isnan().any():
