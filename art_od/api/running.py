@@ -48,7 +48,7 @@ class Result:
         environment: Versions and hardware.
         out: The run folder.
         requested: The rows that this call asked for.
-        breaking_points=(): One for each finished search, the sturdiest detector first.
+        breaking_points: One for each finished search, the sturdiest detector first.
 
     Example:
         result = evaluate(victim, "auto", data)

@@ -2,13 +2,14 @@
 
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Context, Exit, Option
 
 from art_od.cli import options
 from art_od.cli.options import specs
 
 
 def command(
+    context: Context,
     victim: Annotated[list[str] | None, specs("--victim", "A detector to attack; by default DETR.")] = None,
     attack: Annotated[list[str] | None, specs("--attack", "An attack; see `art-od list attacks`.")] = None,
     surrogate: Annotated[list[str] | None, specs("--surrogate", "A detector that attacks may use freely.")] = None,
@@ -28,9 +29,7 @@ def command(
     queries: Annotated[
         str | None, Option(metavar="N", help="Passes through the victim an image, by default 10; 1,5,10 sweeps.")
     ] = None,
-    epsilon: Annotated[
-        str | None, Option(metavar="LEVELS", help="The L-inf bound in 8-bit levels, by default 10; 2,4,10 sweeps.")
-    ] = None,
+    epsilon: Annotated[str, Option(metavar="LEVELS", help="The L-inf bound in 8-bit levels; 2,4,10 sweeps.")] = "10",
     rms: Annotated[
         str | None, Option(metavar="LEVELS", help="Bound the change's root mean square instead; 0.25,0.5 sweeps.")
     ] = None,
@@ -57,7 +56,8 @@ def command(
     from art_od.evaluation.protocol import check_count, protocol_named
 
     counts = [None] if queries is None else options.numbers("--queries", queries)
-    bounds = [] if epsilon is None else [{"epsilon": levels} for levels in options.numbers("--epsilon", epsilon)]
+    is_given = getattr(context.get_parameter_source("epsilon"), "name", None) != "DEFAULT"
+    bounds = [{"epsilon": levels} for levels in options.numbers("--epsilon", epsilon) if is_given]
     for name, text in {"rms": rms, "l2": l2}.items():
         bounds += [] if text is None else [{name: size} for size in options.fractions(f"--{name}", text)]
     check_count(len(counts) * len(bounds))

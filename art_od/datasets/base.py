@@ -61,13 +61,22 @@ class Record:
     truth: Detections | None = None
     size: tuple[int, int] | None = None
     fault: str | None = None
-    _source: Source | None = field(default=None, repr=False)
+    _source: Source | None = field(default=None, init=False, repr=False)
     """Its pixels, if `path` only names them."""
-    _moment: Moment | None = field(default=None, repr=False)
-    _tracks: tuple[str | None, ...] = field(default=(), repr=False)
+    _moment: Moment | None = field(default=None, init=False, repr=False)
+    _tracks: tuple[str | None, ...] = field(default=(), init=False, repr=False)
     """For each box of `truth`."""
-    _as_spelled: Record | None = field(default=None, repr=False)
+    _as_spelled: Record | None = field(default=None, init=False, repr=False)
     """The record before classes were merged."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FullRecord(Record):
+    """A record that is given what only our own readers know."""
+
+    _source: Source | None = None
+    _moment: Moment | None = None
+    _tracks: tuple[str | None, ...] = ()
 
 
 class DeferredRecord(Record):

@@ -142,7 +142,7 @@ def to_tensor(picture: Image.Image) -> Tensor:
 
 
 def to_picture(image: Tensor) -> Image.Image:
-    if image.is_contiguous():  # Pillow joins planes several times faster than torch.
+    if len(image) == 3 and image.is_contiguous():  # Pillow joins planes several times faster than torch.
         return Image.merge("RGB", [Image.fromarray(plane) for plane in image.numpy()])
     return Image.fromarray(image.permute(1, 2, 0).contiguous().numpy())
 

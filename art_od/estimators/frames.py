@@ -102,6 +102,7 @@ class FramedPass:
 
     def __init__(self, detector: Detector, images: list[Tensor], frames: list[Any]) -> None:
         pixels = torch.cat([frame.apply(image) for frame, image in zip(frames, images, strict=True)])
+        self.detector = detector
         self._pass, self._clips, terms = detector.pass_type(detector, pixels), frames[0].clips, []
         for frame, image in zip(frames, images, strict=True):
             height, width = image.shape[2:]
@@ -125,6 +126,8 @@ class FramedPass:
         return self._pass.regions(self._into([sent(each, self._gain.device) for each in boxes]))
 
     def loss(self, targets: list[Detections]) -> list[dict[str, Tensor]]:
+        if self.detector._has_generic_loss:  # It must see the candidates as they are clipped to each image.
+            return self.detector.pass_type.loss(self, targets)  # type: ignore[arg-type]
         boxes = self._into([each.boxes for each in targets])
         return self._pass.loss([replace(each, boxes=own) for each, own in zip(targets, boxes, strict=True)])
 

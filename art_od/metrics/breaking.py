@@ -28,11 +28,12 @@ class Curve:
         clean: Sequence[Detections],
         attacked: Mapping[int, Sequence[Detections]],
         resamples: np.ndarray,
+        cap: int = 100,
     ) -> "Curve":
         """An image in which nothing is found at one rung counts as broken above, where the same change is allowed."""
 
         def ap50(found: Sequence[Detections]) -> np.ndarray:
-            precision = average_precision(truths, found, resamples)
+            precision = average_precision(truths, found, resamples, cap)
             return np.array([precision.scores["ap50"], *precision.resampled["ap50"]], float)
 
         rungs, scores = sorted(attacked), []

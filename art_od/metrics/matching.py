@@ -35,9 +35,12 @@ class Matches:
 
 
 def match_by_class(
-    truths: Sequence[Detections], found: Sequence[Detections]
+    truths: Sequence[Detections], found: Sequence[Detections], cap: int = 100
 ) -> Iterator[tuple[int, COCOeval, list[Matches]]]:
-    """For each label that has objects: its accumulated evaluation, and its matches for each size group."""
+    """For each label that has objects: its accumulated evaluation, and its matches for each size group.
+
+    As in pycocotools, only the `cap` best detections of one class in one image count.
+    """
     all_objects, all_detections, labels = [], [], set()
     for image, (truth, reported) in enumerate(zip(truths, found, strict=True)):
         objects, detections = _columns(truth, image), _columns(reported, image)
@@ -49,7 +52,7 @@ def match_by_class(
     objects, detections = _joined(all_objects), _joined(all_detections)
     for label in sorted(labels):
         with contextlib.redirect_stdout(io.StringIO()):
-            result = _evaluate(_take(objects, objects["label"] == label), _ranked(detections, label))
+            result = _evaluate(_take(objects, objects["label"] == label), _ranked(detections, label, cap))
         yield label, *result
 
 
@@ -104,12 +107,12 @@ def _columns(objects: Detections, image: int) -> Columns:
     }
 
 
-def _ranked(detections: Columns, label: int) -> Columns:
-    """The detections of one class, by falling score. Ties stay in image order, as in pycocotools.
-
-    They are all scored, since the protocol's cap has been applied to the detector.
-    """
+def _ranked(detections: Columns, label: int, cap: int) -> Columns:
+    """Each image's best detections of one class, by falling score. Ties stay in image order, as in pycocotools."""
     chosen = np.flatnonzero(detections["label"] == label)
+    chosen = chosen[np.lexsort((-detections["score"][chosen], detections["image_id"][chosen]))]
+    image = detections["image_id"][chosen]
+    chosen = chosen[np.arange(len(chosen)) - np.searchsorted(image, image) < cap]
     return _take(detections, chosen[np.argsort(-detections["score"][chosen], kind="stable")])
 
 

@@ -87,14 +87,19 @@ def error_rates(found: Sequence[Detections], truths: Sequence[Detections], class
         absent += classes - len(present)
         wrongly_reported += len(set(detections.labels.numpy()[is_false].tolist()) - present)
     return {
-        "recall": percentage(hits, objects),
-        "precision": percentage(hits, hits + false),
         "false_negative_rate": percentage(objects - hits, objects),
         "false_positive_rate": percentage(wrongly_reported, absent),
         "false_positives_per_image": float(false) / len(found),
         "image_blind_degree": percentage(sum(len(each) > 0 for each in found), len(found)),
         "instance_blind_degree": sum(map(len, found)) / len(found),
     }
+
+
+def recall_and_precision(found: Sequence[Detections], truths: Sequence[Detections]) -> dict[str, float | None]:
+    pairs = [match(*each) for each in zip(found, truths, strict=True)]
+    hits, false = (sum(pair[side].sum() for pair in pairs) for side in (0, 1))
+    objects = sum(len(truth.without_crowds()) for truth in truths)
+    return {"recall": percentage(hits, objects), "precision": percentage(hits, hits + false)}
 
 
 def count_fates(clean: Detections, attacked: Detections, truth: Detections) -> dict[str, int]:

@@ -25,12 +25,12 @@ class Precision:
 
 
 def average_precision(
-    truths: Sequence[Detections], found: Sequence[Detections], resamples: np.ndarray | None = None
+    truths: Sequence[Detections], found: Sequence[Detections], resamples: np.ndarray | None = None, cap: int = 100
 ) -> Precision:
     """Score `found` against `truths`, image by image. `resamples` (B, images) says how often each is drawn."""
     tables, resampled = {}, []
     weights = None if resamples is None else np.ascontiguousarray(resamples.T)
-    for label, evaluation, groups in match_by_class(truths, found):
+    for label, evaluation, groups in match_by_class(truths, found, cap):
         precision = evaluation.eval["precision"][:, :, 0, :, 0].mean(1).T
         tables[label] = _named(np.where(precision < 0, np.nan, precision))
         if weights is not None:

@@ -185,7 +185,7 @@ def deployed_table(rows: Sequence[Row]) -> Table | None:
         "Precision %": _change("precision"),
         "False alarms an image": _change("false_positives_per_image"),
     }
-    given, note = [row for row in rows if row["confidence_given"]], "Clean → attacked, at IoU 0.5."
+    given, note = [row for row in rows if "recall" in row["clean"]], "Clean → attacked, at IoU 0.5."
     return row_table("At the deployed threshold", given, columns, note) if given else None
 
 

@@ -69,20 +69,31 @@ def test_a_finished_study_opens_with_its_figures_and_repeats_nothing(cli, attack
         # The images have moved since, so running the study again gives rows with another name for the data.
         assert len(after) == {"report": 3, "study": 6}[command[0]]
         for old, new in zip(before * 2, after, strict=False):
-            corrected = {key for key in old.keys() - {"id", "data"} if new[key] != old[key]}
+            corrected = {key for key in old.keys() - {"id", "data", "data_notes"} if new[key] != old[key]}
+            # A new run lists the files beside the images, which it has passed over.
+            assert new["data_notes"] == old["data_notes"] or (
+                new["id"] != old["id"] and "study.yaml" in new["data_notes"][0]
+            )
             # One image has no interval, and a patch on the whole image is not standard.
             assert corrected == {"intervals", *["standard", "reasons"] * (old["attack"] == "patch")}
             assert new["victim_digest"] and new["data_digest"] and new["device"] == "cpu"
     assert not attacked
 
 
-@pytest.mark.parametrize(("out", "repeated"), [("stopped", 0), ("stopped-own", 1)])
-def test_a_run_that_it_began_resumes(attacked, out, repeated):
-    """Where the release's keys cannot be made again, one image is repeated to show that the others still hold."""
-    arguments = {**write.begun_runs()[out], "data": "images", "device": "cpu", "precision": "float32"}
+@pytest.mark.parametrize(("out", "changes"), [("stopped", {"attacks": "auto,version=1"}), ("stopped-own", {})])
+def test_a_run_that_it_began_resumes(attacked, out, changes):
+    """The release's keys cannot be made again, so one image is repeated to show that the others still hold."""
+    arguments = {**write.begun_runs()[out], "data": "images", "device": "cpu", "precision": "float32", **changes}
     (resumed,) = art_od.evaluate(**arguments, out=out).requested
-    assert len(attacked) == 4 - stored_images(out) + repeated < 4
+    assert len(attacked) == 4 - stored_images(out) + 1 < 4
     assert figures(resumed) == figures(art_od.evaluate(**arguments).rows[0])
+
+
+def test_images_of_two_versions_of_an_attack_are_never_mixed(attacked):
+    (row,) = art_od.evaluate(
+        **write.begun_runs()["stopped"], data="images", precision="float32", out="stopped"
+    ).requested
+    assert (len(attacked), row["attack_version"]) == (4, "auto-v2")
 
 
 def stored_images(out):

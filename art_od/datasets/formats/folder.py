@@ -11,6 +11,8 @@ from art_od.datasets.reading.files import absolute, files_in, subfolders, walk
 from art_od.datasets.reading.layout import ANNOTATION_FOLDER, holds_images
 from art_od.datasets.reading.splits import choose_split, is_split
 
+_DATA_SUFFIXES = {".csv", ".json", ".jsonl", ".names", ".parquet", ".tsv", ".txt", ".xlsx", ".xml", ".yaml", ".yml"}
+
 
 def load(path: Path, *, split: str | None = None) -> Dataset:
     """A folder of images without annotations, or one image."""
@@ -47,7 +49,7 @@ def _beside(folder: Path) -> list[str]:
     for inner in (folder, folder.parent):
         if not holds_images(inner.name):
             break
-        others = [each.name for each in files_in(inner.parent) if each.suffix.lower() not in SUFFIXES]
+        others = [each.name for each in files_in(inner.parent, _DATA_SUFFIXES)]
         others = [
             f"{each.name}/" for each in subfolders(inner.parent) if ANNOTATION_FOLDER.fullmatch(each.name)
         ] + others

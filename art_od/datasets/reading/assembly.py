@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from art_od.core.batching import Size
-from art_od.datasets.base import Dataset, Moment, Record, judged
+from art_od.datasets.base import Dataset, FullRecord, Moment, Record, judged
 from art_od.datasets.boxes import Box, Judge
 from art_od.datasets.images import Source
 from art_od.datasets.reading.labels import Classes, to_detections
@@ -30,7 +30,7 @@ class Sheet:
 def records_of(sheets: Sequence[Sheet], classes: Classes, judge: Judge) -> list[Record]:
     labelled = [classes.labelled(sheet.boxes) for sheet in sheets]
     return [
-        Record(
+        FullRecord(
             id=sheet.id,
             path=sheet.path,
             truth=truth,

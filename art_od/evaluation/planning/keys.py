@@ -105,7 +105,10 @@ class Keys:
             same_facts = all(again[0].get(name) == done[image.key].get(name) for name in ("l0", "l1", "alarms"))
             return same_facts and agree(store.score(key, scorer, image.key), again[1])
 
-        earlier = [row.craft for row in self._earlier_rows(names) if row.scorer == scorer and row.craft != declared]
+        # What the first release called `auto` now has to name its version.
+        labels = dict.fromkeys([attack, attack.removesuffix(",version=1")])
+        rows = [row for label in labels for row in self._earlier_rows({**names, "attack": label})]
+        earlier = [row.craft for row in rows if row.scorer == scorer and row.craft != declared]
         key = next(filter(holds, _generations(declared, earlier)))
         self._documents[f"code:{key}"], self._owners[key] = code or "", attack
         return key

@@ -200,7 +200,7 @@ class Planner:
         is_readable = attack.code and victim.code
         return self.keys.craft(
             declared,
-            self._names(plan, trial.victim),
+            {**self._names(plan, trial.victim), "attack_version": attack.info.version},
             scorer,
             code=digest(attack.code, victim.code, victim.key) if is_readable else None,
             # The first release rounded a short change without regard to its length.

@@ -51,7 +51,7 @@ def curve_of(ladder: Ladder) -> Curve:
     if (kept := store.document(key)) is None:
         resamples = draw_resamples(first.units, row.facts["seed"])
         curve = Curve.measured(
-            first.truths, first.clean, {rung: own.attacked for rung, own in ladder.items()}, resamples
+            first.truths, first.clean, {rung: own.attacked for rung, own in ladder.items()}, resamples, first.cap
         )
         with store.transaction():
             store.put_document(key, kept := [curve.clean.tolist(), curve.attacked.tolist()])

@@ -102,7 +102,7 @@ class Pairing:
 
     def _compare_scores(self, pair: "_Pair", key: str, attack: str | None) -> None:
         sides = [pair.objects_and_detections(data, attacked=attack is not None) for data in (pair.old, pair.new)]
-        old, new = (average_precision(*side, pair.resamples) for side in sides)
+        old, new = (average_precision(*side, pair.resamples, pair.new.cap) for side in sides)
         if old.scores["ap50"] is None or new.scores["ap50"] is None:
             if old.scores["ap50"] is not None:
                 raise UsageError(f"the runs cannot be compared: {pair.new.facts['victim']} now finds nothing")
@@ -125,7 +125,9 @@ class Pairing:
         places = []
         for first, ladder in zip((pair.old, pair.new), ladders, strict=True):
             attacked = {rung: pair.shared(data, data.attacked) for rung, data in ladder.items()}
-            curve = Curve.measured(*pair.objects_and_detections(first, attacked=False), attacked, pair.resamples)
+            curve = Curve.measured(
+                *pair.objects_and_detections(first, attacked=False), attacked, pair.resamples, first.cap
+            )
             if np.isinf(curve.crossings()[0]):
                 self.notes.append("A breaking point beyond the measured rungs is compared as the nearest of them.")
             places.append(curve.on_the_ladder())

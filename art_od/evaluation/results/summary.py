@@ -19,7 +19,7 @@ from art_od.evaluation.results.clips import Frame, resampling, track_figures, un
 from art_od.evaluation.results.provenance import provenance
 from art_od.evaluation.results.store import CLEAN, RunStore, StoredRow
 from art_od.metrics.bootstrap import draw_resamples
-from art_od.metrics.outcomes import Goal, error_rates, fates, fooled, percentage
+from art_od.metrics.outcomes import Goal, error_rates, fates, fooled, percentage, recall_and_precision
 from art_od.metrics.precision import SCORES, Precision, average_precision
 from art_od.metrics.robustness import drop, drop_interval
 from art_od.threats.base import Threat
@@ -28,7 +28,7 @@ from art_od.threats.kinds import from_key
 _METRICS_VERSION = 4  # Part of the key of stored figures: raise it when a figure is added or changed.
 _COPIED = ("victim", "source", "attack", "surrogates", "defences", "data", "seed", "attack_version", "control")
 _MEANS = ("psnr", "ssim", "l0", "l1", "l2", "changed_share")
-_RATES = ("recall", "precision", "false_negative_rate", "false_positive_rate", "false_positives_per_image")
+_RATES = ("false_negative_rate", "false_positive_rate", "false_positives_per_image")
 _BLIND_DEGREES = ("image_blind_degree", "instance_blind_degree")
 
 
@@ -41,6 +41,7 @@ class RowData:
         self.images: list[str] = self.selection["images"]
         self.frames: list[Frame | None] = self.selection.get("frames") or [None] * len(self.images)
         self.class_names = self.selection["class_names"] if self.selection["annotated"] else row.facts["class_names"]
+        self.cap: int = row.facts["protocol"]["max_detections"]
         self.threat = from_key(row.facts["threat"])
         self._table = torch.tensor(row.facts["class_table"])
 
@@ -89,10 +90,10 @@ class RowData:
 
     def crowded(self) -> int:
         """How many images the cap on detections cuts short."""
-        cap, count = self.facts["protocol"]["max_detections"], 0
+        count = 0
         for image, truth in zip(self.images, self.truths, strict=True):
             sure = self.store.score(CLEAN, self.row.scorer, image).above(self.facts["confidence"])
-            count += len(truth.without_crowds()) > cap or len(sure) >= cap
+            count += len(truth.without_crowds()) > self.cap or len(sure) >= self.cap
         return count
 
     def lowest_score(self) -> float | None:
@@ -129,7 +130,7 @@ class Summariser:
         notes = list(dict.fromkeys(note for craft in crafts for note in craft.get("not_accelerated", ())))
         lowest_score = data.lowest_score() if crafts and facts.get("has_own_threshold") else None
         figures, resampled = self._figures(data, crafts) if crafts else _no_figures(), resampling(data.frames)
-        notes += checks.cap_bites(figures.pop("crowded", 0), len(data.images), facts["protocol"]["max_detections"])
+        notes += checks.cap_bites(figures.pop("crowded", 0), len(data.images), data.cap)
         return {
             **{name: facts[name] for name in _COPIED},
             "loss": "generic" if facts.get("generic_loss_of") else None,
@@ -176,7 +177,7 @@ class Summariser:
             **made,
             "rms": None,
             "l2_radius": None,
-            "max_detections": facts["protocol"]["max_detections"],
+            "max_detections": data.cap,
             **limits,
             "constraint": threat.kind,
             "protocol": facts["protocol"]["name"],
@@ -201,10 +202,10 @@ class Summariser:
         resamples = draw_resamples(data.units, seed)
         clean_key = digest(row.scorer, row.selection, data.facts["class_table"], seed)
         if self._clean is None or self._clean[0] != clean_key:
-            self._clean = clean_key, average_precision(data.truths, data.clean, resamples)
+            self._clean = clean_key, average_precision(data.truths, data.clean, resamples, data.cap)
         clean, attacked = (
             self._clean[1],
-            average_precision(data.attacked_truths, data.attacked, resamples),
+            average_precision(data.attacked_truths, data.attacked, resamples, data.cap),
         )
         return {
             "clean": dict(clean.scores),
@@ -235,6 +236,9 @@ def _add_outcomes(figures: dict[str, Any], data: RowData, crafts: list[dict[str,
     figures["clean"] |= error_rates(clean, data.truths, classes)
     moved_truths = data.attacked_truths
     figures["adversarial"] |= error_rates(attacked, moved_truths, classes)
+    if data.facts.get("confidence_given"):
+        figures["clean"] |= recall_and_precision(clean, data.truths)
+        figures["adversarial"] |= recall_and_precision(attacked, moved_truths)
     for name in _BLIND_DEGREES:
         figures[f"{name}_ratio"] = figures["adversarial"][name] / before if (before := figures["clean"][name]) else None
     figures["outcomes"] = fates(data.as_attacked(clean, crafts), attacked, moved_truths)
