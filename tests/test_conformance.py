@@ -27,6 +27,7 @@ BUILT_IN = [
 @pytest.mark.parametrize(
     "spec", [*BUILT_IN, "tog-untargeted,norm=2", "tog-vanishing,norm=0", "dpatch,target=cat", "dpattack,shape=asterisk"]
 )
+@pytest.mark.slow
 def test_built_in_attacks_pass(spec, monkeypatch):
     monkeypatch.setitem(auto_transfer._STEPS, 2, 20)
     check_attack(spec)

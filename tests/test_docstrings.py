@@ -19,6 +19,7 @@ CLASSES = [name for name, value in PUBLIC.items() if inspect.isclass(value)]
 
 
 @pytest.mark.parametrize("name", CLASSES)
+@pytest.mark.slow
 def test_the_docstring_has_each_argument_and_an_example_that_runs(name, toy_data, rcnn, tmp_path, monkeypatch):
     kind, (text, example) = PUBLIC[name], inspect.cleandoc(PUBLIC[name].__doc__).split("\nExample:\n")
     if name in defences.__all__ or (issubclass(kind, attacks.Attack) and name not in ("Attack", "GradientAttack")):

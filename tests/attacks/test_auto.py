@@ -170,6 +170,7 @@ def test_it_stops_on_an_8_bit_image_in_which_no_object_is_left(small_yolo, coco)
     assert len(attack.queries_spent) == 4 and 2 <= min(attack.queries_spent) <= max(attack.queries_spent) < 6
 
 
+@pytest.mark.slow
 def test_rows_give_each_images_own_queries_and_a_compressed_image_gets_them_all(small_yolo, coco):
     def queries(attack="auto", **settings):
         (row,) = evaluate(small_yolo, attack, coco, limit=3, **settings).rows
@@ -182,6 +183,7 @@ def test_rows_give_each_images_own_queries_and_a_compressed_image_gets_them_all(
     assert queries(protocol=Protocol(queries=6, jpeg_quality=75)) == (6, 6, "auto-v2")
 
 
+@pytest.mark.slow
 def test_images_that_other_detectors_score_get_every_query(small_yolo, small_yolo_spec, coco, tmp_path):
     def queries(attack, **settings):
         return evaluate(small_yolo, attack, coco, limit=1, out=tmp_path, save_images=True, **settings).requested[0][
@@ -214,6 +216,7 @@ def test_auto_transfer_hurts_a_detector_that_it_only_queries(yolo, small_yolo, c
     assert ours["ap50_drop"] > 70 > 20 > noise["ap50_drop"]
 
 
+@pytest.mark.slow
 def test_each_version_of_auto_transfer_can_still_be_run(toy):
     x = torch.rand(3, 32, 32, generator=torch.Generator().manual_seed(0))
     truth = {"boxes": torch.tensor([[5.0, 5, 30, 30]]), "labels": torch.tensor([1])}

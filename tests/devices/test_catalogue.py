@@ -89,6 +89,7 @@ BACK_ENDS = [
 
 
 @pytest.mark.parametrize(("build", "waits", "loss_waits"), BACK_ENDS)
+@pytest.mark.slow
 def test_each_back_end(build, waits, loss_waits, request, counting):
     on_cpu = build(request)
     on_device, x, y = on_cpu.to("sim"), pictures(), [TARGET] * len(SIZES)
@@ -177,6 +178,7 @@ def test_patch_removal_runs_where_the_detector_does(kind, data, counting):
 
 
 @pytest.mark.parametrize("attack", [pytest.param("tog-vanishing", marks=pytest.mark.long), "auto"])
+@pytest.mark.slow
 def test_a_batch_of_32_photographs_keeps_a_device_busy(attack, small_yolo, coco, counting):
     """Whatever a further batch costs, its clean predictions and its scoring included."""
     victim, totals = small_yolo.to("sim"), []

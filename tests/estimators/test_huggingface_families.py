@@ -61,6 +61,7 @@ def own_predictions(family, image):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_conforms(family):
     check_detector(detector_of(family))
 

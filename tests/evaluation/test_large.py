@@ -74,7 +74,9 @@ def test_a_large_photograph_is_scored_as_the_detector_predicts(small_yolo):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("protocol", [Protocol(queries=2, epsilon=2), Protocol(rms=1 / 32)])
+@pytest.mark.parametrize(
+    "protocol", [Protocol(queries=2, epsilon=2), pytest.param(Protocol(rms=1 / 32), marks=pytest.mark.long)]
+)
 def test_the_attack_is_as_strong_as_on_the_whole_photograph(coco, small_yolo_spec, monkeypatch, protocol):
     items = []
     for _, image, truth in coco.select(range(6)):

@@ -22,6 +22,7 @@ def changes(run, data):
 
 @pytest.mark.parametrize("rms", [1 / 64, 0.25, 3])
 @pytest.mark.parametrize("attack", ["auto", "noise", "tog-untargeted", "daedalus", "evaporate"])
+@pytest.mark.slow
 def test_a_saved_change_fills_the_bound_and_keeps_it(attack, rms, toy, toy_data, tmp_path):
     protocol = Protocol(rms=rms, queries=3)
     (row,) = art_od.evaluate(

@@ -53,6 +53,7 @@ def test_effectiveness_sets_published_figures_beside_ours(cli, study):
     assert Path("run/report.html").read_text().count("data:image/svg+xml") == 1
 
 
+@pytest.mark.slow
 def test_cross_model_tries_every_pair(cli, study):
     attacks = {"EBAD": {"spec": "ebad,steps=1", "surrogates": "each"}}
     rows, table = run(cli, study(design="cross-model", victims=["A", "B", "C"], attacks=attacks, queries=1))

@@ -56,6 +56,7 @@ def test_the_layout_is_recognised_and_the_detections_are_those_expected(name, sh
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.slow
 def test_conformance(name, shipped):
     check_detector(shipped(name))
 

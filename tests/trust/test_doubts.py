@@ -27,6 +27,7 @@ def through_a_corner(images):
 
 @pytest.mark.parametrize("attack", ["auto", "tog-untargeted", "art-pgd"])
 @pytest.mark.parametrize("sees", [torch.Tensor.detach, through_a_corner])
+@pytest.mark.slow
 def test_a_cut_gradient_is_marked(toy, toy_data, tmp_path, attack, sees):
     cut, honest = evaluate([toy_that(sees=sees), toy], attack, toy_data, out=tmp_path).rows
     assert "gradients may be masked" in cut["warnings"][0] and honest["warnings"] == []

@@ -100,6 +100,7 @@ def assert_equal(found, expected):
     ("name", "nms"),
     [*HEADS, ("yolov9t", True), ("yolov10n", False), ("yolo11n-seg", True), ("yolo12n", True), ("yolo26n-pose", False)],
 )
+@pytest.mark.slow
 def test_detections_are_ultralytics(name, nms, checkpoint):
     image = picture(51, SIZE)  # Padded unevenly, and not resized.
     expected = own_predictions(checkpoint(name), image, **({} if nms else {"nms": False}))
