@@ -13,7 +13,7 @@ import torch
 
 from art_od.api.reporting import write_derived
 from art_od.core.batching import LARGE
-from art_od.core.errors import UsageError, import_extra, unknown_name
+from art_od.core.errors import FAULTS, UsageError, import_extra, unknown_name
 from art_od.core.progress import progress_bars
 from art_od.core.settings import Count, Seed, Share, checked
 from art_od.datasets.base import Dataset
@@ -117,7 +117,7 @@ def run_trials(
         raise UsageError("the protocols of one run must have the same max_detections")
     if dataset._spellings:  # Rare, so that loading a detector once more costs little on the whole.
         scorers = {each for trial in trials for each in (trial.victim, *trial.score_on)}
-        dataset = merged(dataset, *(pinned(each, (), "cpu").class_names for each in scorers))
+        dataset = merged(dataset, *map(_class_names, scorers))
     selection = Selection(dataset, skip_bad_images=skip_bad_images, up_to_cuts=out is not None)
     training = None if train_data is None else Selection(train_data)
     if training is not None:
@@ -174,6 +174,13 @@ def run_trials(
         out=None if out is None else folder,
         requested=[by_slot[slot] for slot in slots],
     )
+
+
+def _class_names(named: Named) -> Sequence[str]:
+    try:
+        return pinned(named, (), "cpu").class_names
+    except FAULTS:  # The planner will meet the fault too, and report it.
+        return ()
 
 
 def _class_list(classes: str | Sequence[str] | None) -> tuple[str, ...]:

@@ -36,12 +36,12 @@ class _Axis:
     """For each cell, the row that stands for it."""
     width: int
     """The most rows in a cell."""
-    weights: Tensor
-    """(rows of the network's input, cells)."""
+    resized: Callable[[Tensor], Tensor]
+    """From (rows, N) to (rows of the network's input, N)."""
 
     @classmethod
     def of(cls, resized: Callable[[Tensor], Tensor], length: int) -> _Axis:
-        """`resized` takes (length, N) to (rows, N). It is probed around mid-grey, where no filter clips or rounds."""
+        """`resized` is probed around mid-grey, where no filter clips or rounds."""
         with torch.inference_mode(False), torch.enable_grad():
             grey = torch.full((length, 2), 0.5, requires_grad=True)
             shrunk = resized(grey)
@@ -51,8 +51,11 @@ class _Axis:
         cells = torch.full((length,), count)
         cells[read] = torch.arange(len(read)) // width
         chosen = read[(torch.arange(count) * width + width // 2).clamp(max=len(read) - 1)]
-        weights = 4 * (resized(0.5 + (cells[:, None] == torch.arange(count)) / 4) - 0.5)
-        return cls(read, cells, chosen, width, weights)
+        return cls(read, cells, chosen, width, resized)
+
+    def weights(self) -> Tensor:
+        """(rows of the network's input, cells)."""
+        return 4 * (self.resized(0.5 + (self.cells[:, None] == torch.arange(len(self.chosen))) / 4) - 0.5)
 
 
 class Excerpt:
@@ -67,7 +70,7 @@ class Excerpt:
         self.image = photograph[:, rows.chosen[:, None], columns.chosen].contiguous()
         self.frame = replace(frame, resize=self._resized)
         """How `image`, and any change of it, becomes the network's input."""
-        self._weights = sent(rows.weights, device), sent(columns.weights.T, device)
+        self._weights = sent(rows.weights(), device), sent(columns.weights().T, device)
         self._offset: Tensor | float = 0.0
         if not self.is_exact:  # One pixel does not give the mean of its cell.
             whole = frame.resize(in_unit_range(sent(photograph, device)[None]), frame.inner)

@@ -20,7 +20,9 @@ def resize(images: Tensor, size: Sequence[int], *, antialias: bool, mode: str = 
     if (
         images.shape[1] == 3 and math.prod(images.shape[-2:]) > LARGE
     ):  # The CPU's kernel for three channels copies them first.
-        return resize(images.flatten(0, 1)[:, None], size, antialias=antialias, mode=mode).view(-1, 3, *size)
+        return resize(images.flatten(0, 1)[:, None], size, antialias=antialias, mode=mode).unflatten(0, (-1, 3))[
+            :, :, 0
+        ]
     # When enlarging, the bilinear filter is the same either way, and the plain one is faster.
     enlarging = mode == "bilinear" and size[0] >= images.shape[-2] and size[1] >= images.shape[-1]
     return interpolate(images, tuple(size), mode=mode, align_corners=False, antialias=antialias and not enlarging)

@@ -290,3 +290,10 @@ def test_saved_images_stay_in_the_run_folder(tmp_path, toy):
         "x" * 200 + ".png",
     }
     assert all(each.is_relative_to(tmp_path / "run") for each in written)
+
+
+def test_stray_files_do_not_make_photographs_another_format(tmp_path):
+    pictures(tmp_path / "shots", SCENE)
+    for name, text in {"classes.txt": "cat", "notes.txt": "", "index.parquet": "PAR1"}.items():
+        write(tmp_path / name, text)
+    assert load_dataset(tmp_path).notes[0].endswith("passed over: index.parquet, classes.txt, notes.txt")

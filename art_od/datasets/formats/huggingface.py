@@ -15,7 +15,7 @@ from art_od.datasets.boxes import Form, Rotated
 from art_od.datasets.formats.huggingface_objects import CLASS_KEYS, Names, Row, dataset_of
 from art_od.datasets.images import SUFFIXES, Picture
 from art_od.datasets.reading.assembly import Sheet
-from art_od.datasets.reading.files import absolute, beginning, files_in, lines, subfolders
+from art_od.datasets.reading.files import absolute, beginning, files_in, lines, subfolders, walk
 from art_od.datasets.reading.finding import Finder
 from art_od.datasets.reading.layout import unwrapped
 from art_od.datasets.reading.splits import Choice, choose_split, is_split, kind_of
@@ -71,8 +71,10 @@ def _stored(path: Path) -> dict[str, list[Path]]:
                 found[split].append(folder)
             elif (folder / _METADATA).is_file() and '"objects"' in beginning(folder / _METADATA):
                 found[split].append(folder / _METADATA)
-            elif not files_in(folder, SUFFIXES):
-                for file in files_in(folder, {".parquet"}):
+            elif (tables := files_in(folder, {".parquet"})) and not walk(
+                root, SUFFIXES
+            ):  # Or they only describe those.
+                for file in tables:
                     own = re.sub(r"-\d+-of-\d+.*", "", file.stem)
                     found[own if kind_of(own) else split].append(file)
         if found:

@@ -87,7 +87,12 @@ def _label_folders(root: Path) -> dict[Path, list[Path]]:
         folder: [each for each in files if not _NAMES_FILE.fullmatch(each.name)] for folder, files in found.items()
     }
     with_rows = {folder: files for folder, files in found.items() if any(map(has_rows, files))}
-    return with_rows or {folder: files for folder, files in found.items() if any(not f.stat().st_size for f in files)}
+    return with_rows or {folder: files for folder, files in found.items() if _has_empty_labels(folder, files)}
+
+
+def _has_empty_labels(folder: Path, files: list[Path]) -> bool:
+    empty = [key_of(file, folder) for file in files if not file.stat().st_size]
+    return any(map(Finder(empty, [folder, *image_folders(folder, _split_of(folder), None)]).find, empty))
 
 
 def _split_of(folder: Path) -> str:
