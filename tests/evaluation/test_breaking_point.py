@@ -85,10 +85,11 @@ def test_a_detector_that_finds_nothing_has_none(toy_data):
 
 
 @pytest.mark.long
-def test_a_difference_is_real_only_where_its_paired_interval_says_so(small_yolo_spec, coco):
-    specs = [f"{small_yolo_spec},label={name}" for name in ("one", "twin")] + [f"{small_yolo_spec},size=128,label=tiny"]
-    points = {each["victim"]: each for each in art_od.breaking_point(specs, coco, limit=24).breaking_points}
+def test_a_difference_is_real_only_where_its_paired_interval_says_so(small_yolo_spec, shared, coco):
+    specs = [f"{small_yolo_spec},label={name}" for name in ("one", "twin")]
+    specs.append(f"onnx:{shared}/models/onnx/yolox-nano.onnx,label=sturdy")
+    points = {each["victim"]: each for each in art_od.breaking_point(specs, coco, limit=16).breaking_points}
     against = {each["victim"]: each for each in points["one"]["against"]}
-    assert (against["twin"]["ratio"], against["twin"]["real"], against["tiny"]["real"]) == (1, False, True)
-    assert against["tiny"]["ratio"] == pytest.approx(points["one"]["rms"] / points["tiny"]["rms"])
+    assert (against["twin"]["ratio"], against["twin"]["real"], against["sturdy"]["real"]) == (1, False, True)
+    assert against["sturdy"]["ratio"] == pytest.approx(points["one"]["rms"] / points["sturdy"]["rms"])
     assert 0.05 < points["one"]["rms"] < 0.3

@@ -57,6 +57,7 @@ class Planner:
         """Of the detectors that threw while they were loaded or first tried."""
         self.unsuited: list[tuple[str, str, str]] = []
         """The victim, attack and reason of each optional trial that was left out."""
+        self._sample = functools.lru_cache(1)(selection.sample)  # One image is predicted twice, and may be large.
         self.class_table = functools.cache(self._class_table)
 
     def plan(self, trials: Sequence[Trial]) -> list[Plan]:
@@ -70,6 +71,7 @@ class Planner:
             raise UsageError(f"no attack suits these detectors; the first: {self.unsuited[0][2]}")
         for name in () if self.failures else self._setup.class_map:
             find_class(name, [known for profile in self.detectors.values() for known in profile.class_names])
+        self._sample.cache_clear()
         return [replace(plan, craft=self._craft_key(plan)) for plan in plans]
 
     def rows(self, plan: Plan, selection_key: str) -> list[StoredRow]:
@@ -143,7 +145,7 @@ class Planner:
             self.failures[label] = failure
 
     def _predict(self, named: Named, image: Picked, draw: int) -> Detections:
-        call = methodcaller("score", named, [self._selection.sample(image)], class_scores=True, draw=draw)
+        call = methodcaller("score", named, [self._sample(image)], class_scores=True, draw=draw)
         try:
             return self._executor.call(call)[0]
         except (UsageError, WorkFailed) as error:
