@@ -1,5 +1,6 @@
 """`breaking_point`: a figure that ranks detectors."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from art_od.api.evaluating import DEFAULT_ATTACK, DEFAULT_VICTIM, run_on
@@ -7,8 +8,10 @@ from art_od.api.running import Result
 from art_od.evaluation.planning.trials import Named, Trial, name_all
 from art_od.evaluation.protocol import Protocol
 from art_od.evaluation.results.breaking import curve_of, ladder_of, record_search
-from art_od.evaluation.results.store import RunStore
+from art_od.evaluation.results.store import RunStore, StoredRow
 from art_od.metrics.breaking import FIRST
+
+_ATTACK = Named.of(DEFAULT_ATTACK)
 
 
 def breaking_point(
@@ -20,21 +23,39 @@ def breaking_point(
     the sturdiest first. `victim`, `data` and `settings` such as `limit`, `defences`, `out` and `workers` are
     `evaluate`'s, and `max_detections` is `Protocol`'s.
     """
-    victims, attack = list(dict.fromkeys(name_all(victim)[0])), Named.of(DEFAULT_ATTACK)
+    search = Search(tuple(dict.fromkeys(name_all(victim)[0])), max_detections)
+    return run_on(search.first_trials(), data, follow_up=search.next_trials, **settings)
 
-    def trial(named: Named, rung: int) -> Trial:
-        return Trial(victim=named, attack=attack, protocol=Protocol(rms=2.0**rung, max_detections=max_detections))
 
-    def next_rungs(store: RunStore, slots: list[str]) -> list[Trial]:
-        trials, done = [], [row for row in store.rows() if row.slot in slots]
-        for named in victims:
-            rows = [row for row in done if row.facts["victim"] == named.label]
-            if not (ladder := ladder_of(store, rows)):
+@dataclass(frozen=True)
+class Search:
+    """The trials that find the breaking points of `victims`, rung by rung."""
+
+    victims: tuple[Named, ...]
+    max_detections: int
+
+    def trial(self, victim: Named, rung: int) -> Trial:
+        protocol = Protocol(rms=2.0**rung, max_detections=self.max_detections)
+        return Trial(victim=victim, attack=_ATTACK, protocol=protocol)
+
+    def first_trials(self) -> list[Trial]:
+        return [self.trial(victim, FIRST) for victim in self.victims]
+
+    def next_trials(self, store: RunStore, slots: list[str]) -> list[Trial]:
+        trials = []
+        for victim in self.victims:
+            if not (ladder := ladder_of(store, rows := self.rungs(store, slots, victim))):
                 continue  # A row has failed, and says why.
             if (rung := curve_of(ladder).next_rung()) is None:
                 record_search(store, rows)
             else:
-                trials.append(trial(named, rung))
+                trials.append(self.trial(victim, rung))
         return trials
 
-    return run_on([trial(named, FIRST) for named in victims], data, follow_up=next_rungs, **settings)
+    def rungs(self, store: RunStore, slots: list[str], victim: Named) -> list[StoredRow]:
+        """Among the rows in `slots`, which may be of other trials too."""
+        own = {"victim": victim.label, "source": victim.label, "attack": _ATTACK.label}
+        rows = [row for row in store.rows() if row.slot in slots and own.items() <= row.facts.items()]
+        return [
+            row for row in rows if row.facts["protocol"]["name"] == Protocol.name and "rms" in row.facts["protocol"]
+        ]

@@ -20,6 +20,7 @@ from art_od.datasets.formats.apricot import PATCH_CLASS, facts_of, patch_boxes
 from art_od.datasets.images import to_picture
 from art_od.defences.flagging.detections import DetectionFlagger
 from art_od.defences.flagging.windows import WindowAutoencoder, adversarial_windows, over_image
+from art_od.defences.patches.residual import ColourResidual
 from art_od.estimators.detector import Detector
 from art_od.estimators.resizing import resize
 from art_od.evaluation.planning.models import pinned
@@ -34,7 +35,7 @@ _HEAT_MAPS = 6
 _DETECTOR_FIGURES = {"Patch AP": "ap", "Patch AP50": "ap50", "Patch AR": "ar", "Patch AR50": "ar50"}
 
 
-def measure_flagging(flagger: Detector | DetectionFlagger | WindowAutoencoder, data: Any) -> Findings:
+def measure_flagging(flagger: Detector | DetectionFlagger | WindowAutoencoder | ColourResidual, data: Any) -> Findings:
     """AP or ROC curves on images whose patches have boxes: flying patches, APRICOT, or your own."""
     data = as_dataset(data)
     boxes, remarks, origin = patch_boxes(data), photo_remarks(data), Origin(data)
@@ -50,7 +51,7 @@ def measure_flagging(flagger: Detector | DetectionFlagger | WindowAutoencoder, d
         for (image, own), record in zip(pairs, data.records, strict=True):
             windows.append((adversarial_windows(own, image.shape[1:]), flagger.score(image)))
             if len(maps) < _HEAT_MAPS:
-                maps.append(heat_map(record.path.name, image, windows[-1][1]["reconstruction"]))
+                maps.append(heat_map(record.path.name, image, next(iter(windows[-1][1].values()))))
         findings = _of_scores("windows", windows)
         findings = replace(findings, pictures=findings.pictures + maps)
     if isinstance(flagger, Detector):
@@ -74,7 +75,7 @@ def heat_map(name: str, image: Tensor, errors: np.ndarray) -> Picture:
     heat = over_image(torch.from_numpy(errors / max(errors.max(), 1e-9)), size)
     colours = torch.from_numpy(colormaps["inferno"](heat.numpy())[..., :3]).permute(2, 0, 1)
     blend = 0.45 * resize(image[None].float(), size, antialias=True)[0] + 0.55 * 255 * colours
-    return photo_picture(f"Reconstruction error: {name}", to_picture(blend.byte()))
+    return photo_picture(f"What is suspect: {name}", to_picture(blend.byte()))
 
 
 @torch.no_grad()

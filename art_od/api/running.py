@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,7 @@ class Result:
         out: The run folder.
         requested: The rows that this call asked for.
         breaking_points: One for each finished search, the sturdiest detector first.
+        remedies: What a study of remedies found, one for each remedy and attack.
 
     Example:
         result = evaluate(victim, "auto", data)
@@ -62,6 +63,7 @@ class Result:
     out: Path | None
     requested: list[dict[str, Any]]
     breaking_points: list[dict[str, Any]] = field(default_factory=list)
+    remedies: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def failed(self) -> list[dict[str, Any]]:
@@ -97,6 +99,7 @@ def run_trials(
     progress: bool = False,
     debug: bool = False,
     study: dict[str, Any] | None = None,
+    with_report: bool = True,
     follow_up: Callable[[RunStore, list[str]], Sequence[Trial]] = lambda store, slots: (),
 ) -> Result:
     """Run `trials` and write the run folder. A `study` gets its `rows`, and goes into the store for the tables.
@@ -115,8 +118,8 @@ def run_trials(
         raise UsageError("save_images needs out, the folder to save them in")
     if len(caps := {trial.protocol.max_detections for trial in trials}) > 1:
         raise UsageError("the protocols of one run must have the same max_detections")
+    scorers = {each for trial in trials for each in (trial.victim, *trial.score_on)}
     if dataset._spellings:  # Rare, so that loading a detector once more costs little on the whole.
-        scorers = {each for trial in trials for each in (trial.victim, *trial.score_on)}
         dataset = merged(dataset, *map(_class_names, scorers))
     selection = Selection(dataset, skip_bad_images=skip_bad_images, up_to_cuts=out is not None)
     training = None if train_data is None else Selection(train_data)
@@ -129,6 +132,7 @@ def run_trials(
         classes=_class_list(classes),
         confidence=None if confidence is None else checked("--confidence", confidence, Share),
         defences=defences,
+        scorers=frozenset(each.label for each in scorers),
         train_data=train_data,
         seed=seed,
         device=str(device),
@@ -164,16 +168,17 @@ def run_trials(
                 slots += runner.register()
             runner.run(save_images=save_images)
         bars.add_task("scoring", total=None)
-        results = collect(store) if out is None else write_derived(store).results
+        results = write_derived(store).results if out is not None and with_report else collect(store)
     if selection.cuts:
         kept = f"the results of the sound frames are kept in {folder}, and --skip-bad-images accepts them"
         raise UsageError(f"{selection.cuts[0]}; {kept}")
-    by_slot = {row["id"]: row for row in results["rows"]}
-    return Result(
-        **{key: results[key] for key in ("rows", "worst_cases", "protocol", "environment", "breaking_points")},
-        out=None if out is None else folder,
-        requested=[by_slot[slot] for slot in slots],
-    )
+    return result_of(results, slots, None if out is None else folder)
+
+
+def result_of(results: dict[str, Any], slots: Sequence[str], folder: Path | None) -> Result:
+    """From the content of `results.json`, and the slots of the rows that were asked for."""
+    by_slot, keys = {row["id"]: row for row in results["rows"]}, {each.name for each in fields(Result)} & results.keys()
+    return Result(**{key: results[key] for key in keys}, out=folder, requested=[by_slot[slot] for slot in slots])
 
 
 def _class_names(named: Named) -> Sequence[str]:

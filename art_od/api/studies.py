@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from art_od.api.remedies import run_remedies
 from art_od.api.running import Result, run_trials
 from art_od.attacks.bases.taxonomy import info_of
 from art_od.core.errors import UsageError
 from art_od.evaluation.planning.trials import name_all
 from art_od.evaluation.studies.study import REST, check_specs, read_study
 from art_od.registry.loading import attack_factory, detector_downloads, load_dataset
+from art_od.report.remedies import remedy_tables
 from art_od.report.study_tables import study_tables
 from art_od.report.table import Cell, Table
 
@@ -42,6 +44,13 @@ def run_study(
     if train_data == REST and not rest:
         raise UsageError(f"{path}: train_data: no image is left for `{REST}`; lower `images`, or use --limit")
     training = None if train_data is None else dataset.select(rest) if train_data == REST else load_dataset(train_data)
+    if study.remedies:
+        if training is None:
+            raise UsageError(
+                f"{path}: train_data: remedies learn from other images; name them here or with --train-data"
+            )
+        result = run_remedies(study, dataset.select(chosen), training, **settings)
+        return result, remedy_tables(result.remedies)
     described = study.model_dump()
     result = run_trials(
         study.trials(),
@@ -79,8 +88,17 @@ def preview_study(path: Path, victims: Sequence[str] = (), surrogates: Sequence[
         [each.label, address] for each in used for address in detector_downloads(each.source)
     ]
     header = ["Scored on", "Victim", "Attack", "Surrogates", "Queries", "Epsilon", "JPEG"]
+    planned = Table(f"{study.title}: {len(rows)} rows from {len(trials)} sets of images", header, rows, text_columns=4)
+    if study.remedies:  # Its rows depend on what it finds.
+        rows = [
+            [name, each.defence or f"harden: {each.harden}", ", ".join(each.patches) or "the breaking point"]
+            for name, each in study.remedies.items()
+        ]
+        planned = Table(
+            f"{study.title}: {len(rows)} remedies", ["Remedy", "It is", "Measured by"], rows, text_columns=3
+        )
     return [
-        Table(f"{study.title}: {len(rows)} rows from {len(trials)} sets of images", header, rows, text_columns=4),
+        planned,
         Table(
             f"{len(downloads)} downloads, unless they are cached", ["Detector", "Address"], downloads, text_columns=2
         ),

@@ -1,12 +1,15 @@
 """Attacks on object detectors. Each is an ART `EvasionAttack`."""
 
+from art_od.attacks.auto.patch import AutoPatch
+from art_od.attacks.auto.targeted import AutoTargeted
 from art_od.attacks.auto.transfer import AutoTransfer
+from art_od.attacks.auto.universal import AutoUniversal
 from art_od.attacks.auto.white_box import Auto
 from art_od.attacks.bases.attack import Attack, AttackContext, Batch
 from art_od.attacks.bases.loop import GradientAttack
 from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
-from art_od.attacks.noise import Noise
+from art_od.attacks.noise import Noise, SignNoise
 from art_od.attacks.papers.adc import ADC
 from art_od.attacks.papers.afog import AFOG
 from art_od.attacks.papers.apricot_patch import ApricotPatch
@@ -57,7 +60,10 @@ __all__ = [
     "AttackContext",
     "AttackInfo",
     "Auto",
+    "AutoPatch",
+    "AutoTargeted",
     "AutoTransfer",
+    "AutoUniversal",
     "BackgroundPatch",
     "Batch",
     "DPAttack",
@@ -71,6 +77,7 @@ __all__ = [
     "PhantomSponges",
     "RPAttack",
     "Rendering",
+    "SignNoise",
     "Taxonomy",
     "TransPatch",
     "UniversalTOG",

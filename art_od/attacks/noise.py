@@ -1,4 +1,6 @@
-"""Random noise: the control that every attack has to beat."""
+"""Random noise: the controls that every attack has to beat."""
+
+from dataclasses import replace
 
 from torch import Tensor
 
@@ -36,3 +38,24 @@ class Noise(Attack):
 
     def clean_objects(self, images: Tensor) -> list[Detections]:
         return [Detections.empty()] * len(images)
+
+
+class SignNoise(Noise):
+    """Moves each value by the whole bound, up or down at random. It is the stronger control, and takes no query.
+
+    Source: art-od's own.
+    Threat: L-inf or RMS; black-box.
+
+    Args:
+        estimator, eps=None, seed=None, context=None: As in `Attack`.
+
+    Example:
+        x_adv = SignNoise(victim, seed=0).generate(x)
+    """
+
+    info = replace(Noise.info, summary="The whole bound with random signs, as the stronger control")
+    mixes_sizes = True
+
+    def perturb(self, batch: Batch) -> Tensor:
+        allowed = self._allowed(batch)
+        return allowed.project(batch.images + allowed.reach * batch.uniform(-1, 1).sign())

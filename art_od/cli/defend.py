@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option, Typer
+from typer import Argument, Context, Exit, Option, Typer
 
 from art_od.cli import options
 from art_od.core.errors import UsageError
 
-app = Typer(help="Flag patches, fine-tune against attacks, and certify.", rich_markup_mode=None)
+app = Typer(help="Flag and remove patches, fine-tune against attacks, and certify.", rich_markup_mode=None)
 
 Victim = Annotated[str, Option(metavar="SPEC", help="The detector.")]
 Clean = Annotated[str, Option(metavar="PATH", help="Images without patches.")]
@@ -101,7 +101,7 @@ def train_autoencoder(
 
 @app.command()
 def test(
-    file: Annotated[Path, Argument(help="What one of the three train commands wrote.")],
+    file: Annotated[Path, Argument(help="What one of the three train commands wrote, or the name colour-residual.")],
     data: Annotated[str, Option(metavar="PATH", help="Images with patch boxes: flying patches, APRICOT or yours.")],
     victim: Annotated[str | None, Option(metavar="SPEC", help="A flagger's detector, or a moved base.")] = None,
     limit: options.Limit = None,
@@ -113,13 +113,17 @@ def test(
     from art_od.cli.printing import print_findings
     from art_od.core.artefacts import Artefact
     from art_od.core.devices import pick_device
+    from art_od.defences import ColourResidual
     from art_od.registry.trained import TUNED, load_tuned
     from art_od.report.findings import check_folder
 
     check_folder(out)
-    kind, dataset = Artefact.load(file, TUNED, DetectionFlagger.kind, WindowAutoencoder.kind).name, _data(data, limit)
+    kinds, dataset = (TUNED, DetectionFlagger.kind, WindowAutoencoder.kind), _data(data, limit)
+    kind = ColourResidual.kind if str(file) == ColourResidual.kind else Artefact.load(file, *kinds).name
     flagger: Any
-    if kind == TUNED:
+    if kind == ColourResidual.kind:
+        flagger = ColourResidual()
+    elif kind == TUNED:
         flagger = load_tuned(str(file), base=victim).to(pick_device(device))
     elif kind == WindowAutoencoder.kind:
         flagger = WindowAutoencoder(device=device).load(file)
@@ -133,33 +137,81 @@ def test(
 
 
 @app.command()
-def harden(
+def fit(
+    defence: Annotated[str, Argument(metavar="SPEC", help="A defence against patches, such as sac.")],
     victim: Victim,
-    data: Annotated[str, Option(metavar="PATH", help="Annotated training images.")],
+    data: Clean,
     out: File,
-    method: Annotated[str, Option(help="components (Zhang and Wang), class-wise (Chen et al.) or both.")] = "both",
-    epsilon: Annotated[str, Option(metavar="LEVELS", help="The L-inf bound in 8-bit levels.")] = "10",
+    limit: options.Limit = None,
+    device: options.Device = "auto",
+) -> None:
+    """Fit a defence against patches once, so that evaluations need no training data."""
+    from art_od.defences.patches.base import PatchDefence
+    from art_od.registry.loading import load_defence
+
+    if not isinstance(built := load_defence(defence), PatchDefence):
+        raise UsageError(f"{defence} has nothing to fit into a file; jedi, sac and their like have")
+    dataset = _new_file_and_data(out, data, limit)
+    built.arm(_detector(victim, device), dataset).save(out)
+    print(f"Wrote {out}; use it as --defence {defence},file={out}")
+
+
+@app.command()
+def harden(
+    context: Context,
+    victim: Victim,
+    data: Annotated[str, Option(metavar="PATH", help="Training images, with or without annotations.")],
+    out: File,
+    method: Annotated[
+        str, Option(help="free is the one to try first. Others: components, class-wise, both, robustdet, context.")
+    ] = "both",
+    epsilon: Annotated[str, Option(metavar="LEVELS", help="The attacks' L-inf bound in 8-bit levels.")] = "10",
+    rms: Annotated[float | None, Option(metavar="LEVELS", help="An RMS bound in its place; 1 for free.")] = None,
+    distil: Annotated[
+        bool | None, Option(help="Learn from the original detector; the default for free, and without annotations.")
+    ] = None,
     attack_steps: int = 1,
-    steps: int = 2000,
-    batch: Batch = 8,
-    learning_rate: float = 1e-4,
+    steps: Annotated[int, Option(help="500 for context and robustdet.")] = 2000,
+    batch: Annotated[int, Option(help="Images a step; 2 for free, context and robustdet.")] = 8,
+    learning_rate: Annotated[float, Option(help="0.001 for free.")] = 1e-4,
+    test_data: Annotated[
+        str | None, Option(metavar="PATH", help="Images for the test at the end; by default the last fifth of --data.")
+    ] = None,
+    test_images: Annotated[
+        int | None, Option(metavar="N", min=0, help="How many to test on; by default up to 50. 0 skips the test.")
+    ] = None,
     seed: int = 0,
     device: options.Device = "auto",
 ) -> None:
-    """Fine-tune a detector on attacked images."""
-    from art_od.defences import adversarial_fine_tuning
+    """Fine-tune a detector against attacks, and compare it with the original. If it is stopped, it resumes."""
+    from art_od.api.hardening import before_and_after, harden_into, held_out
+    from art_od.cli.printing import print_result
+    from art_od.defences.hardening.recipe import Recipe
     from art_od.evaluation.protocol import Protocol
-    from art_od.registry.trained import save_tuned
+    from art_od.report.breaking import breaking_table
 
     levels, *others = options.numbers("--epsilon", epsilon)
     if others:
         raise UsageError("--epsilon takes one number here")
-    bound, dataset = Protocol(epsilon=levels).epsilon / 255, _new_file_and_data(out, data)
-    detector = _detector(victim, device)
-    schedule: dict[str, Any] = {"steps": steps, "batch": batch, "learning_rate": learning_rate, "seed": seed}
-    attack: dict[str, Any] = {"method": method, "eps": bound * detector.convention.span, "attack_steps": attack_steps}
-    save_tuned(adversarial_fine_tuning(detector, dataset, **attack, **schedule), out, base=victim)
-    print(f"Wrote {out}; load it as tuned:{out}")
+    values = {
+        "epsilon": Protocol(epsilon=levels).epsilon,
+        "steps": steps,
+        "batch": batch,
+        "learning_rate": learning_rate,
+    }
+    # Each method has defaults of its own.
+    given = {name: each for name, each in values.items() if context.get_parameter_source(name).name != "DEFAULT"}  # type: ignore[union-attr]
+    recipe = Recipe.of(method=method, rms=rms, distil=distil, attack_steps=attack_steps, seed=seed, **given)
+    training, test = held_out(_new_file_and_data(out, data), test_data and _data(test_data), test_images)
+    harden_into(out, victim, training, recipe, device)
+    print(f"Wrote {out}, trained on {len(training)} images; load it as tuned:{out}")
+    if test is None:
+        print("It was not tested; `art-od breaking-point` does that, on images that it was not trained on.")
+        return
+    folder = out.with_name(f"{out.stem}-test")
+    result = before_and_after(out, victim, test, seed=seed, device=device, out=folder, progress=True)
+    print_result(result, list(filter(None, [breaking_table(result.breaking_points)])))
+    raise Exit(1 if result.failed else 0)
 
 
 @app.command()

@@ -24,7 +24,11 @@ def command(
     limit: options.Limit = None,
     skip_bad_images: options.SkipBadImages = False,
     protocol: Annotated[
-        str, Option(help="adaptive is not standard: 100 queries, and each step averages over a random defence.")
+        str,
+        Option(
+            help="Two are not standard. adaptive has 100 queries, and each step averages over a random defence. "
+            "Under oblivious the attack does not know the defences."
+        ),
     ] = "survey-v1",
     queries: Annotated[
         str | None, Option(metavar="N", help="Passes through the victim an image, by default 10; 1,5,10 sweeps.")

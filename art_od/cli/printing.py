@@ -21,6 +21,7 @@ from art_od.report.tables import (
     remarks,
     scores_table,
     sizes_table,
+    targeted_table,
 )
 
 if TYPE_CHECKING:
@@ -55,9 +56,8 @@ def print_findings(findings: Findings, out: Path) -> None:
 
 def print_result(result: Result, tables: list[Table] | None = None) -> None:
     tables = tables or [make(result.requested) for make in (scores_table, sizes_table, costs_table)]
-    for table in filter(
-        None, [*tables, *(make(result.requested) for make in (tracks_table, deployed_table, alarms_table, nms_table))]
-    ):
+    extras = tracks_table, deployed_table, targeted_table, alarms_table, nms_table
+    for table in filter(None, [*tables, *(make(result.requested) for make in extras)]):
         print_table(table)
     for line in (*remarks(result.requested), UPPER_BOUND, f"results.json and report.html are in {result.out}"):
         _console().print(line, soft_wrap=True)

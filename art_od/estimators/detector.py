@@ -25,7 +25,7 @@ from art_od.estimators.capabilities import CAPABILITIES, Pass, offered_by
 from art_od.estimators.conventions import Convention, joined_like, spans
 from art_od.estimators.excerpts import Excerpt
 from art_od.estimators.meter import Meter
-from art_od.estimators.preprocessing import declared
+from art_od.estimators.preprocessing import Interior, declared
 from art_od.estimators.query import Query
 
 PRECISIONS = ("auto", "float32")
@@ -80,6 +80,8 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
     """Whether it is quantised, so that another order of sums moves its outputs by whole levels."""
     _lacks_gradients: str | None = None
     """Why it offers only predictions."""
+    _keeps_its_layers = False
+    """Whether its passes reach into the network's modules, which an accelerated copy would replace."""
     _excerpt: Excerpt | None = None
     """Set while the images of its queries stand for a large photograph."""
 
@@ -151,6 +153,8 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
         """
         if precision not in PRECISIONS:
             raise unknown_name("precision", precision, PRECISIONS)
+        if self._keeps_its_layers or any(isinstance(step, Interior) for step in self.preprocessing_operations):
+            return self._view(_model=self._copied_model())
         try:
             # Imported here, since it rests on private parts of torch, which a release may drop.
             from art_od.estimators.acceleration.rewriting import accelerated_model

@@ -33,6 +33,14 @@ class Vote(Step):
         raise NotImplementedError
 
 
+class Interior(Step):
+    """A defence that works on the features inside the network, which therefore cannot be accelerated."""
+
+    def inside(self, detector: Any) -> Any:
+        """A view of the detector whose passes are defended."""
+        raise NotImplementedError
+
+
 class Repeat(Step):
     """Each image several times, so that a random defence behind it draws anew for each."""
 

@@ -18,7 +18,7 @@ from art_od.core.errors import UsageError
 from art_od.estimators.acceleration.memory import heap
 from art_od.estimators.capabilities import Candidates, Proposals, Regions, of_labels, stacked_candidates
 from art_od.estimators.frames import FramedPass, MixedPass
-from art_od.estimators.preprocessing import Vote, preprocess
+from art_od.estimators.preprocessing import Interior, Vote, preprocess
 from art_od.estimators.targets import usable_targets
 
 if TYPE_CHECKING:
@@ -38,6 +38,8 @@ class Query:
         self._parts = [images] if sizes is None else [each[None] for each in off_canvas(images, sizes)]
         defended = [preprocess(part, detector.preprocessing_operations, detector.convention) for part in self._parts]
         self._samples, self._shown = sum(map(len, defended)) // len(images), 0
+        for step in detector.preprocessing_operations:
+            detector = step.inside(detector) if isinstance(step, Interior) else detector
         self._pass: Any
         if detector._excerpt is not None:
             self._pass = FramedPass(detector, [images], [detector._excerpt.frame])

@@ -94,6 +94,14 @@ class Protocol:
             max_detections=max_detections,
         )
 
+    @staticmethod
+    def oblivious(**terms: Any) -> "Protocol":
+        """The attack is made on the detector without its defences, and scored with them; not standard.
+
+        It shows what a defence is worth against someone who does not know of it. `terms` are `Protocol`'s.
+        """
+        return ObliviousProtocol(**terms)
+
     @property
     def threat(self) -> Threat:
         return RmsThreat(self.rms, self.l2) if self.rms or self.l2 else LInfThreat(self.epsilon)
@@ -142,6 +150,14 @@ class AdaptiveProtocol(Protocol):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ObliviousProtocol(Protocol):
+    name: str = field(default="oblivious", init=False)
+
+    def departures(self) -> list[str]:
+        return ["the attack does not know the defences", *super().departures()]
+
+
+@dataclass(frozen=True, kw_only=True)
 class PaperProtocol(Protocol):
     """The budget that an attack's preset brings with it."""
 
@@ -159,6 +175,7 @@ def check_count(rows: int) -> None:
 def protocol_named(name: str, *, queries: int | None, **terms: Any) -> Protocol:
     """`queries=None` is the protocol's own number."""
     makers: dict[str, Any] = {Protocol.name: Protocol, AdaptiveProtocol.name: Protocol.adaptive}
+    makers[ObliviousProtocol.name] = ObliviousProtocol
     if name not in makers:
         raise unknown_name("protocol", name, makers)
     return makers[name](**terms, **({} if queries is None else {"queries": queries}))

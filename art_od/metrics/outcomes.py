@@ -158,5 +158,16 @@ def fooled(outcome: str, clean: Detections, attacked: Detections, goal: Goal | N
     return not match(attacked, clean)[0].all()
 
 
+def harm(outcome: str, clean: Detections, attacked: Detections, goal: Goal | None = None) -> tuple[str, int]:
+    """What counts towards an attack's own goal, and how many of those there are in one image."""
+    if goal is not None:
+        return "targets met", int(bool(len(goal.objects)) and goal.is_met(attacked))
+    if outcome in ("fabrication", "inference latency"):
+        return "detections", len(attacked)
+    if outcome == "miscategorization":
+        return "objects relabelled", count_fates(clean, attacked, clean)["mislabelled"]
+    return "objects lost", int((~match(attacked, clean)[0]).sum())
+
+
 def percentage(part: float, whole: float) -> float | None:
     return float(100 * part / whole) if whole else None

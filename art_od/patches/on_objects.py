@@ -22,6 +22,11 @@ def of_class(objects: Detections, name: str | None, detector: Detector) -> Detec
     return objects if name is None else objects[objects.labels == find_class(name, detector.class_names)]
 
 
+def standard_side(width: float, height: float) -> float:
+    """Of the square that covers a fifth of a box."""
+    return (0.2 * width * height) ** 0.5
+
+
 def centred(
     objects: Detections, images: Tensor, side_of: Callable[[float, float], float]
 ) -> tuple[Detections, list[Pose]]:

@@ -2,11 +2,12 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from art_od.core.artefacts import Artefact, FilePath
 from art_od.core.errors import UsageError, one_line
 from art_od.defences.flagging.windows import WindowAutoencoder
+from art_od.defences.hardening.routing import routed, router_of
 from art_od.defences.removal import PatchRemoval
 from art_od.estimators.detector import Detector
 from art_od.registry.loading import load_detector
@@ -29,14 +30,18 @@ def save_tuned(detector: Detector, path: FilePath, *, base: str) -> None:
         "class_names": detector.class_names,
     }
     settings["images"] = sorted(detector._trained_on)
+    if router_of(detector.model):
+        settings["routed"] = True
     Artefact("detector", TUNED, detector.model.state_dict(), settings).save(path)
 
 
-def load_tuned(target: str, *, base: str | None = None, trust: bool = False) -> Detector:
+def load_tuned(
+    target: str, *, base: str | None = None, trust: bool = False, router: Literal["attacked", "frozen"] = "attacked"
+) -> Detector:
     """A checkpoint of `art-od defend harden` or `art-od defend train-detector`.
 
     It names the detector that it came from; `base` replaces that name's `scheme:target`. One whose loading could run
-    code needs `trust`.
+    code needs `trust`. With `router=frozen`, gradients go around the router of a `robustdet` checkpoint.
     """
     stored = Artefact.load(target, TUNED)
     written = stored.settings["base"]
@@ -47,6 +52,8 @@ def load_tuned(target: str, *, base: str | None = None, trust: bool = False) -> 
         )
     try:
         detector = load_detector(written if base is None else re.sub("^[^,]*", lambda _: base, written), device="cpu")
+        if stored.settings.get("routed"):
+            detector = routed(detector, pretrained=False, frozen=router == "frozen")
         with detector._changing_weights():
             detector.model.load_state_dict(stored.tensors)
     except (UsageError, RuntimeError) as error:

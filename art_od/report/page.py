@@ -46,6 +46,7 @@ class Report:
             "each-track": each_track_table(self.rows),
             "deployed": tables.deployed_table(self.rows),
             "outcomes": tables.outcomes_table(self.rows),
+            "targeted": tables.targeted_table(self.rows),
             "costs": tables.costs_table(self.rows),
             "alarms": tables.alarms_table(self.rows),
             "nms": tables.nms_table(self.rows),

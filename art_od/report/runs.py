@@ -9,6 +9,7 @@ from art_od.evaluation.results.combining import Row, collect
 from art_od.evaluation.results.store import CLEAN, Exhibit, RunStore
 from art_od.evaluation.results.summary import RowData
 from art_od.report.clips import animation
+from art_od.report.remedies import remedy_tables
 from art_od.report.study_tables import study_tables
 from art_od.report.table import Table
 
@@ -44,6 +45,7 @@ def read_run(store: RunStore, name: str = "") -> Run:
     tables = [
         table for study in (store.document(STUDIES) or {}).values() for table in study_tables(study, results["rows"])
     ]
+    tables += remedy_tables(results["remedies"])
     gallery, stored = _gallery(store, results["rows"]), {row.slot: row for row in store.rows()}
     shown = list({picture.row["id"]: picture.row for picture in gallery}.values())[:_CLIP_ROWS]
     clips = [(row, clip) for row in shown if (clip := animation(RowData(store, stored[row["id"]])))]

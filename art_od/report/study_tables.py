@@ -59,35 +59,28 @@ def _effectiveness(title: str, study: dict[str, Any], rows: list[Row]) -> list[T
 
 def _catalogue(study: dict[str, Any], rows: list[Row]) -> list[Table]:
     """Every attack, the strongest first, and the reasons for those that were left out."""
-    noise = {_noise_key(row): row["intervals"]["ap50_drop"] for row in rows if row["control"]}
 
-    def beats_noise(row: Row) -> str | None:
-        reach = noise.get(_noise_key(row))
-        if row["control"] or not reach or row["ap50_drop"] is None:
-            return None
-        return "yes" if row["ap50_drop"] > reach[1] else "no"
+    def goal(key: str, form: Any = str) -> Any:
+        return lambda row: None if (value := (row["own_goal"] or {}).get(key)) is None else form(value)
 
     columns = {
         "Constraint": field("constraint"),
         "Drop %": field("ap50_drop"),
         "95 % interval": interval,
-        "Beats noise": beats_noise,
-        "Own goal met %": field("fooling_ratio"),
+        "Own goal": goal("measure"),
+        "For an image": goal("attack", "{:.2f}".format),
+        "Under noise": goal("chance", "{:.2f}".format),
+        "Beats noise": goal("beats_control", lambda beats: "yes" if beats else "no"),
         "Queries": field("queries_max"),
         "PSNR": field("psnr"),
         "Seconds": field("seconds_per_image"),
     }
     ranked = sorted(rows, key=lambda row: (row["victim"], row["ap50_drop"] is None, -(row["ap50_drop"] or 0)))
-    note = "An attack beats noise if its drop is above the whole interval of noise. Each has its own goal."
+    note = "An attack beats noise if it does more towards its own goal than the stronger control, by the 95 % interval."
     left_out = Table(
         "Left out", ["Victim", "Attack", "Reason"], [*map(list, dict.fromkeys(map(tuple, study["unsuited"])))], 3
     )
     return [row_table(study["title"], ranked, columns, note), *[left_out] * bool(left_out.rows)]
-
-
-def _noise_key(row: Row) -> tuple[Any, ...]:
-    epsilon = 10 if row["protocol"] == "paper" else row["epsilon"]
-    return row["scorer"], row["source"], row["data_digest"], row["jpeg_quality"], epsilon
 
 
 def _cross_model(title: str, study: dict[str, Any], rows: list[Row]) -> list[Table]:

@@ -45,9 +45,11 @@ class Names:
         return " + ".join([self.detectors[row["victim"]], *defences]) + (f" [{version}]" if version else "")
 
     def attack(self, row: Row, *, without: Sequence[str] = ()) -> str:
-        name = row["attack"]
-        if (row["source"], name) in self._mixed_surrogates:
+        name = row["attack"] + (f" ({row['tile']}x{row['tile']} tile)" if row.get("tile") else "")
+        if (row["source"], row["attack"]) in self._mixed_surrogates:
             name += f" via {' + '.join(self.detectors[each] for each in row['surrogates'])}"
+        if row.get("protocol") == "oblivious":
+            name += " without the defences"
         if row["source"] != row["victim"] and "source" not in without:
             name += f" on {self.detectors[row['source']]}"
         return ", ".join([name, *self.setting(row, without=without)])
@@ -187,6 +189,13 @@ def deployed_table(rows: Sequence[Row]) -> Table | None:
     }
     given, note = [row for row in rows if "recall" in row["clean"]], "Clean → attacked, at IoU 0.5."
     return row_table("At the deployed threshold", given, columns, note) if given else None
+
+
+def targeted_table(rows: Sequence[Row]) -> Table | None:
+    columns = {"At IoU 0.3, %": field("targeted_success_iou30"), "At IoU 0.9, %": field("targeted_success_iou90")}
+    targeted = [row for row in rows if row["targeted_success_rate"] is not None]
+    note = "Of the images with an object to attack, those in which the attack's goal for it was met at that overlap."
+    return row_table("Targeted success", targeted, columns, note) if targeted else None
 
 
 def alarms_table(rows: Sequence[Row]) -> Table | None:

@@ -17,7 +17,7 @@ attacks:
   cat: cat,steps=5
   osfd: osfd,steps=25,eps_step=0.00785
   person-patch: person-patch,size=64,epochs=10,images_per_step=2
-  phantom-sponges: phantom-sponges,epochs=5,images_per_step=2
+  phantom-sponges: phantom-sponges,epochs=10
   tog-universal: tog-universal,epochs=5
   transpatch: transpatch,size=64,epochs=10,images_per_step=2
   u-dos: u-dos,epochs=5

@@ -6,20 +6,19 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cosine_similarity
 from torchvision.ops import box_area
 
 from art_od.attacks.auto.survival import class_weights
 from art_od.attacks.bases.attack import LEVEL, Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.loop import Walk
-from art_od.attacks.bases.objectives import in_eight_bits, still_found
+from art_od.attacks.bases.objectives import feature_likeness, in_eight_bits, still_found
 from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.soft_backward import SoftBackward
 from art_od.attacks.bases.surrogates import SurrogateAttack
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.attacks.bases.views import Crop
-from art_od.core.batching import off_canvas, stacked
+from art_od.core.batching import off_canvas
 from art_od.core.detections import Detections, moved
 from art_od.core.draws import Draws
 from art_od.core.errors import UsageError
@@ -143,7 +142,7 @@ class AutoTransfer(SurrogateAttack):
 
 
 def _likeness(surrogate: Detector, images: Tensor, batch: Batch, searches: list[_Search]) -> Tensor:
-    """The mean cosine between the centred features of an attacked and a clean view, over the two deepest stages."""
+    """Of the features of an attacked and a clean view."""
     views = []
     for search, *pair in zip(
         searches, off_canvas(images, batch.sizes), off_canvas(batch.images, batch.sizes), strict=True
@@ -160,12 +159,7 @@ def _likeness(surrogate: Detector, images: Tensor, batch: Batch, searches: list[
         stages = surrogate.query(attacked).features()
     with torch.no_grad():
         clean_stages = surrogate.query(clean).features()
-    cosines = []
-    for depth in range(len(stages[0]))[-2:]:
-        maps, clean_maps = (stacked([own[depth] for own in each]) for each in (stages, clean_stages))
-        centre = clean_maps.mean((2, 3), keepdim=True)
-        cosines.append(cosine_similarity(maps - centre, clean_maps - centre, 1).mean((1, 2)))
-    return torch.stack(cosines).sum(0)
+    return feature_likeness(stages, clean_stages)
 
 
 def _best_regions(attempts: list[_Attempt], boxes: Tensor) -> Tensor:

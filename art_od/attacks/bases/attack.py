@@ -28,6 +28,7 @@ from art_od.estimators.acceleration.shortcuts import allowing_shortcuts
 from art_od.estimators.adapters.wrap import as_detector
 from art_od.estimators.conventions import as_tensor, is_ragged, joined_like, spans
 from art_od.estimators.detector import Detector, as_targets, mixes_sizes
+from art_od.estimators.evading import Evadable, evading
 from art_od.metrics.outcomes import Goal
 from art_od.threats.base import Threat
 from art_od.threats.rendering import View
@@ -203,6 +204,11 @@ class Attack(EvasionAttack):
         return False
 
     @property
+    def _evades(self) -> bool:
+        """Whether it makes patches, and knows the victim's defences against them."""
+        return self.changed_share is not None and not self.info.black_box
+
+    @property
     def _suits_excerpts(self) -> bool:
         """Whether it follows only the victim's gradient, which is zero on the pixels that are not read."""
         return vars(type(self)).get("_takes_only_image_gradients", False) and not self.info.black_box
@@ -251,7 +257,11 @@ class Attack(EvasionAttack):
                 mask=canvas_mask(images, sizes) if mask is None else self._inner_mask(mask, place, given),
                 sizes=sizes,
             )
-            adversarial = self.perturb(batch).detach()
+            with evading(self._evades):
+                adversarial = self.perturb(batch).detach()
+            for step in detector.preprocessing_operations:
+                if isinstance(step, Evadable) and self._evades:
+                    adversarial = step.disguised(images, adversarial)
             if self._rms_for(images[0].numel()):
                 adversarial = self._allowed(batch).on_whole_levels(adversarial)
             if batch.mask is not None:

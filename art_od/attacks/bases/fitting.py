@@ -22,6 +22,7 @@ from art_od.core.progress import tracked
 from art_od.datasets.base import Dataset
 from art_od.datasets.sampling import example, shuffled
 from art_od.estimators.detector import Detector
+from art_od.estimators.evading import evading
 
 A = TypeVar("A", bound="LearningAttack")
 F = TypeVar("F", bound="FittedAttack")
@@ -48,7 +49,7 @@ class LearningAttack(PublishedAttack):
         raise NotImplementedError
 
     def fit(self: A, dataset: Dataset) -> A:
-        with torch.inference_mode(False), torch.enable_grad():
+        with torch.inference_mode(False), torch.enable_grad(), evading(self._evades):
             learnt = self.learn(
                 dataset, Draws.seeded(int(np.random.randint(2**31)) if self.seed is None else self.seed)
             )

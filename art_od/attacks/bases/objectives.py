@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad, softplus
+from torch.nn.functional import cosine_similarity, pad, softplus
 from torchvision.ops import box_area, box_iou
 
 from art_od.core.batching import stacked
@@ -28,6 +28,16 @@ def absence(query: Query, *, two_stage: bool) -> Tensor:
     top_odds = torch.maximum(joined.logits.amax(2), -joined.objectness)  # Rows that only fill up add nothing.
     counts = constant((max(len(each.boxes), 1) for each in candidates), top_odds)
     return mean_softplus([each.objectness for each in query.proposals()], -1) - softplus(-top_odds).sum(1) / counts
+
+
+def feature_likeness(stages: list[list[Tensor]], clean_stages: list[list[Tensor]]) -> Tensor:
+    """(N,): the mean cosine between centred features and the clean ones, summed over the two deepest stages."""
+    cosines = []
+    for depth in range(len(stages[0]))[-2:]:
+        maps, clean_maps = (stacked([own[depth] for own in each]) for each in (stages, clean_stages))
+        centre = clean_maps.mean((2, 3), keepdim=True)
+        cosines.append(cosine_similarity(maps - centre, clean_maps - centre, 1).mean((1, 2)))
+    return torch.stack(cosines).sum(0)
 
 
 def mean_softplus(odds: list[Tensor], sign: int = 1) -> Tensor:

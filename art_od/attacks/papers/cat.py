@@ -21,11 +21,12 @@ from art_od.datasets.context import ContextStatistics
 from art_od.metrics.outcomes import Goal
 
 _LEAST_HELPER_PROBABILITY = 0.05
+_MOST_HELPERS = 5
 
 
 @with_options
 class CAT(RelabellingAttack):
-    """Makes the wrong label plausible, by adding one helper object that suits it with each query. Call `fit` first.
+    """Makes the wrong label plausible, by adding up to five helper objects, one with each query. Call `fit` first.
 
     Source: Cai et al., Context-Aware Transfer Attacks for Object Detection, AAAI 2022.
     Threat: L-inf; black-box.
@@ -51,6 +52,7 @@ class CAT(RelabellingAttack):
         black_box=True,
         surrogate_needs=("loss",),
         trains=True,
+        version="2",
         citation="Cai et al., Context-Aware Transfer Attacks for Object Detection, AAAI 2022",
         taxonomy=Taxonomy(
             outcome="miscategorization",
@@ -77,7 +79,7 @@ class CAT(RelabellingAttack):
     def relabel(self, batch: Batch, plan: Detections, chosen: int, goal: Goal) -> Tensor:
         images, within = batch.images, LInf(batch, self.bound)
         plans = self._plans(plan, chosen, batch.images.shape[-2:], batch.generators[0])
-        for each in itertools.islice(plans, self.queries if self.helpers else 1):
+        for each in itertools.islice(plans, min(self.queries, 1 + _MOST_HELPERS) if self.helpers else 1):
             sizes = [min(2 * LEVEL, self.bound)] * self.steps
             images = descend(self.ensemble_loss(each, self._weights), batch.images, within, sizes)
             if goal.is_met(self.submit(images)[1]):

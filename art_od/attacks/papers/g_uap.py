@@ -30,8 +30,11 @@ class GUAP(UniversalAttack):
         surrogates=None: The detectors to fit on; by default the context's, or else the victim.
         size=320: The perturbation's side; it is stretched to each image.
         epochs=10: Passes over the training images.
-        eps_step=None: By default 1e-4 of the range, or more if the steps would not add up to ten times the bound.
+        eps_step=None: By default a tenth of the bound for a tile. Otherwise 1e-4 of the range, or more if the steps
+            would not add up to ten times the bound.
         images_per_step=1: Training images whose gradients make one step. On a GPU they share a pass.
+        tile=None: The side of a tile to repeat, or 0 for the paper's form. By default it is 32, unless there are 1,000
+            training images or `preset` is `paper`.
         refine=False: Whether the queries tune it to each image.
 
     Example:
@@ -47,6 +50,7 @@ class GUAP(UniversalAttack):
         summary="One perturbation that makes every anchor background",
         needs=("proposals",),
         trains=True,
+        version="2",
         citation="Wu et al., G-UAP: Generic Universal Adversarial Perturbation that Fools RPN-based Detectors, "
         "ACML 2019",
         after=True,

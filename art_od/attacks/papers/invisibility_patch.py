@@ -10,11 +10,10 @@ from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.detections import Detections
 from art_od.core.draws import Draws
 from art_od.estimators.detector import input_gradient
-from art_od.patches.on_objects import LARGEST_SHARE, centred, of_class, pasted, strongest_on
+from art_od.patches.on_objects import LARGEST_SHARE, centred, of_class, pasted, standard_side, strongest_on
 from art_od.patches.pasting import Variation
 
 VARIATION = Variation(angle=20, scale=0.2, perspective=0.1, contrast=0.2, brightness=0.1)
-_BOX_SHARE = 0.2
 _LARGEST_SIDE = 64
 
 
@@ -23,7 +22,7 @@ class InvisibilityPatch(QueryingAttack):
     """Optimises a patch for the middle of each object, to make it vanish.
 
     Source: After Yang et al., Building Towards "Invisible Cloak": Robust Physical Adversarial Attack on YOLO Object
-        Detector, IEEE UEMCON 2018.
+        Detector, IEEE UEMCON 2018. That this is the survey's "Yang et al." is likely, and not confirmed.
     Threat: Patches on 20 % of the pixels; white-box.
 
     Args:
@@ -47,7 +46,7 @@ class InvisibilityPatch(QueryingAttack):
         needs=("candidates",),
         threats=("patch",),
         citation='Yang et al., Building Towards "Invisible Cloak": Robust Physical Adversarial Attack on YOLO Object '
-        "Detector, IEEE UEMCON 2018",
+        "Detector, IEEE UEMCON 2018 (probably; the survey's reference is not confirmed)",
         after=True,
         taxonomy=Taxonomy(
             outcome="vanishing",
@@ -62,7 +61,7 @@ class InvisibilityPatch(QueryingAttack):
 
     def perturb(self, batch: Batch) -> Tensor:
         objects = of_class(batch.references[0], self.source, self.estimator)
-        objects, poses = centred(objects, batch.images, lambda width, height: (_BOX_SHARE * width * height) ** 0.5)
+        objects, poses = centred(objects, batch.images, standard_side)
         if not poses:
             return batch.images
         draws, objective = (

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torchvision.ops import box_iou
 
-from art_od.attacks.bases.objectives import area_shares, confidence, mean_of
+from art_od.attacks.bases.objectives import area_shares, confidence, mean_of, mean_softplus
 from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.attacks.bases.universal import UniversalAttack
@@ -30,6 +30,8 @@ _PATIENCE = 7
 class PhantomSponges(UniversalAttack):
     """Brightens the image so that many small candidates of one class pass the threshold and enter NMS.
 
+    With a tile it may also darken, and counts candidates by their log-odds, since low scores have almost no gradient.
+
     Source: Shapira et al., Phantom Sponges: Exploiting Non-Maximum Suppression to Attack Deep Object Detectors, WACV
         2023.
     Threat: RMS; or L-inf; fitted on other images, for detectors with NMS.
@@ -41,12 +43,15 @@ class PhantomSponges(UniversalAttack):
         surrogates=None: The detectors to fit on; by default the context's, or else the victim.
         size=320: The perturbation's side; it is stretched to each image.
         epochs=70: Passes over the training images.
-        eps_step=None: By default 5e-4 of the range, or more if the steps would not add up to five times the bound.
+        eps_step=None: By default a tenth of the bound for a tile. Otherwise 5e-4 of the range, or more if the steps
+            would not add up to five times the bound.
         target="car": That class.
         radius=70: The limit of its L2 length at 640x640, with pixels from 0 to 1.
         count_weight=1: Below 1, the rest goes to keeping the real detections.
-        area_weight=10: The weight of small boxes.
+        area_weight=10: The weight of small boxes, in the paper's form.
         images_per_step=8: Training images for each step.
+        tile=None: The side of a tile to repeat, or 0 for the paper's form. By default it is 32, unless there are 1,000
+            training images or `preset` is `paper`.
 
     Example:
         x_adv = PhantomSponges(victim, epochs=1).fit(data).generate(x)
@@ -64,6 +69,7 @@ class PhantomSponges(UniversalAttack):
         summary="One perturbation that makes NMS slow",
         needs=("candidates",),
         trains=True,
+        version="2",
         threats=("linf", "rms"),
         citation="Shapira et al., Phantom Sponges: Exploiting Non-Maximum Suppression to Attack Deep Object Detectors, "
         "WACV 2023",
@@ -77,6 +83,8 @@ class PhantomSponges(UniversalAttack):
     )
 
     def learn(self, dataset: Dataset, draws: Draws) -> Mapping[str, Tensor]:
+        if self.tile_for(len(dataset)):
+            return super().learn(dataset, draws)
         change, radius = self.start(draws).to(self.models[0].device), self.radius * self.size / 640
         starts = range(0, len(dataset), self.images_per_step)
         step = self.inner_size(self.eps_step, max(5e-4, 5 * min(self.bound, 0.1) / (self.epochs * len(starts))))
@@ -97,6 +105,12 @@ class PhantomSponges(UniversalAttack):
             if min(history[-_PATIENCE:]) > min(history[:-_PATIENCE], default=math.inf):
                 break
         return {"perturbation": change}
+
+    def term(self, model: Detector, attacked: Tensor, sizes: list[Size] | None = None) -> Tensor:
+        label, needed = find_class(self.target, model.class_names), math.log(_THRESHOLD / (1 - _THRESHOLD))
+        return queried(model, attacked, sizes).mean(
+            lambda own: mean_softplus([needed - each.logits[:, label] for each in own.candidates()])
+        )
 
     def _loss(self, model: Detector, clean: list[Tensor], attacked: Tensor, sizes: list[Size] | None) -> Tensor:
         pairs = zip(clean, queried(model, attacked, sizes).candidates(), strict=True)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from art_od.attacks.bases.attack import LEVEL, Batch, Budget
 from art_od.attacks.bases.constraints import LInf, unit
-from art_od.attacks.bases.loop import descend
+from art_od.attacks.bases.loop import Walk
 from art_od.attacks.bases.objectives import confidence
 from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.published import PublishedAttack
@@ -13,7 +13,7 @@ from art_od.attacks.bases.surrogates import SurrogateAttack
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.detections import Detections
 from art_od.core.settings import Count
-from art_od.estimators.detector import Detector
+from art_od.estimators.detector import Detector, input_gradient
 
 _NODES = 20
 _INTENSITIES = {1: 2, 1 / 2: 1, 1 / 4: 1, 1 / 8: 1}  # With how often each counts.
@@ -45,20 +45,23 @@ class RAD(SurrogateAttack, PublishedAttack):
         surrogate_needs=("candidates", "features"),
         citation="Chen et al., Relevance Attack on Detectors, Pattern Recognition 2022",
         after=True,
+        version="2",
         taxonomy=Taxonomy(knowledge=("black-box",), components=("relevance map",), frequency="one-shot"),
     )
 
     def perturb(self, batch: Batch) -> Tensor:
-        def objective(images: Tensor) -> Tensor:
-            values = [
-                count * relevance(model, images * intensity).to(images.device)
-                for model in self.surrogates
-                for intensity, count in _INTENSITIES.items()
+        walk = Walk(LInf(batch, self.bound), direction=lambda pull: pull)
+        copies = [(model, *each) for model in self.surrogates for each in _INTENSITIES.items()]
+        shares = sum(count for *_, count in copies)
+        for _ in range(self.steps):
+            images = walk.images.detach().requires_grad_()
+            # Each copy's gradient is scaled to a mean size of 1, or one of them would outweigh the rest.
+            pulls = [
+                count * unit(input_gradient(relevance(model, images * intensity), images).nan_to_num(0, 0, 0), 1)
+                for model, intensity, count in copies
             ]
-            return torch.stack(values).sum(0, keepdim=True)
-
-        inside, sizes = LInf(batch, self.bound), [2 * LEVEL] * self.steps
-        return descend(objective, batch.images, inside, sizes, direction=lambda pull: unit(pull, 1) * pull[0].numel())
+            walk.step(torch.stack(pulls).sum(0) * images[0].numel() / shares, 2 * LEVEL)
+        return walk.images
 
     def clean_objects(self, images: Tensor) -> list[Detections]:
         return [Detections.empty()] * len(images)

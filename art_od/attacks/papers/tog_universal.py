@@ -32,8 +32,11 @@ class UniversalTOG(UniversalAttack):
         surrogates=None: The detectors to fit on; by default the context's, or else the victim.
         size=320: The perturbation's side; it is stretched to each image.
         epochs=50: Passes over the training images.
-        eps_step=None: By default 1e-4 of the range, or more if the steps would not add up to ten times the bound.
+        eps_step=None: By default a tenth of the bound for a tile. Otherwise 1e-4 of the range, or more if the steps
+            would not add up to ten times the bound.
         images_per_step=1: Training images whose gradients make one step. On a GPU they share a pass.
+        tile=None: The side of a tile to repeat, or 0 for the paper's form. By default it is 32, unless there are 1,000
+            training images or `preset` is `paper`.
         mode="vanishing": `vanishing` or `fabrication`.
 
     Example:
@@ -50,10 +53,11 @@ class UniversalTOG(UniversalAttack):
         needs=("candidates",),
         black_box=True,
         trains=True,
+        version="2",
         citation=tog.CITATION,
         taxonomy=replace(tog.MODES["vanishing"].taxonomy, constraints=("L-inf",), specificity="universal"),
     )
-    attack_params = ["eps", "seed", "mode", "size", "epochs", "eps_step"]  # noqa: RUF012
+    attack_params = ["eps", "seed", "mode", "size", "epochs", "eps_step", "tile"]  # noqa: RUF012
 
     def term(self, model: Detector, attacked: Tensor, sizes: list[Size] | None = None) -> Tensor:
         objective = presence if self.mode == "vanishing" else absence

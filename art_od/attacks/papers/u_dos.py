@@ -28,8 +28,11 @@ class UDOS(UniversalAttack):
         surrogates=None: The detectors to fit on; by default the context's, or else the victim.
         size=320: The perturbation's side; it is stretched to each image.
         epochs=10: Passes over the training images.
-        eps_step=None: By default 1e-4 of the range, or more if the steps would not add up to ten times the bound.
+        eps_step=None: By default a tenth of the bound for a tile. Otherwise 1e-4 of the range, or more if the steps
+            would not add up to ten times the bound.
         images_per_step=1: Training images whose gradients make one step. On a GPU they share a pass.
+        tile=None: The side of a tile to repeat, or 0 for the paper's form. By default it is 32, unless there are 1,000
+            training images or `preset` is `paper`.
         threshold=0.1: The score above which a candidate is attacked.
 
     Example:
@@ -44,6 +47,7 @@ class UDOS(UniversalAttack):
         summary="One perturbation that suppresses whatever is still detected",
         needs=("candidates",),
         trains=True,
+        version="2",
         citation="Li et al., Universal Adversarial Perturbations against Object Detection, Pattern Recognition 2021",
         after=True,
         taxonomy=Taxonomy(

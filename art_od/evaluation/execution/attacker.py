@@ -27,7 +27,7 @@ from art_od.evaluation.execution.referee import Referee, decode, encode
 from art_od.evaluation.execution.shipping import pack, unpack
 from art_od.evaluation.planning.models import Models
 from art_od.evaluation.planning.trials import AttackProfile, Setup, Trial
-from art_od.evaluation.protocol import PaperProtocol
+from art_od.evaluation.protocol import ObliviousProtocol, PaperProtocol
 from art_od.registry.loading import attack_factory
 from art_od.registry.specs import Spec
 from art_od.threats.linf import LInfThreat
@@ -47,7 +47,8 @@ class Attacker:
     def __init__(self, trial: Trial, setup: Setup, models: Models) -> None:
         self.trial, self._setup, self._models = trial, setup, models
         self._meter, self._surrogate_meter = Meter(), Meter()
-        self._victim = models.get(trial.victim)._view(_meter=self._meter)
+        self._is_oblivious = isinstance(trial.protocol, ObliviousProtocol)
+        self._victim = models.get(trial.victim, defended=not self._is_oblivious)._view(_meter=self._meter)
         self._samples = min(getattr(trial.protocol, "samples", 1), trial.protocol.queries)
         self._fit: dict[str, int] = {}
         self._findings: dict[str, Any] = {}
@@ -69,6 +70,8 @@ class Attacker:
             self._average_over_randomness()
         self._protocol = trial.protocol
         if budget := getattr(self._attack, "own_budget", None):
+            if self._is_oblivious:
+                raise UsageError(f"{trial.attack.label} brings its own protocol, so it cannot take the oblivious one")
             terms = {"queries": budget.queries, "epsilon": budget.levels, "jpeg_quality": trial.protocol.jpeg_quality}
             self._protocol = PaperProtocol(**terms, max_detections=trial.protocol.max_detections)
         self._referee = Referee(self._protocol, self._attack, self._info.threats)
@@ -124,7 +127,7 @@ class Attacker:
             pairs += zip(self._surrogates, self.trial.surrogates, strict=True)
         notes = []
         for detector, named in pairs:
-            fast = self._models.get(named, accelerated=True)
+            fast = self._models.get(named, accelerated=True, defended=detector is self._victim)
             detector._model, detector._load_model = fast.model, None
             notes.append(fast._not_accelerated)
         if any(notes):
@@ -178,6 +181,7 @@ class Attacker:
             "surrogate_queries": -(-self._surrogate_meter.used // count),
             # With nothing to attack, an objective may rightly have no gradient.
             "gradients_failed": None if failed and not any(map(len, references)) else failed,
+            **({"tile": tile} if (tile := getattr(attack, "_tile", None)) else {}),
             **self._fit,
             **self._findings,
         }
@@ -281,7 +285,7 @@ class Attacker:
         span, is_rms = victim.convention.span, protocol.threat.kind == "rms" and "rms" in self._info.threats
         # Without annotations all predictions above the label threshold are scored, and only confident ones attacked.
         aims_at_all = bool(self._setup.class_names) or victim.confidence <= protocol.label_threshold
-        others = set(self.trial.score_on) - {self.trial.victim}
+        others = set(self.trial.score_on) - {self.trial.victim} or self._is_oblivious
         context = AttackContext(
             eps=span if is_rms else protocol.epsilon / 255 * span,
             rms=protocol.rms / 255 * span if is_rms and protocol.rms else None,

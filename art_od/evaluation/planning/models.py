@@ -12,9 +12,10 @@ from art_od.core.devices import has_bfloat16, pick_device
 from art_od.core.errors import UsageError
 from art_od.core.identity import digest, seeded, source_digest
 from art_od.defences.alarms import Alarm
+from art_od.defences.patches.base import PatchDefence
 from art_od.estimators.adapters.wrap import as_detector
 from art_od.estimators.detector import Detector
-from art_od.estimators.preprocessing import declared, preprocess
+from art_od.estimators.preprocessing import Interior, declared, preprocess
 from art_od.evaluation.planning.selection import Selection
 from art_od.evaluation.planning.trials import DetectorProfile, Named, Setup
 from art_od.evaluation.planning.weights import Snapshot
@@ -32,8 +33,10 @@ class Models:
         self._alarms = {label: each for label, each in built.items() if isinstance(each, Alarm)}
         self._defences = [built[each.label] for each in setup.defences if each.label not in self._alarms]
         self._armed: dict[str, dict[str, Alarm]] = {}
-        for label, alarm in self._alarms.items():
-            if alarm.threshold is None and setup.train_data is None:
+        self._fitted: dict[str, list[Any]] = {}
+        for label, each in built.items():
+            is_unset = each.threshold is None if isinstance(each, Alarm) else _is_unarmed(each) and each.needs_data
+            if is_unset and setup.train_data is None:
                 raise UsageError(f"the defence {label} learns from other images first; name them with --train-data")
         self._plain: dict[str, Detector] = {}
         self._accelerated: dict[str, Detector] = {}
@@ -64,13 +67,27 @@ class Models:
     def get(self, named: Named, *, accelerated: bool = False, defended: bool = True) -> Detector:
         if named.label not in self._plain:
             self._plain[named.label] = pinned(named, self._setup.class_names, self.device, self._setup.max_detections)
-        accelerated &= self._setup.acceleration
+        defences = self._defences_of(named) if defended else []
+        accelerated &= self._setup.acceleration and not any(isinstance(each, Interior) for each in defences)
         if accelerated and named.label not in self._accelerated:
             self._accelerated[named.label] = self._plain[named.label].accelerated(self._setup.precision)
         detector = (self._accelerated if accelerated else self._plain)[named.label]._view()
-        if defended and self._defences:
-            detector.set_params(preprocessing_defences=[*self._defences, *(detector.preprocessing_defences or ())])
+        if defences:
+            detector.set_params(preprocessing_defences=[*defences, *(detector.preprocessing_defences or ())])
+            detector._trained_on = detector._trained_on.union(*(getattr(each, "_trained_on", ()) for each in defences))
         return detector
+
+    def _defences_of(self, named: Named) -> list[Any]:
+        """Those that learn are armed for each detector that they guard."""
+        if named.label not in self._setup.scorers:
+            return [each for each in self._defences if not isinstance(each, PatchDefence)]
+        if named.label not in self._fitted:
+            detector, data = self._plain[named.label], self._setup.train_data
+            self._fitted[named.label] = [
+                copy.copy(each).arm(detector, data) if data is not None and _is_unarmed(each) else each
+                for each in self._defences
+            ]
+        return self._fitted[named.label]
 
     def alarms(self, named: Named) -> dict[str, Alarm]:
         """By label, each set for this defended detector."""
@@ -146,6 +163,10 @@ def pinned(
     if class_names:
         detector = detector.prompted(class_names)
     return detector._view(name=named.label, score_threshold=Protocol.score_threshold, max_detections=max_detections)
+
+
+def _is_unarmed(defence: Any) -> bool:
+    return isinstance(defence, PatchDefence) and not defence.learnt
 
 
 def _code_of(detector: Detector) -> list[Any]:

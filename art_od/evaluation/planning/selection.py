@@ -61,12 +61,12 @@ class Selection:
     def sample(self, image: Picked) -> Sample:
         return Sample(image.record.id, self.dataset.read(image.record), image.record.truth)
 
-    def check_disjoint(self, training: "Selection") -> None:
+    def check_disjoint(self, training: "Selection", option: str = "--train-data") -> None:
         seen = {image.content: image for image in training.images}
         for image in self.images:
             if image.content in seen:
                 raise UsageError(
-                    f"--train-data must not hold images that are evaluated, "
+                    f"{option} must not hold images that are evaluated, "
                     f"but {seen[image.content].record.path} is the same as {image.record.path}"
                 )
 

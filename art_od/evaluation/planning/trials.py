@@ -61,6 +61,8 @@ class Setup:
     confidence: float | None = None
     """The score above which a detection counts as made, where it is not each detector's own."""
     defences: tuple[Named, ...] = ()
+    scorers: frozenset[str] = frozenset()
+    """The labels of the detectors that stand behind the defences, as surrogates do not."""
     train_data: Dataset | None = None
     seed: int = 0
     device: str = "auto"

@@ -7,7 +7,9 @@ from typing import Any
 
 from art_od.evaluation.checks import warn_of_masking
 from art_od.evaluation.results.breaking import breaking_points
+from art_od.evaluation.results.controls import add_own_goals
 from art_od.evaluation.results.provenance import envelope
+from art_od.evaluation.results.remedies import REMEDIES
 from art_od.evaluation.results.store import RunStore, StoredRow
 from art_od.evaluation.results.summary import Summariser
 from art_od.metrics.robustness import effective_robustness, relative_robustness
@@ -37,8 +39,10 @@ def collect(store: RunStore) -> dict[str, Any]:
     scored = [row for row in rows if row["adversarial"]["ap50"] is not None]
     warn_of_masking(grouped(scored, lambda row: [row["setting"]]))
     _compare_models(rows, scored)
+    add_own_goals(store, rows)
     content: dict[str, Any] = {"protocol": _common_protocol(stored), "rows": rows, "worst_cases": worst_cases(scored)}
     content["breaking_points"] = breaking_points(store, rows)
+    content["remedies"] = [each for study in (store.document(REMEDIES) or {}).values() for each in study]
     return envelope("evaluation", store.document("environment"), content)
 
 
@@ -79,7 +83,12 @@ def _compare_models(rows: list[Row], scored: list[Row]) -> None:
 
     def comparison(row: Row) -> list[Any]:
         shared_images = row["image_set"] if row["image_set"] in transferred else None
-        return [shared_images, *(row[key] for key in ("attack", "attack_version", "surrogates", *CONDITIONS))]
+        is_oblivious = row["protocol"] == "oblivious"
+        return [
+            shared_images,
+            is_oblivious,
+            *(row[key] for key in ("attack", "attack_version", "surrogates", *CONDITIONS)),
+        ]
 
     transferred = {row["image_set"] for row in scored if row["source"] != row["victim"]}
     for row in rows:

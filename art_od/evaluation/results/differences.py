@@ -222,6 +222,7 @@ def _row_key(data: RowData) -> list[Any]:
         *(facts.get(name) for name in ("victim", "source", "attack", "surrogates", "classes")),
         data.threat.key,
         budget,
+        facts["protocol"]["name"] == "oblivious",
     ]
 
 

@@ -25,10 +25,11 @@ from art_od.metrics.robustness import drop, drop_interval
 from art_od.threats.base import Threat
 from art_od.threats.kinds import from_key
 
-_METRICS_VERSION = 4  # Part of the key of stored figures: raise it when a figure is added or changed.
+_METRICS_VERSION = 5  # Part of the key of stored figures: raise it when a figure is added or changed.
 _COPIED = ("victim", "source", "attack", "surrogates", "defences", "data", "seed", "attack_version", "control")
 _MEANS = ("psnr", "ssim", "l0", "l1", "l2", "changed_share")
 _RATES = ("false_negative_rate", "false_positive_rate", "false_positives_per_image")
+_TARGETED_IOUS = {"targeted_success_iou30": 0.3, "targeted_success_iou90": 0.9}
 _BLIND_DEGREES = ("image_blind_degree", "instance_blind_degree")
 
 
@@ -88,6 +89,26 @@ class RowData:
     def units(self) -> list[int]:
         return units_of(self.frames)
 
+    def confident_pairs(self) -> list[tuple[Detections, Detections, Goal | None]]:
+        """For each image, the confident detections before and after, and the attack's goal.
+
+        They are in the scorer's own labels, since a goal may name a class that the data lacks.
+        """
+        row, facts, pairs = self.row, self.facts, []
+        to_scorer = match_classes(facts["source_class_names"], facts["class_names"])
+        for image, craft in zip(self.images, self.crafts, strict=True):
+            before, after = (
+                self.store.score(key, row.scorer, image).above(facts["confidence"]) for key in (CLEAN, row.craft)
+            )
+            if facts.get("classes"):
+                before, after = (each[self._table[each.labels] >= 0] for each in (before, after))
+            before, goal = self.threat.moved(before, self.store.image(image)[0]["size"], craft).without_crowds(), None
+            if aim := craft.get("goal"):
+                objects = Detections.from_dict(aim["objects"]).relabelled(to_scorer)
+                goal = Goal(objects, aim["iou"], aim.get("hidden", False))
+            pairs.append((before, after, goal))
+        return pairs
+
     def crowded(self) -> int:
         """How many images the cap on detections cuts short."""
         count = 0
@@ -135,6 +156,7 @@ class Summariser:
             **{name: facts[name] for name in _COPIED},
             "loss": "generic" if facts.get("generic_loss_of") else None,
             "lowest_score": lowest_score,
+            "tile": crafts[0].get("tile") if crafts else None,
             **self._setting(data, threat, crafts),
             "status": status,
             "error": row.error,
@@ -243,23 +265,16 @@ def _add_outcomes(figures: dict[str, Any], data: RowData, crafts: list[dict[str,
         figures[f"{name}_ratio"] = figures["adversarial"][name] / before if (before := figures["clean"][name]) else None
     figures["outcomes"] = fates(data.as_attacked(clean, crafts), attacked, moved_truths)
 
-    # A goal may name a class that the data lacks, so success is judged in the scorer's own labels.
-    row, to_scorer = data.row, match_classes(data.facts["source_class_names"], data.facts["class_names"])
-    successes = []
-    for image, craft in zip(data.images, crafts, strict=True):
-        before, after = (data.store.score(key, row.scorer, image).above(confidence) for key in (CLEAN, row.craft))
-        if data.facts.get("classes"):
-            before, after = (
-                each[torch.tensor(data.facts["class_table"])[each.labels] >= 0] for each in (before, after)
-            )
-        before = data.threat.moved(before, data.store.image(image)[0]["size"], craft).without_crowds()
-        goal = None
-        if aim := craft.get("goal"):
-            objects = Detections.from_dict(aim["objects"]).relabelled(to_scorer)
-            goal = Goal(objects, aim["iou"], aim.get("hidden", False))
-        successes.append(fooled(data.facts["outcome"], before, after, goal))
-    figures["fooling_ratio"] = percentage(successes.count(True), len(successes) - successes.count(None))
-    figures["targeted_success_rate"] = figures["fooling_ratio"] if any("goal" in craft for craft in crafts) else None
+    cases = data.confident_pairs()
+
+    def success(iou: float | None = None) -> float | None:
+        aimed = [(*pair, goal and replace(goal, iou=iou or goal.iou)) for *pair, goal in cases]
+        results = [fooled(data.facts["outcome"], *each) for each in aimed]  # type: ignore[arg-type]
+        return percentage(results.count(True), len(results) - results.count(None))
+
+    is_targeted, figures["fooling_ratio"] = any(goal for *_, goal in cases), success()
+    figures["targeted_success_rate"] = figures["fooling_ratio"] if is_targeted else None
+    figures |= {name: success(iou) if is_targeted else None for name, iou in _TARGETED_IOUS.items()}
 
 
 def _no_figures() -> dict[str, Any]:
@@ -267,6 +282,7 @@ def _no_figures() -> dict[str, Any]:
     return {
         **{side: dict.fromkeys((*SCORES, *_RATES, *_BLIND_DEGREES)) for side in ("clean", "adversarial")},
         **dict.fromkeys((*drops, "fooling_ratio", "targeted_success_rate", *(f"{n}_ratio" for n in _BLIND_DEGREES))),
+        **dict.fromkeys(_TARGETED_IOUS),
         "intervals": dict.fromkeys(drops),
         "per_class": {},
         "tracks": [],
@@ -318,7 +334,7 @@ def _leaks(facts: dict[str, Any], crafts: list[dict[str, Any]]) -> list[str]:
 
 
 def _knowledge(facts: dict[str, Any], crafts: list[dict[str, Any]]) -> str:
-    if facts["victim"] != facts["source"]:
+    if facts["victim"] != facts["source"] or (facts["defences"] and facts["protocol"]["name"] == "oblivious"):
         return "transfer"
     return "black-box" if facts["black_box"] and not _leaks(facts, crafts) else "white-box"
 

@@ -15,6 +15,7 @@ from art_od.core.errors import UsageError, one_line, unknown_name
 from art_od.core.settings import Seed
 from art_od.datasets.base import Dataset
 from art_od.datasets.reading.yaml_files import load_yaml
+from art_od.defences.hardening.recipe import Recipe
 from art_od.evaluation.planning.trials import Named, Trial
 from art_od.evaluation.protocol import Protocol, check_count, protocol_named
 from art_od.registry.catalogue import describe
@@ -50,10 +51,19 @@ class Published(_Strict):
     drop: float | None = None
 
 
+class Remedy(_Strict):
+    """A `defence`, or the arguments with which to `harden` the victim."""
+
+    defence: str | None = None
+    harden: dict[str, Any] | None = None
+    patches: Names = []
+    """The patch attacks to try it against. Without any, its breaking point is measured."""
+
+
 class Study(_Strict):
     format: Literal[1]
     title: str
-    design: Literal["effectiveness", "cross-model", "transferability", "catalogue"] = "effectiveness"
+    design: Literal["effectiveness", "cross-model", "transferability", "catalogue", "remedies"] = "effectiveness"
     detectors: Annotated[dict[str, str], Field(min_length=1)]
     victims: Annotated[Names, Field(min_length=1)]
     attacks: Annotated[
@@ -66,6 +76,8 @@ class Study(_Strict):
     transfer: dict[Literal["resolutions", "training sets", "backbones", "models"], Names] = {}
     """Further scorers, by the way in which they differ from the victims."""
     defences: Names = []
+    remedies: dict[str, Remedy] = {}
+    """Of the design of that name, which tries each by itself."""
     protocol: Literal["survey-v1", "adaptive"] = "survey-v1"
     queries: Annotated[list[PositiveInt | None], _one_or_more, Field(min_length=1)] = [None]
     epsilon: Annotated[list[float], _one_or_more, Field(min_length=1)] = [10]
@@ -109,6 +121,10 @@ class Study(_Strict):
 
     def all_attacks(self) -> dict[str, StudyAttack]:
         """A catalogue has every installed attack that loads; its `attacks` replace or add to those."""
+        if self.design == "remedies":
+            return {
+                spec: StudyAttack(spec=spec) for each in self.remedies.values() for spec in each.patches or ["auto"]
+            }
         if self.design != "catalogue":
             return self.attacks
         installed = {each["name"]: StudyAttack(spec=each["name"]) for each in describe("attacks") if each["available"]}
@@ -162,7 +178,8 @@ def describe_studies() -> list[dict[str, Any]]:
         except UsageError as raised:
             error = str(raised.__cause__ or raised)
         needs = sorted({spec.partition(":")[0] for spec in study.detectors.values()})
-        summary = f"{study.title}: {len(study.trials())} sets of images, {len(study.detectors)} detectors"
+        size = f"{len(study.remedies)} remedies" if study.remedies else f"{len(study.trials())} sets of images"
+        summary = f"{study.title}: {size}, {len(study.detectors)} detectors"
         facts = {"name": name, "kind": "studies", "distribution": "art-od", "needs": needs, "summary": summary}
         described.append({**facts, "available": error is None, "error": error})
     return described
@@ -209,7 +226,7 @@ def read_study(path: Path) -> Study:
         first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
         problem, place = first["msg"].lower(), first["loc"]
         if first["type"] == "extra_forbidden":
-            model = {"attacks": StudyAttack, "published": Published}.get(str(place[0]), Study)
+            model = {"attacks": StudyAttack, "published": Published, "remedies": Remedy}.get(str(place[0]), Study)
             problem = str(unknown_name("key", str(place[-1]), model.model_fields))  # type: ignore[attr-defined]
         raise UsageError(f"{path}: {'.'.join(map(str, place))}: {problem}") from error
     _check_references(study, path)
@@ -217,7 +234,15 @@ def read_study(path: Path) -> Study:
 
 
 def _check_references(study: Study, path: Path) -> None:
-    if not study.attacks and study.design != "catalogue":
+    if (study.design == "remedies") != bool(study.remedies):
+        raise UsageError(f"{path}: remedies: this key and `design: remedies` go together")
+    for name, remedy in study.remedies.items():
+        if (remedy.defence is None) == (remedy.harden is None):
+            raise UsageError(f"{path}: remedies.{name}: give either defence or harden")
+    unused = ("attacks", "defences", "score_on", "transfer", "protocol", "queries", "epsilon", "jpeg_quality")
+    if study.remedies and (given := study.model_fields_set.intersection(unused)):
+        raise UsageError(f"{path}: {min(given)}: a study of remedies chooses this itself")
+    if not study.attacks and study.design not in ("catalogue", "remedies"):
         raise UsageError(f"{path}: attacks: field required")
     if study.surrogates and study.design != "catalogue":
         raise UsageError(f"{path}: surrogates: only a catalogue has this key; name them with each attack")
@@ -242,6 +267,14 @@ def check_specs(study: Study, path: Path) -> None:
             raise UsageError(f"{path}: attacks.{label}.surrogates: this attack needs at least one")
     for defence in study.defences:
         _at_key(path, "defences", load_defence, defence)
+    for name, remedy in study.remedies.items():
+        if remedy.defence:
+            _at_key(path, f"remedies.{name}.defence", load_defence, remedy.defence)
+        else:
+            _at_key(path, f"remedies.{name}.harden", lambda options: Recipe.of(**options), remedy.harden)
+        for spec in remedy.patches:
+            if "patch" not in info_of(_at_key(path, f"remedies.{name}.patches", attack_factory, spec)).threats:
+                raise UsageError(f"{path}: remedies.{name}.patches: {spec} makes no patches")
     for name, spec in study.detectors.items():
         _at_key(path, f"detectors.{name}", detector_downloads, spec)
 

@@ -1,0 +1,44 @@
+"""RobustDet's training, after Dong, Wei and Lin (ECCV 2022)."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from art_od.core.draws import Draws
+from art_od.defences.fine_tuning import Example, training_loss
+from art_od.defences.hardening.routing import mixing, routed, router_of
+from art_od.defences.hardening.strongest import Strongest
+from art_od.estimators.detector import Detector
+from art_od.estimators.frames import MixedPass
+
+_MARGIN, _TRIPLET_WEIGHT = 0.6, 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class RobustDet(Strongest):
+    """The router learns to tell clean from attacked images, so that each kind gets kernels of its own."""
+
+    def prepared(self, tuned: Detector) -> Detector:
+        return tuned if router_of(tuned.model) else routed(tuned, pretrained=True)
+
+    def weights(self, tuned: Detector, share: float) -> list[Tensor]:
+        router: Any = router_of(tuned.model)
+        theirs = {id(each) for each in router.parameters()}
+        own = [each for each in super().weights(tuned, 1) if id(each) not in theirs]
+        return [*own[: max(1, round(share * len(own)))], *router.parameters()]
+
+    def steps(self, tuned: Detector, examples: list[Example], draws: Draws) -> Iterator[None]:
+        router: Any = router_of(tuned.model)
+        pairs = [torch.cat([each.image, *(self.attacked(tuned, each, draws) or [each.image])]) for each in examples]
+        mixtures = torch.stack([router(pair) for pair in pairs])
+        # The detector's passes are freed one by one, and the router's is gone through once.
+        held = mixtures.detach().requires_grad_()
+        for place, (each, pair) in enumerate(zip(examples, pairs, strict=True)):
+            with mixing(held[place, [0, 1, 1]]):  # The clean image is also shown with the attacked one's kernels.
+                training_loss(MixedPass(tuned, [pair[:1], pair[1:], pair[:1]]), [each] * 3).backward()
+        same, other = ((mixtures - each).square().sum(2) for each in (mixtures.roll(1, 0), mixtures.flip(1)))
+        (_TRIPLET_WEIGHT * (same - other + _MARGIN).relu().mean() + (mixtures * held.grad).sum()).backward()  # type: ignore[operator]
+        yield

@@ -1,0 +1,57 @@
+"""What a remedy changed, set against the detector without it, image by image."""
+
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from art_od.evaluation.results.breaking import Ladder, curve_of
+from art_od.evaluation.results.summary import RowData
+from art_od.metrics.bootstrap import draw_resamples
+from art_od.metrics.precision import average_precision
+
+REMEDIES = "remedies"
+"""The key of the store's document that holds the findings of each study of remedies, by its title."""
+
+Change = dict[str, Any]
+"""`before`, `after`, and the 95 % `interval` of their difference, or for a breaking point of their ratio."""
+
+
+def ap50_change(before: Sequence[RowData], after: Sequence[RowData], *, clean: bool = False) -> Change:
+    """Each side has the AP50 of its worst row."""
+    old, new = (min((_ap50(each, clean) for each in side), key=lambda own: own[0]) for side in (before, after))
+    return _change(old[0], new[0], new - old, before[0])
+
+
+def breaking_change(before: Ladder, after: Ladder) -> Change:
+    old, new = (2 ** curve_of(each).on_the_ladder() for each in (before, after))
+    return _change(old[0], new[0], new / old, next(iter(before.values())))
+
+
+def is_gain(change: Change, unchanged: float = 0) -> bool:
+    return bool(change["interval"]) and change["interval"][0] > unchanged
+
+
+def time_ratio(before: RowData, after: RowData) -> float | None:
+    """Of the median times that the two took to score an attacked image."""
+    sides = [
+        [craft["scoring_seconds"] for craft in each.crafts if "scoring_seconds" in craft] for each in (before, after)
+    ]
+    return statistics.median(sides[1]) / statistics.median(sides[0]) if all(sides) else None
+
+
+def _ap50(data: RowData, clean: bool) -> np.ndarray:
+    """That of the real images, and then of each resample."""
+    shown = (data.truths, data.clean) if clean else (data.attacked_truths, data.attacked)
+    precision = average_precision(*shown, draw_resamples(data.units, data.facts["seed"]), data.cap)
+    return np.array([precision.scores["ap50"], *precision.resampled["ap50"]], float)
+
+
+def _change(before: float, after: float, changes: np.ndarray, data: RowData) -> Change:
+    has_interval = max(data.units) and np.isfinite(changes[0])
+    return {
+        "before": float(before) if np.isfinite(before) else None,
+        "after": float(after) if np.isfinite(after) else None,
+        "interval": np.nanpercentile(changes[1:], [2.5, 97.5]).tolist() if has_interval else None,
+    }
