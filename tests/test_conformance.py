@@ -8,6 +8,7 @@ import torch
 
 from art_od.attacks import TOG, AttackInfo, Noise
 from art_od.attacks.auto import transfer as auto_transfer
+from art_od.attacks.auto import universal as auto_universal
 from art_od.registry.manager import entries
 from art_od.testing import check_attack, check_detector
 from art_od.testing.toy import ToyDetector
@@ -30,6 +31,8 @@ BUILT_IN = [
 @pytest.mark.slow
 def test_built_in_attacks_pass(spec, monkeypatch):
     monkeypatch.setitem(auto_transfer._STEPS, 2, 20)
+    for name in ("_TRIAL_STEPS", "_STEPS", "_JUDGED_ON"):
+        monkeypatch.setattr(auto_universal, name, 2)
     check_attack(spec)
 
 

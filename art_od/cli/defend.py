@@ -171,9 +171,9 @@ def harden(
         bool | None, Option(help="Learn from the original detector; the default for free, and without annotations.")
     ] = None,
     attack_steps: int = 1,
-    steps: Annotated[int, Option(help="500 for context and robustdet.")] = 2000,
+    steps: Annotated[int, Option(help="300 for context and robustdet.")] = 2000,
     batch: Annotated[int, Option(help="Images a step; 2 for free, context and robustdet.")] = 8,
-    learning_rate: Annotated[float, Option(help="0.001 for free.")] = 1e-4,
+    learning_rate: Annotated[float, Option(help="0.001 for free, 0.0005 for robustdet, 0.0002 for context.")] = 1e-4,
     test_data: Annotated[
         str | None, Option(metavar="PATH", help="Images for the test at the end; by default the last fifth of --data.")
     ] = None,

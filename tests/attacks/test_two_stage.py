@@ -7,7 +7,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from torchvision.ops import box_iou
 
 import art_od
-from art_od.attacks import CAP, DAG, GUAP, RAP, UEA, AttackContext, BackgroundPatch, Noise, PhantomSponges
+from art_od.attacks import CAP, DAG, GUAP, RAP, UEA, AttackContext, BackgroundPatch, PhantomSponges, SignNoise
 from art_od.attacks.bases.constraints import psnr
 from art_od.attacks.bases.objectives import still_found
 from art_od.attacks.papers.uea import _look
@@ -103,19 +103,19 @@ def test_background_patches_attack_the_proposal_network(rcnn, pairs):
     assert np.mean(changes) < 0
 
 
-def test_g_uap_is_one_change_that_lowers_the_foreground_more_than_noise(rcnn, pairs, drawn_training):
+def test_g_uap_is_one_change_that_hides_more_than_noise(rcnn, pairs, drawn_training):
     calls = []
     with rcnn.model.roi_heads.box_head.register_forward_hook(lambda *_: calls.append(1)):
-        attack = GUAP(rcnn, size=96, seed=0).fit(drawn_training)
+        attack = GUAP(rcnn, seed=0).fit(drawn_training)
     images = attacked(attack, pairs)
     torch.testing.assert_close(images[0] - pairs[0][0], images[1] - pairs[1][0])
+    ours, chance = (mean_score(rcnn, each, pairs) for each in (images, attacked(SignNoise(rcnn, seed=0), pairs)))
+    assert not calls and ours < 0.7 * chance
 
     def foreground(images):
-        """The cross-entropy to background. The mean probability can rise meanwhile, as unsure anchors multiply."""
         logits = torch.cat([rcnn.query(x).proposals()[0].objectness for x in images])
         return binary_cross_entropy_with_logits(logits, torch.zeros_like(logits))
 
-    assert not calls and foreground(images) < 0.9 * foreground(attacked(Noise(rcnn, seed=0), pairs))
     attack.set_params(refine=True)
     assert foreground(attacked(attack, pairs)) < foreground(images)
 
@@ -138,7 +138,7 @@ def test_uea_needs_one_look_and_its_training_helps(rcnn, pairs, drawn_training, 
         UEA(rcnn, file=tmp_path / "generator.safetensors").generate(*pairs[0])
 
 
-def test_phantom_sponges_fill_nms_with_one_class(rcnn, pairs, drawn_training):
+def test_phantom_sponges_in_the_papers_form_keep_its_radius_and_weights(rcnn, pairs, drawn_training):
     def fitted(**options):
         settings = {"preset": "paper", "size": 96, "epochs": 5, "images_per_step": 2, "seed": 0}
         return PhantomSponges(rcnn, target="wedge", area_weight=0, **settings, **options).fit(drawn_training)

@@ -18,6 +18,7 @@ from art_od.estimators.detector import Detector
 from art_od.estimators.frames import MixedPass, frame_of
 
 _MOST_OBJECTS = 4
+_WEIGHT = 30  # The authors' is 1, which beside these losses moved nothing in a short training.
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class LimitedContext(Lesson):
             shares = shares_outside(tuned, shown, objects)
             # The features must be free to change.
             scores_only = replace(each, taught=each.taught and replace(each.taught, stages=None))
-            (training_loss(shown, [scores_only]) + WEIGHT * sum(shares, torch.zeros(()))).backward()
+            (training_loss(shown, [scores_only]) + _WEIGHT * sum(shares, torch.zeros(()))).backward()
         yield
 
 
@@ -70,6 +71,3 @@ def _on_grid(boxes: Tensor, detector: Detector, image: Tensor, grid: torch.Size)
         return rescale(boxes, size, grid)
     inside = rescale(boxes, frame.covers or size, frame.inner) + boxes.new_tensor(frame.border[::2] * 2)
     return rescale(inside, frame.size, grid)
-
-
-WEIGHT = 1

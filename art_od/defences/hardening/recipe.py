@@ -19,8 +19,8 @@ Method = Literal["components", "class-wise", "both", "free", "context", "robustd
 
 _SCHEDULES: dict[str, dict[str, Any]] = {
     "free": {"batch": 2, "learning_rate": 1e-3},
-    "context": {"batch": 2, "steps": 500},
-    "robustdet": {"batch": 2, "steps": 500},
+    "context": {"batch": 2, "steps": 300, "learning_rate": 2e-4},
+    "robustdet": {"batch": 2, "steps": 300, "learning_rate": 5e-4},
 }
 """Where a method's defaults differ from `Schedule`'s."""
 

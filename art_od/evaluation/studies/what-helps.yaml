@@ -11,7 +11,7 @@ victims: DETR
 
 remedies:
   free: {harden: {method: free}}
-  both: {harden: {method: both, rms: 1, distil: true, steps: 500, batch: 2, learning_rate: 0.001}}
+  both: {harden: {method: both, rms: 1, distil: true, steps: 300, batch: 2, learning_rate: 0.001}}
   robustdet: {harden: {method: robustdet, rms: 1, distil: true}}
   jpeg: {defence: jpeg}
   spatial-smoothing: {defence: spatial-smoothing}

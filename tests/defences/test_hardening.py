@@ -1,0 +1,96 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import art_od
+from art_od.apricot import save_tuned
+from art_od.datasets.sampling import example
+from art_od.defences import adversarial_fine_tuning, fine_tuning
+from art_od.defences.hardening.context import shares_outside
+from art_od.defences.hardening.routing import routed, router_of
+from art_od.estimators.frames import MixedPass
+
+
+@pytest.mark.parametrize("method", ["both", "free", "context"])
+def test_stopped_training_resumes_to_the_same_weights(toy, toy_data, tmp_path, monkeypatch, method):
+    data, state = art_od.load_dataset(toy_data), tmp_path / "state.safetensors"
+    settings = {"method": method, "steps": 12, "batch": 1}
+    whole, learn, batches = adversarial_fine_tuning(toy, data, **settings), fine_tuning._Training.learn, []
+
+    def stopping(self, number, *rest):
+        batches.append(number)
+        if batches == [0, 1, 2]:
+            raise KeyboardInterrupt
+        learn(self, number, *rest)
+
+    monkeypatch.setattr(fine_tuning, "_SAVE_EVERY", 2)
+    monkeypatch.setattr(fine_tuning._Training, "learn", stopping)
+    with pytest.raises(KeyboardInterrupt):
+        adversarial_fine_tuning(toy, data, state=state, **settings)
+    resumed = adversarial_fine_tuning(toy, data, state=state, **settings)
+    assert batches[3] == 2 and resumed.fingerprint == whole.fingerprint != toy.fingerprint
+    with pytest.raises(art_od.UsageError, match="holds other training"):
+        adversarial_fine_tuning(toy, data, state=state, **settings, seed=1)
+
+
+@pytest.mark.slow
+def test_the_command_takes_bare_photographs_and_ends_with_a_test_on_others(cli, toy_spec, toy_data):
+    common = "defend", "harden", "--victim", toy_spec, "--data", f"folder:{toy_data / 'val'}", "--steps", 4
+    status, out, _ = cli(*common, "--method", "free", "--test-images", 2, "--out", "hard.safetensors")
+    assert status == 0 and "trained on 2 images" in out and "Breaking points" in out and "Clean AP50" in out
+    results = json.loads(Path("hard-test/results.json").read_text())
+    assert len(results["breaking_points"]) == 2 and not list(Path().glob("*.training.*"))
+    assert not any("was trained on" in each for row in results["rows"] for each in row["warnings"])
+    assert "--data must not hold images" in cli(*common, "--test-data", toy_data, "--out", "other.safetensors")[2]
+    assert "one bound" in cli(*common, "--epsilon", 4, "--rms", 1, "--out", "other.safetensors")[2]
+
+
+@pytest.mark.slow
+def test_routed_kernels_start_as_the_detector_and_survive_a_file(toy, toy_spec, photo, tmp_path):
+    x, file = torch.from_numpy(photo), tmp_path / "routed.safetensors"
+    mixed = routed(toy._view(_model=toy._copied_model()), pretrained=False)
+    torch.testing.assert_close(*(each.query(x).candidates()[0].logits for each in (toy, mixed)), atol=1e-3, rtol=1e-3)
+    for name, weight in mixed.model.named_parameters():
+        if name.endswith("kernels"):
+            weight.data[0] *= 1.5
+    save_tuned(mixed, file, base=toy_spec)
+    through, around = (
+        art_od.load_detector(f"tuned:{file},trust=true,router={each}") for each in ("attacked", "frozen")
+    )
+    y = mixed.predict(photo)
+    assert all(np.array_equal(each.predict(photo)[0]["scores"], y[0]["scores"]) for each in (through, around))
+    assert not np.allclose(through.loss_gradient(photo, y), around.loss_gradient(photo, y), atol=0, rtol=1e-4)
+    assert np.array_equal(through.accelerated().loss_gradient(photo, y), through.loss_gradient(photo, y))
+
+
+@pytest.mark.long
+def test_robustdets_router_learns_to_tell_attacked_images(small_yolo, coco):
+    tuned = adversarial_fine_tuning(small_yolo, coco.select(range(76, 113)), method="robustdet", distil=True, steps=30)
+    attack, router = art_od.attacks.Auto(small_yolo.accelerated(), seed=0), router_of(tuned.model)
+    images = [sample.image[None] / 255 for sample in coco.select(range(8))]
+    clean, attacked = (torch.cat([router(change(x)) for x in images]) for change in (torch.clone, attack.generate))
+    assert (clean - attacked).square().sum(1).mean() > 3 * (clean - clean.roll(1, 0)).square().sum(1).mean()
+
+
+@pytest.mark.long
+def test_limiting_context_draws_the_gradient_into_the_boxes_of_unseen_images(small_yolo, coco):
+    def outside(detector):
+        shares = []
+        for index in range(24):
+            image, truth = example(coco, index, detector.class_names)
+            shares += shares_outside(detector, MixedPass(detector, [image.requires_grad_()]), truth[:4])
+        return torch.stack(shares).mean().item()
+
+    tuned = adversarial_fine_tuning(small_yolo, coco.select(range(56, 113)), method="context", distil=True, steps=150)
+    assert outside(tuned) < 0.95 * outside(small_yolo)
+
+
+@pytest.mark.long
+def test_free_training_raises_the_breaking_point_and_keeps_most_of_the_accuracy(small_yolo, coco):
+    hardened = adversarial_fine_tuning(small_yolo, coco.select(range(56, 113)), method="free", steps=400)
+    after, before = art_od.breaking_point([small_yolo, hardened._view(name="hard")], coco, limit=16).breaking_points
+    assert after["victim"] == "hard" and after["against"][0]["real"] and after["rms"] > 1.5 * before["rms"]
+    assert after["clean_ap50"] > 0.7 * before["clean_ap50"]
