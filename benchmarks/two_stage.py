@@ -15,13 +15,13 @@ from art_od.defences import adversarial_fine_tuning
 from art_od.report.tables import scores_table
 
 ATTACKS = [
-    "noise",
+    "sign-noise",
     "auto",
     "r-ap",
     "cap",
-    "g-uap,size=96,epochs=5",
-    "u-dos,size=96,epochs=5",
-    "tog-universal,size=96,epochs=5",
+    "g-uap,epochs=5",
+    "u-dos,epochs=5",
+    "tog-universal,epochs=5",
     "uea,size=48,width=8,epochs=1,steps=3,learning_rate=0.002",
 ]
 

@@ -1,12 +1,17 @@
 """A study of remedies: each defence or hardening by itself, under attacks that know it, against the plain detector."""
 
 import contextlib
+import itertools
 import math
+import statistics
 import tempfile
+import timeit
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from art_od.api.breaking import Search
 from art_od.api.hardening import harden_into
@@ -22,13 +27,14 @@ from art_od.evaluation.planning.models import pinned
 from art_od.evaluation.planning.selection import Selection
 from art_od.evaluation.planning.trials import Named, Trial
 from art_od.evaluation.protocol import Protocol
-from art_od.evaluation.results import remedies
 from art_od.evaluation.results.breaking import Ladder, curve_of, ladder_of
 from art_od.evaluation.results.remedies import REMEDIES, ap50_change, breaking_change, is_gain
 from art_od.evaluation.results.store import RunStore, open_store
 from art_od.evaluation.results.summary import RowData
 from art_od.evaluation.studies.study import Remedy, Study
 from art_od.registry.loading import load_defence
+
+_TIMINGS = 15
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,6 @@ class _Subject:
 
 def run_remedies(study: Study, data: Dataset, training: Dataset, *, out: Any = None, **settings: Any) -> Result:
     """`settings` go to `run_trials`. What is trained is kept in the folder `remedies` of the run."""
-    Selection(data, skip_bad_images=settings.get("skip_bad_images", False)).check_disjoint(Selection(training))
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
         bench, findings = _Bench(study, data, training, folder, settings), []
@@ -62,6 +67,9 @@ class _Bench:
     def __init__(self, study: Study, data: Dataset, training: Dataset, folder: Path, settings: dict[str, Any]) -> None:
         self._study, self._data, self._training, self._folder, self._settings = study, data, training, folder, settings
         self._device, self._cap = str(settings.get("device", "auto")), study.max_detections
+        selection = Selection(data, skip_bad_images=settings.get("skip_bad_images", False))
+        selection.check_disjoint(Selection(training))  # Before any training.
+        self._timed = [selection.sample(each).image[None] / 255 for each in selection.images[:3]]
         self._done: dict[str, list[str]] = {}
         self.slots: dict[str, None] = {}
 
@@ -70,11 +78,13 @@ class _Bench:
 
     def findings(self, plain: _Subject, name: str, remedy: Remedy) -> list[dict[str, Any]]:
         """One for each of its attacks. A remedy that does not suit the detector, or fails, says why."""
-        names = {"victim": plain.victim.label, "remedy": name}
+        names: dict[str, Any] = {"victim": plain.victim.label, "remedy": name}
         try:
             subject = self._applied(plain.victim, name, remedy)
             found = [self._against_patch(plain, subject, Named.of(spec)) for spec in remedy.patches]
-            return [names | {"error": None} | each for each in found or [self._against_noise(plain, subject)]]
+            found = found or [self._against_noise(plain, subject)]
+            names |= {"error": None, "time_ratio": self._time_ratio(plain, subject)}
+            return [names | each for each in found]
         except UsageError as error:
             return [names | {"error": str(error)}]
 
@@ -149,8 +159,18 @@ class _Bench:
             "images": len(before.images),
             "labels": "annotations" if before.selection["annotated"] else "model-labelled",
             "clean_ap50": ap50_change([before], [after], clean=True),
-            "time_ratio": remedies.time_ratio(before, after),
         }
+
+    @torch.no_grad()
+    def _time_ratio(self, plain: _Subject, subject: _Subject) -> float:
+        """The two take turns at predicting a few images, so that whatever else the machine does slows both."""
+        detectors, ratios = [self.load(each.victim) for each in (plain, subject)], []
+        if defences := [load_defence(each.source) for each in subject.defences]:
+            detectors[1].set_params(preprocessing_defences=[*defences, *(detectors[1].preprocessing_defences or ())])
+        for image in itertools.islice(itertools.cycle(self._timed), _TIMINGS):
+            plain_time, own = (timeit.timeit(lambda: each.query(image).predictions(), number=1) for each in detectors)  # noqa: B023
+            ratios.append(own / plain_time)
+        return statistics.median(ratios)
 
     def _unaware(self, plain: _Subject, subject: _Subject, trial: Trial) -> str:
         """The row of images that were made against the plain detector."""

@@ -109,8 +109,11 @@ def test_g_uap_is_one_change_that_hides_more_than_noise(rcnn, pairs, drawn_train
         attack = GUAP(rcnn, seed=0).fit(drawn_training)
     images = attacked(attack, pairs)
     torch.testing.assert_close(images[0] - pairs[0][0], images[1] - pairs[1][0])
-    ours, chance = (mean_score(rcnn, each, pairs) for each in (images, attacked(SignNoise(rcnn, seed=0), pairs)))
-    assert not calls and ours < 0.7 * chance
+    ours, chance = (
+        sum(len(rcnn.query(x).predictions()[0].above(rcnn.confidence)) for x in each)
+        for each in (images, attacked(SignNoise(rcnn, seed=0), pairs))
+    )
+    assert not calls and ours < 0.6 * chance
 
     def foreground(images):
         logits = torch.cat([rcnn.query(x).proposals()[0].objectness for x in images])

@@ -42,7 +42,7 @@ def test_detections_on_patches_are_flagged(rcnn, drawn, drawn_training, tmp_path
     apricot.DetectionFlagger(rcnn).fit(drawn_training, dev).save(file := tmp_path / "flagger.safetensors")
     rows = apricot.measure_flagging(apricot.DetectionFlagger(rcnn).load(file), held_out).rows
     areas = {row["score"]: row["auc"] for row in rows}
-    assert areas["density"] > 0.8 and areas["combined"] > 0.8 and areas["uncertainty"] > 0.55, areas
+    assert areas["density"] > 0.8 and areas["combined"] > 0.8 and areas["uncertainty"] > 0.7, areas
 
 
 def test_a_window_is_adversarial_from_half_of_it():

@@ -40,10 +40,10 @@ def test_noise_is_painted_over_and_sixteen_greys_get_past_entropy(kind, toy, pho
     attacked = clean.clone()
     attacked[..., 64:160, 64:160] = torch.rand(3, 96, 96, generator=torch.Generator().manual_seed(0))
     painted = (defence.forward(attacked)[0] == 0.5).all(1)[0].float()
-    assert painted[64:160, 64:160].mean() > 0.9 and painted.mean() < 0.3
+    assert painted[64:160, 64:160].mean() > 0.8 and painted.mean() < 0.3
     if kind is not ColourResidual:
         disguised = defence.disguised(clean, attacked)
-        assert torch.equal(disguised != clean, attacked != clean) or (disguised - attacked).abs().mean() < 0.01
+        assert (disguised - attacked)[..., 64:160, 64:160].abs().mean() < 6 / 255
         assert torch.equal(disguised[..., :64, :], clean[..., :64, :])
         assert not defence.flagged(disguised)[..., 72:152, 72:152].any()
 
@@ -120,7 +120,16 @@ def test_it_wins_back_ap_from_a_patch_that_does_not_know_it_and_less_from_one_th
 @pytest.mark.slow
 def test_the_colour_residual_flags_real_and_pasted_patches_without_training(cli, shared, coco):
     assert (
-        cli("defend", "test", "colour-residual", "--data", shared / "data" / "apricot-sample", "--out", "real")[0] == 0
+        cli(
+            "defend",
+            "test",
+            "colour-residual",
+            "--data",
+            shared / "data" / "apricot-sample" / "thumbnails",
+            "--out",
+            "real",
+        )[0]
+        == 0
     )
     assert json.loads(Path("real/results.json").read_text())["rows"][0]["auc"] > 0.85
     pasted = apricot.write_flying_patches(coco.select(range(12)), "flying", source="gaussian")

@@ -9,6 +9,7 @@ import art_od
 from art_od import Detections, Protocol
 from art_od.attacks import TOG, AttackContext, Auto
 from art_od.attacks.auto import transfer as auto_transfer
+from art_od.attacks.auto import universal as auto_universal
 from art_od.core.batching import on_canvas
 from art_od.defences.flagging.windows import WindowAutoencoder
 from art_od.defences.removal import PatchRemoval
@@ -133,6 +134,8 @@ def rows_on_both(attack, data, **options):
 @pytest.mark.parametrize("attack", [*BUILT_IN, "tog-untargeted,norm=2", "tog-vanishing,norm=0"])
 def test_each_attack(attack, data, monkeypatch):
     monkeypatch.setitem(auto_transfer._STEPS, 2, 8)
+    for name in ("_TRIAL_STEPS", "_STEPS", "_JUDGED_ON"):
+        monkeypatch.setattr(auto_universal, name, 2)
     on_cpu, on_device = rows_on_both(attack, data)
     assert on_device["queries_mean"] == on_cpu["queries_mean"]
     assert on_device["l1"] == pytest.approx(on_cpu["l1"], rel=0.05)
@@ -161,6 +164,21 @@ def test_each_defence(defence, data):
     on_cpu, on_device = rows_on_both("tog-vanishing", data, defences=defence)
     assert on_device["alarms"] == on_cpu["alarms"]
     assert on_device["l1"] == pytest.approx(on_cpu["l1"], rel=0.05)
+
+
+@pytest.mark.parametrize(
+    "defence", ["jedi", "information-distribution", "colour-residual", "feature-energy", "sac,steps=1"]
+)
+def test_each_defence_against_patches(defence, data):
+    on_cpu, on_device = rows_on_both("auto-patch", data, defences=defence)
+    assert on_device["l1"] == pytest.approx(on_cpu["l1"], rel=0.05)
+
+
+@pytest.mark.parametrize("method", ["both", "free", "context", "robustdet"])
+def test_each_hardening(method, data):
+    settings = {"method": method, "steps": 1, "batch": 2, "distil": True}
+    tuned = art_od.defences.adversarial_fine_tuning(ToyDetector().to("sim"), data[1], **settings)
+    assert {each.device.type for each in tuned.model.parameters()} == {"sim"}
 
 
 @pytest.mark.parametrize("kind", ["autoencoder", "detector"])

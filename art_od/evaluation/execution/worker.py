@@ -1,7 +1,6 @@
 """All the work on models. It touches no file of the run, so it can live in this process or in another."""
 
 import os
-import time
 import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -90,11 +89,10 @@ class Worker:
         attacker.get_ready(fitted)
         results, detector = attacker.attack_in_parts(samples, references), self._models.get(trial.victim)
         attacked = [sample._replace(image=result.image) for sample, result in zip(samples, results, strict=True)]
-        started, predictions = time.perf_counter(), self._predict(trial.victim, attacked)
-        seconds, alarms = (time.perf_counter() - started) / len(samples), self._models.alarms(trial.victim)
+        predictions, alarms = self._predict(trial.victim, attacked), self._models.alarms(trial.victim)
         clean, crafted = self._predict(trial.victim, samples) if alarms else predictions, []
         for sample, result, before, found in zip(samples, results, clean, predictions, strict=True):
-            facts, pair = {**result.facts, "scoring_seconds": seconds}, (sample.image, result.image)
+            facts, pair = dict(result.facts), (sample.image, result.image)
             if alarms:
                 both = list(zip(pair, (before, found), strict=True))
                 facts["alarms"] = {

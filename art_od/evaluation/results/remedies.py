@@ -1,6 +1,5 @@
 """What a remedy changed, set against the detector without it, image by image."""
 
-import statistics
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,14 +30,6 @@ def breaking_change(before: Ladder, after: Ladder) -> Change:
 
 def is_gain(change: Change, unchanged: float = 0) -> bool:
     return bool(change["interval"]) and change["interval"][0] > unchanged
-
-
-def time_ratio(before: RowData, after: RowData) -> float | None:
-    """Of the median times that the two took to score an attacked image."""
-    sides = [
-        [craft["scoring_seconds"] for craft in each.crafts if "scoring_seconds" in craft] for each in (before, after)
-    ]
-    return statistics.median(sides[1]) / statistics.median(sides[0]) if all(sides) else None
 
 
 def _ap50(data: RowData, clean: bool) -> np.ndarray:
