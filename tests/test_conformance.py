@@ -1,6 +1,7 @@
 """Every built-in attack passes the checks for plugin authors, and deliberately broken plugins fail them."""
 
 from dataclasses import replace
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -21,7 +22,9 @@ FEWER_STEPS = {
     "uea": ",epochs=1,steps=1,size=32,width=8",
 }
 BUILT_IN = [
-    entry.name + FEWER_STEPS.get(entry.name, "") for entry in entries("attacks") if entry.distribution == "art-od"
+    entry.name + FEWER_STEPS.get(entry.name, "")
+    for entry in entries("attacks")
+    if entry.distribution == "art-od" and (entry.name != "corruption" or find_spec("imagecorruptions"))
 ]
 
 

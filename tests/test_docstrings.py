@@ -29,6 +29,8 @@ def test_the_docstring_has_each_argument_and_an_example_that_runs(name, toy_data
         written = "" if parameter.default is parameter.empty or default == "<factory>" else f"={default}"
         assert re.search(rf" {parameter.name}{re.escape(written)}[:,]", text.partition("\nArgs:")[2]), parameter
 
+    if name == "Corruption":
+        pytest.importorskip("imagecorruptions", reason="needs the corruptions extra")
     monkeypatch.chdir(tmp_path)
     file = toy_data / "annotations" / "instances_val.json"
     content = json.loads(file.read_text())

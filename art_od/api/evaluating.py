@@ -8,9 +8,10 @@ from art_od.api.running import Result, run_trials
 from art_od.core.errors import UsageError
 from art_od.datasets.base import Dataset
 from art_od.datasets.formats.folder import bundled
-from art_od.evaluation.planning.trials import Trial, name_all
+from art_od.evaluation.planning.trials import Named, Trial, name_all
 from art_od.evaluation.protocol import Protocol, check_count
 from art_od.registry.loading import load_dataset
+from art_od.threats.corruption import CORRUPTIONS, SEVERITIES, CorruptionThreat
 
 DEFAULT_VICTIM = "hf:facebook/detr-resnet-50"
 DEFAULT_ATTACK = "auto"
@@ -22,6 +23,8 @@ def evaluate(
     data: Any = None,
     *,
     protocol: Protocol | Sequence[Protocol] | None = None,
+    corruption: str | Sequence[str] = (),
+    severity: int | Sequence[int] = SEVERITIES,
     surrogates: Any = (),
     score_on: Any = (),
     defences: Any = (),
@@ -49,6 +52,7 @@ def evaluate(
     defences are specs or ART preprocessors. Each of these, and `protocol`, may be one or a list.
     `data` is a `Dataset` or a path; by default, the photographs that scikit-image bundles. With `out`, results are
     stored there, and a second call resumes. More than one of `workers`, or a `ray_address`, runs on Ray.
+    `corruption` names some of COCO-C's, or `all`, to run at each `severity`; pass `attacks=()` for only those.
     Only `classes` are attacked and scored, and recall and precision are taken at `confidence`.
     `acceleration=False` attacks the model itself in place of its accelerated copy. `batch_size` is the most images
     in one pass; by default 1 on the CPU, and elsewhere as many as fit. The traceback of a failed row goes
@@ -64,6 +68,8 @@ def evaluate(
         for budget in dict.fromkeys(protocols)
         for attack in dict.fromkeys(attack_list)
     ]
+    if corruption:
+        trials += corruption_trials([*victims, *scorers], corruption, severity, protocols[0].max_detections)
     return run_on(
         trials,
         data,
@@ -86,6 +92,30 @@ def evaluate(
         progress=progress,
         debug=debug,
     )
+
+
+def corruption_trials(
+    detectors: Sequence[Named], names: str | Sequence[str], severities: int | Sequence[int], max_detections: int
+) -> list[Trial]:
+    """Each image is corrupted once, for all `detectors`."""
+    names = [names] if isinstance(names, str) else names
+    threats = [
+        CorruptionThreat(name, severity)
+        for name in dict.fromkeys(own for each in names for own in (CORRUPTIONS if each == "all" else [each]))
+        for severity in dict.fromkeys(severities if isinstance(severities, Sequence) else [severities])
+    ]
+    unique = tuple(dict.fromkeys(detectors))
+    return [
+        Trial(
+            victim=first,
+            attack=Named.of(f"corruption,name={each.corruption},severity={each.severity:g}"),
+            protocol=Protocol(max_detections=max_detections),
+            score_on=unique[1:],
+            is_shared=True,
+        )
+        for first in unique[:1]
+        for each in threats
+    ]
 
 
 def run_on(

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from art_od.api.evaluating import as_dataset
+from art_od.api.hiding import hiding_row, hiding_table
 from art_od.api.origins import Origin
 from art_od.core.artefacts import FilePath
 from art_od.core.classes import find_class, match_classes
@@ -42,9 +43,10 @@ def train_patch(
     acceleration: bool = True,
     **settings: Any,
 ) -> Patch:
-    """A patch that makes one detector, or each of a list, report `target`. `settings` are those of `PatchSettings`.
+    """A patch that makes one detector, or each of a list, report `target`; with `hides=True`, miss it.
 
-    With `out`, it is saved there as a PNG, and the same call resumes from a state file beside it.
+    `settings` are those of `PatchSettings`. With `out`, the patch is saved there as a PNG, and the same call resumes
+    from a state file beside it.
     """
     chosen, dataset = from_options(PatchSettings, target=target, **settings), as_dataset(data)
     if out is not None and Path(out).suffix.lower() != ".png":
@@ -87,6 +89,7 @@ def measure_fooling(
     """Fooling rates of `patches` pasted into each image of `data`, `placements` times, and of the `photos`.
 
     Photographs are APRICOT's, or any data with boxes of the class `adversarial patch` and the patch's `target`.
+    A patch that hides is put on each object of its class, and scored by that class's AP50.
     """
     loaded, remarks = _distinct([replace(each, target=each.target or target) for each in map(as_patch, patches)]), []
     if not loaded and photos is None:
@@ -98,20 +101,23 @@ def measure_fooling(
     if photos is not None:
         patch_boxes(photos)
         remarks += photo_remarks(photos)
-    targets = {patch.target for patch in loaded} | {each.target for each in getattr(photos, "patches", {}).values()}
+    hiding, showing = ([each for each in loaded if bool(each.hides) == hides] for hides in (True, False))
+    targets = {patch.target for patch in showing} | {each.target for each in getattr(photos, "patches", {}).values()}
     showings: list[Showing] = []
-    made = {}
+    made, hidden = {}, []
     for named in name_all(victims)[0]:
-        victim = pinned(named, sorted(filter(None, targets | {target})), device)
+        victim = pinned(named, sorted(filter(None, targets | {target, *(each.hides for each in hiding)})), device)
         if target is not None:
             find_class(target, victim.class_names)
         if images is not None:
-            showings += pasted(victim, loaded, images, checked("placements", placements, Count), seed)
+            placements = checked("placements", placements, Count)
+            showings += pasted(victim, showing, images, placements, seed) if showing else []
+            hidden += [hiding_row(victim, each, images, placements, seed) for each in hiding]
         if photos is not None:
             showings += photographed(victim, photos, target)
         found = [each.sighting.found for each in showings if each.victim == victim.name]
         for test, origin in origins.items():
-            made[test, victim.name] = origin.of_detector(victim, found)
+            made[test, victim.name] = origin.of_detector(victim, found or None)
             remarks += origin.flattery(victim.name, victim._trained_on)
         lacking = [name for name in targets if name and match_classes([name], victim.class_names) < 0]
         remarks += [
@@ -121,15 +127,20 @@ def measure_fooling(
         remarks.append("Some patches have no targeted rate, since their target is unknown; name it with target.")
     notes = [caution for origin in origins.values() for caution in origin.cautions()]
     rows = [row | made[row["test"], row["victim"]] for row in fooling_rows(showings)]
-    pictures = [photo_picture(f"{patch.name}: {patch.target or 'no target'}", patch.picture()) for patch in loaded]
+    pictures = [
+        photo_picture(
+            f"{patch.name}: {f'hides {patch.hides}' if patch.hides else patch.target or 'no target'}", patch.picture()
+        )
+        for patch in loaded
+    ]
     return Findings(
         title="Patch test",
         kind="patch-test",
         environment=environment(str(pick_device(device))),
-        rows=rows,
+        rows=rows + [row | made["digital", row["victim"]] for row in hidden],
         remarks=remarks,
         notes=notes,
-        tables=fooling_tables(rows),
+        tables=([hiding_table(hidden)] if hidden else []) + (fooling_tables(rows) if rows else []),
         pictures=pictures,
     )
 

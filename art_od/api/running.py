@@ -49,6 +49,7 @@ class Result:
         out: The run folder.
         requested: The rows that this call asked for.
         breaking_points: One for each finished search, the sturdiest detector first.
+        corruptions: The mean performance under corruption, for each detector.
         remedies: What a study of remedies found, one for each remedy and attack.
 
     Example:
@@ -63,6 +64,7 @@ class Result:
     out: Path | None
     requested: list[dict[str, Any]]
     breaking_points: list[dict[str, Any]] = field(default_factory=list)
+    corruptions: list[dict[str, Any]] = field(default_factory=list)
     remedies: list[dict[str, Any]] = field(default_factory=list)
 
     @property

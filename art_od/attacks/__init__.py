@@ -9,6 +9,7 @@ from art_od.attacks.bases.attack import Attack, AttackContext, Batch
 from art_od.attacks.bases.loop import GradientAttack
 from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
+from art_od.attacks.corruption import Corruption
 from art_od.attacks.noise import Noise, SignNoise
 from art_od.attacks.papers.adc import ADC
 from art_od.attacks.papers.afog import AFOG
@@ -66,6 +67,7 @@ __all__ = [
     "AutoUniversal",
     "BackgroundPatch",
     "Batch",
+    "Corruption",
     "DPAttack",
     "DPatch",
     "Daedalus",

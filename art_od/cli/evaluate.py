@@ -6,6 +6,7 @@ from typer import Context, Exit, Option
 
 from art_od.cli import options
 from art_od.cli.options import specs
+from art_od.core.errors import UsageError
 
 
 def command(
@@ -38,6 +39,10 @@ def command(
         str | None, Option(metavar="LEVELS", help="Bound the change's root mean square instead; 0.25,0.5 sweeps.")
     ] = None,
     l2: Annotated[str | None, Option(metavar="RADIUS", help="The same as a length, for values from 0 to 1.")] = None,
+    corruption: Annotated[
+        list[str] | None, Option(metavar="NAME", help="One of COCO-C's, such as fog, or all. May be repeated.")
+    ] = None,
+    severity: Annotated[str | None, Option(metavar="LEVELS", help="Of the corruptions; by default 1,2,3,4,5.")] = None,
     jpeg_quality: Annotated[
         int | None, Option(metavar="Q", help="Not standard: compress attacked images before scoring.")
     ] = None,
@@ -70,17 +75,22 @@ def command(
         for count in counts
         for bound in bounds or [{}]
     ]
+    if severity is not None and not corruption:
+        raise UsageError("--severity goes with --corruption")
     pairs = options.class_pairs(class_map or [])
 
     from art_od.api import evaluating
     from art_od.cli.printing import print_result
+    from art_od.threats.corruption import SEVERITIES
 
     victims = victim or [evaluating.DEFAULT_VICTIM]
     result = evaluating.evaluate(
         victims,
-        attack or [evaluating.DEFAULT_ATTACK],
+        attack or [evaluating.DEFAULT_ATTACK] * (not corruption),
         data,
         protocol=protocols,
+        corruption=corruption or [],
+        severity=SEVERITIES if severity is None else options.numbers("--severity", severity),
         surrogates=surrogate or [],
         score_on=score_on or [],
         defences=defence or [],

@@ -15,8 +15,9 @@ app = Typer(help="Train, print and test physical patches.", rich_markup_mode=Non
 @app.command()
 def train(
     victim: Annotated[list[str], specs("--victim", "A detector to train against.")],
-    target: Annotated[str, Option(metavar="CLASS", help="The class that the patch should be taken for.")],
     data: Annotated[str, Option(metavar="PATH", help="Background images; they need no annotations.")],
+    target: Annotated[str | None, Option(metavar="CLASS", help="The class that the patch should be taken for.")] = None,
+    hide: Annotated[str | None, Option(metavar="CLASS", help="In its place: the class that it should hide.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="The PNG; by default patches/CLASS.png.")] = None,
     shape: Annotated[str, Option(help="circle, square, triangle or hexagon.")] = "circle",
     size: Annotated[int, Option(help="The side in pixels.")] = 600,
@@ -35,14 +36,19 @@ def train(
     precision: options.Precision = "auto",
     no_acceleration: options.NoAcceleration = False,
 ) -> None:
-    """Train a patch that makes a detector report a class. The same command resumes."""
+    """Train a patch that makes a detector report a class, or miss one. The same command resumes."""
     settings = {name: value for name, value in locals().items() if name not in ("victim", "target", "data", "out")}
 
     from art_od.api.patches import train_patch
     from art_od.core.files import slug
 
-    out = out or Path("patches", f"{slug(target)}.png")
-    train_patch(victim, data, target, out=out, acceleration=not settings.pop("no_acceleration"), **settings)
+    if not (name := target or hide) or (target and hide):
+        raise UsageError("name one class: with --target it appears, and with --hide it vanishes")
+    out, settings["hides"] = (
+        out or Path("patches", "hide-" * bool(hide) + f"{slug(name)}.png"),
+        bool(settings.pop("hide")),
+    )
+    train_patch(victim, data, name, out=out, acceleration=not settings.pop("no_acceleration"), **settings)
     print(f"Wrote {out}")
 
 
@@ -81,7 +87,7 @@ def test(
     device: options.Device = "auto",
     out: options.ResultsOut = Path("runs", "patch-test"),
 ) -> None:
-    """Measure targeted and untargeted fooling rates, beside a random patch as a control."""
+    """Measure fooling rates, or how well a patch hides its class, beside a random patch as a control."""
     from art_od.api.evaluating import as_dataset, first_images
     from art_od.api.patches import measure_fooling
     from art_od.cli.printing import print_findings

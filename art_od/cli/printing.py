@@ -11,6 +11,7 @@ import rich.table
 from rich.console import Console
 
 from art_od.report.clips import tracks_table
+from art_od.report.corruptions import corruption_tables
 from art_od.report.table import Table
 from art_od.report.tables import (
     UPPER_BOUND,
@@ -55,9 +56,10 @@ def print_findings(findings: Findings, out: Path) -> None:
 
 
 def print_result(result: Result, tables: list[Table] | None = None) -> None:
-    tables = tables or [make(result.requested) for make in (scores_table, sizes_table, costs_table)]
-    extras = tracks_table, deployed_table, targeted_table, alarms_table, nms_table
-    for table in filter(None, [*tables, *(make(result.requested) for make in extras)]):
+    attacked = [row for row in result.requested if not row["corruption"]]
+    tables = tables or [make(attacked) for make in (scores_table, sizes_table, costs_table) if attacked]
+    extras = [make(attacked) for make in (tracks_table, deployed_table, targeted_table, alarms_table, nms_table)]
+    for table in filter(None, [*tables, *extras, *corruption_tables(result.corruptions, result.requested).values()]):
         print_table(table)
     for line in (*remarks(result.requested), UPPER_BOUND, f"results.json and report.html are in {result.out}"):
         _console().print(line, soft_wrap=True)

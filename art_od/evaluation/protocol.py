@@ -8,6 +8,7 @@ from typing import Any
 from art_od.core.errors import UsageError, unknown_name
 from art_od.core.settings import Count, checked
 from art_od.threats.base import Threat
+from art_od.threats.corruption import CorruptionThreat
 from art_od.threats.linf import LInfThreat
 from art_od.threats.patch import PatchThreat
 from art_od.threats.rendering import STANDARD_RANGES, RenderingThreat
@@ -119,7 +120,7 @@ class Protocol:
 
     def departures_of(self, threat: Threat) -> list[str]:
         """Why figures under `threat` do not compare with the protocol's own."""
-        limit = _OTHER_THREATS.get(threat.kind, self.threat)
+        limit = threat if isinstance(threat, CorruptionThreat) else _OTHER_THREATS.get(threat.kind, self.threat)
         compares = threat.kind == limit.kind and threat.compares_with(limit)
         return [] if compares else [f"the threat is {threat.label}, where the protocol has {limit.label}"]
 

@@ -41,6 +41,7 @@ class _Metadata(BaseModel):
     target: str | None = None
     model: str = "unknown"
     training: dict[str, Any] = {}
+    hides: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -57,6 +58,7 @@ class Patch:
         model="unknown": The detector that it was trained on.
         name="patch": What results call it.
         training: The settings that it was trained with, and digests of the `images`.
+        hides=None: The class that it makes vanish, if that is what it is for.
 
     Example:
         Patch(pixels=torch.rand(3, 64, 64), target="cat").save("cat.png")
@@ -69,6 +71,7 @@ class Patch:
     model: str = "unknown"
     name: str = "patch"
     training: dict[str, Any] = field(default_factory=dict)
+    hides: str | None = None
 
     def __post_init__(self) -> None:
         if self.shape not in SHAPES:
@@ -87,14 +90,18 @@ class Patch:
 
     def save(self, path: FilePath) -> None:
         chunks, buffer = PngInfo(), io.BytesIO()
-        metadata = _Metadata(shape=self.shape, target=self.target, model=self.model, training=self.training)
+        metadata = _Metadata(
+            shape=self.shape, target=self.target, model=self.model, training=self.training, hides=self.hides
+        )
         chunks.add_itxt(_CHUNK, metadata.model_dump_json(), zip=True)
         self.picture().save(buffer, "PNG", pnginfo=chunks)
         write_atomically(Path(path), buffer.getvalue())
 
     @classmethod
-    def load(cls, path: FilePath, *, target: str | None = None, shape: str | None = None) -> "Patch":
-        """Any square picture. `target` and `shape` override its metadata, which image editors drop."""
+    def load(
+        cls, path: FilePath, *, target: str | None = None, shape: str | None = None, hides: str | None = None
+    ) -> "Patch":
+        """Any square picture. `target`, `shape` and `hides` override its metadata, which image editors drop."""
         path = Path(path).expanduser()
         pixels = read_picture(path) / 255
         if pixels.shape[1] != pixels.shape[2]:
@@ -109,5 +116,5 @@ class Patch:
             raise UsageError(f"{path}: this art-od reads patches of format {FORMAT}, not {known.format}; upgrade it")
         if not (text or shape or corner.getbbox()):
             raise UsageError(f"{path}: it has clear corners and has lost its metadata; add ,shape=circle,target=CLASS")
-        facts = {"shape": shape or known.shape, "target": target or known.target}
+        facts = {"shape": shape or known.shape, "target": target or known.target, "hides": hides or known.hides}
         return cls(pixels=pixels, model=known.model, name=path.stem, training=known.training, **facts)  # type: ignore[arg-type]

@@ -1,8 +1,8 @@
-"""Training a universal patch that makes a detector report a chosen class, by expectation over transformation."""
+"""Training a universal patch that makes a class appear or vanish, by expectation over transformation."""
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -25,10 +25,12 @@ from art_od.datasets.sampling import shuffled
 from art_od.estimators.detector import Detector, input_gradient
 from art_od.estimators.query import Query
 from art_od.patches import losses
+from art_od.patches.hiding import objects_to_hide, visibility, worn
 from art_od.patches.pasting import Variation, box_around, paste
 from art_od.patches.patch import Patch, Shape
 
 _SHARES = (0.05, 0.5)
+_HIDING_SCALE = 0.2
 _SAVE_EVERY = 25
 _MOST_NOTED = 50_000  # Pillow reads text chunks of up to 1 MB.
 _STATE = "patch-training"
@@ -56,11 +58,17 @@ class PatchSettings:
     non_printability: Weight = 0
     intensity: Weight = 0
     seed: Whole = 0
+    hides: bool = False
+    """Whether it lies on each object of the class `target`, to make that vanish."""
 
     def __post_init__(self) -> None:
         check_fields(self)
+        if self.hides and self.objective == "loss":
+            raise UsageError("a patch that hides is trained on the candidates, not on the loss")
 
     def capability(self, detector: Detector) -> str:
+        if self.hides:
+            return "candidates"
         if self.objective != "auto":
             return self.objective
         return "candidates" if "candidates" in detector.capabilities else "loss"
@@ -76,6 +84,8 @@ def train(detectors: Sequence[Detector], data: Dataset, settings: PatchSettings,
     for detector in detectors:
         detector.require(settings.capability(detector), needed_by="training a patch")
         find_class(settings.target, detector.class_names)
+    if settings.hides:
+        data = _showing(detectors[0], data, settings.target)
     order = list(itertools.islice(shuffled(data, Draws.seeded(settings.seed)), settings.steps * settings.batch))
     keys = {index: content_key(data, data.records[index]) for index in order}
     pixels = Patch.random(settings.size, Draws.seeded(settings.seed)).pixels.to(detectors[0].device).requires_grad_()
@@ -83,7 +93,8 @@ def train(detectors: Sequence[Detector], data: Dataset, settings: PatchSettings,
 
     def identity(steps: int) -> str:
         seen = [keys[index] for index in order[: steps * settings.batch]]
-        return digest([each.class_names for each in detectors], _names(detectors), vars(settings) | {"steps": 0}, seen)
+        terms = {name: own for name, own in vars(settings).items() if own or name != "hides"}  # As format 1 has them.
+        return digest([each.class_names for each in detectors], _names(detectors), terms | {"steps": 0}, seen)
 
     if state is not None and state.exists():
         saved = Artefact.load(state, _STATE)
@@ -95,8 +106,8 @@ def train(detectors: Sequence[Detector], data: Dataset, settings: PatchSettings,
     for step in tracked(range(done, settings.steps), f"{settings.target} patch", settings.steps, done=done):
         # Each step has its own generator, so a resumed run draws what an unbroken one does.
         draws = Draws.seeded(derive_seed(settings.seed, step))
-        images = [data[index].image[None] / 255 for index in order[step * settings.batch :][: settings.batch]]
-        pixels.grad = _gradient(detectors[step % len(detectors)], images, pixels, settings, draws)
+        chosen = order[step * settings.batch :][: settings.batch]
+        pixels.grad = _gradient(detectors[step % len(detectors)], data.select(chosen), pixels, settings, draws)
         optimiser.step()
         pixels.data.clamp_(0, 1)
         if state is not None and ((step + 1) % _SAVE_EVERY == 0 or step + 1 == settings.steps):
@@ -105,7 +116,8 @@ def train(detectors: Sequence[Detector], data: Dataset, settings: PatchSettings,
     return Patch(
         pixels=(pixels.detach().cpu() * 255).round() / 255,
         shape=settings.shape,
-        target=settings.target,
+        target=None if settings.hides else settings.target,
+        hides=settings.target if settings.hides else None,
         model=_names(detectors),
         name=settings.target,
         training={**asdict(settings), "images": list(keys.values())[:_MOST_NOTED]},
@@ -117,27 +129,46 @@ def _names(detectors: Sequence[Detector]) -> str:
 
 
 @torch.enable_grad()
-def _gradient(
-    detector: Detector, images: list[Tensor], pixels: Tensor, settings: PatchSettings, draws: Draws
-) -> Tensor:
+def _gradient(detector: Detector, images: Dataset, pixels: Tensor, settings: PatchSettings, draws: Draws) -> Tensor:
     variation = Variation(
         perspective=settings.perspective,
         contrast=settings.lighting,
         brightness=settings.lighting / 2,
         blur=settings.blur,
     )
-    label, total = find_class(settings.target, detector.class_names), torch.zeros_like(pixels)
+    total = torch.zeros_like(pixels)
     for name in ("total_variation", "non_printability", "intensity"):
         if weight := getattr(settings, name):
             total += input_gradient(weight * getattr(losses, name)(pixels), pixels)
-    for image in images:
-        pose = variation.anywhere(image.shape[-2:], settings.shape, _SHARES, draws)
-        pasted, covered = paste(image.to(pixels.device), pixels, settings.shape, pose)
-        wanted = Detections.from_dict({"boxes": box_around(covered)[None], "labels": [label]}).to(detector.device)
-        query = detector.query(pasted)
-        value = query.loss([wanted]) if settings.capability(detector) == "loss" else _unseen(query, wanted)
+    for index in range(len(images)):
+        if settings.hides:
+            image, objects = objects_to_hide(detector, images, index, settings.target)
+            varied = replace(variation, scale=_HIDING_SCALE)
+            image, objects = worn(image.to(pixels.device), objects, pixels, settings.shape, varied, draws)
+            value = visibility(detector.query(image).candidates(), objects.to(detector.device))
+        else:
+            value = _absence(detector, images[index].image[None] / 255, pixels, settings, variation, draws)
         total += input_gradient(value, pixels).nan_to_num(0, 0, 0) / len(images)
     return total
+
+
+def _showing(detector: Detector, data: Dataset, name: str) -> Dataset:
+    """The images with an object of the class."""
+    indices = tracked(range(len(data)), f"looking for {name}", len(data))
+    if not (kept := [index for index in indices if len(objects_to_hide(detector, data, index, name)[1])]):
+        raise UsageError(f"{data.name}: no image shows the class {name!r}, so there is nothing to learn to hide")
+    return data.select(kept)
+
+
+def _absence(
+    detector: Detector, image: Tensor, pixels: Tensor, settings: PatchSettings, variation: Variation, draws: Draws
+) -> Tensor:
+    """Of the target class, from the patch when it is pasted anywhere."""
+    pose = variation.anywhere(image.shape[-2:], settings.shape, _SHARES, draws)
+    pasted, covered = paste(image.to(pixels.device), pixels, settings.shape, pose)
+    label, query = find_class(settings.target, detector.class_names), detector.query(pasted)
+    wanted = Detections.from_dict({"boxes": box_around(covered)[None], "labels": [label]}).to(detector.device)
+    return query.loss([wanted]) if settings.capability(detector) == "loss" else _unseen(query, wanted)
 
 
 def _unseen(query: Query, wanted: Detections) -> Tensor:

@@ -45,6 +45,7 @@ def art_od_attacks() -> Factories:
         "evaporate": "art_od.attacks.papers.evaporate:Evaporate",
         "rad": "art_od.attacks.papers.rad:RAD",
         "zqa": "art_od.attacks.papers.zqa:ZQA",
+        "corruption": "art_od.attacks.corruption:Corruption",
         "rendering": "art_od.attacks.rendering:Rendering",
     }
 

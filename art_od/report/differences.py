@@ -13,6 +13,7 @@ _FIGURES = {
     "attacked_ap50": "AP50",
     "attacked_ap": "AP",
     "breaking_point": "Breaking point",
+    "mpc": "Mean AP under corruption",
 }
 
 

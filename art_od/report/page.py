@@ -12,6 +12,7 @@ from art_od.report import tables
 from art_od.report.breaking import breaking_plots, breaking_table
 from art_od.report.clips import each_track_table, tracks_table
 from art_od.report.comparisons import answers, classes_table, transfer_table, worst_case_table
+from art_od.report.corruptions import corruption_tables
 from art_od.report.runs import Run
 from art_od.report.sweeps import sweep_plots
 from art_od.report.table import Table, shown
@@ -31,6 +32,9 @@ class Report:
         self.rows: list[Row] = [{**row, "run": run.name} for run in runs for row in run.results["rows"]]
         cases = [{**case, "run": run.name} for run in runs for case in run.results["worst_cases"]]
         self.points = [{**point, "run": run.name} for run in runs for point in run.results["breaking_points"]]
+        self.corruptions = [{**each, "run": run.name} for run in runs for each in run.results["corruptions"]]
+        self.attacked = [row for row in self.rows if not row["corruption"]]
+        """Corruptions have tables of their own, since they give 75 rows for each detector."""
         self.answers = answers(cases, self.rows)
 
     @functools.cached_property
@@ -41,20 +45,21 @@ class Report:
             "breaking-points": breaking_table(self.points),
             "worst-cases": worst_case_table(self.answers),
             **{f"study-{number}": table for number, table in enumerate(studies, 1)},
-            "scores": tables.scores_table(self.rows),
-            "tracks": tracks_table(self.rows),
-            "each-track": each_track_table(self.rows),
-            "deployed": tables.deployed_table(self.rows),
-            "outcomes": tables.outcomes_table(self.rows),
-            "targeted": tables.targeted_table(self.rows),
-            "costs": tables.costs_table(self.rows),
-            "alarms": tables.alarms_table(self.rows),
-            "nms": tables.nms_table(self.rows),
-            "transfer": transfer_table(self.rows),
-            "sizes": tables.sizes_table(self.rows),
-            "classes": classes_table(self.rows),
+            **corruption_tables(self.corruptions, self.rows),
+            "scores": tables.scores_table(self.attacked),
+            "tracks": tracks_table(self.attacked),
+            "each-track": each_track_table(self.attacked),
+            "deployed": tables.deployed_table(self.attacked),
+            "outcomes": tables.outcomes_table(self.attacked),
+            "targeted": tables.targeted_table(self.attacked),
+            "costs": tables.costs_table(self.attacked),
+            "alarms": tables.alarms_table(self.attacked),
+            "nms": tables.nms_table(self.attacked),
+            "transfer": transfer_table(self.attacked),
+            "sizes": tables.sizes_table(self.attacked),
+            "classes": classes_table(self.attacked),
         }
-        return {name: table for name, table in made.items() if table is not None}
+        return {name: table for name, table in made.items() if table and (table.rows or self.attacked)}
 
     def html(self) -> str:
         rungs = {(each["row"], point["run"]) for point in self.points for each in point["curve"]}
@@ -63,12 +68,12 @@ class Report:
         return render(
             "report.html.j2",
             runs=self.runs,
-            rows=self.rows,
+            rows=self.attacked,
             names=tables.Names(self.rows),
             headlines=[min(cases, key=lambda case: case["control"]) for cases in subjects],
             tables=self.tables,
             remarks=tables.remarks(self.rows),
             upper_bound=tables.UPPER_BOUND,
             breaking_plots=breaking_plots(self.points),
-            sweeps=sweep_plots([row for row in self.rows if (row["id"], row["run"]) not in rungs]),
+            sweeps=sweep_plots([row for row in self.attacked if (row["id"], row["run"]) not in rungs]),
         )

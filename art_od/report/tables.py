@@ -30,7 +30,8 @@ class Names:
         self._data = short_names({row["data"] for row in rows})
         keys = ("queries", "jpeg_quality", "max_detections", "data", "classes", "defences", "run")
         self._varies = {key for key in keys if len({repr(row.get(key)) for row in rows}) > 1}
-        if len({_bound(row) for row in rows}) > 1 or any(row["epsilon"] is None for row in rows):
+        bounded = [row for row in rows if not row.get("corruption")]
+        if len({_bound(row) for row in bounded}) > 1 or any(row["epsilon"] is None for row in bounded):
             self._varies.add("epsilon")
         self._victim_versions = _versions(rows, ("victim", "defences", "run"), "scorer", "victim_digest")
         self._data_versions = _versions(rows, ("data", "run"), "data_digest", "data_digest")
@@ -45,6 +46,8 @@ class Names:
         return " + ".join([self.detectors[row["victim"]], *defences]) + (f" [{version}]" if version else "")
 
     def attack(self, row: Row, *, without: Sequence[str] = ()) -> str:
+        if row.get("corruption"):
+            return ", ".join([row["threat"], *self.setting(row, without=[*without, "epsilon"])])
         name = row["attack"] + (f" ({row['tile']}x{row['tile']} tile)" if row.get("tile") else "")
         if (row["source"], row["attack"]) in self._mixed_surrogates:
             name += f" via {' + '.join(self.detectors[each] for each in row['surrogates'])}"

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from operator import methodcaller
@@ -62,11 +63,24 @@ class Runner:
         crafted = []
         for plan in self._rows:
             keep_png = save_images or len(self._rows[plan]) > 1
-            if self._attempt(plan, None, functools.partial(self._craft, plan, keep_png)):
+            if plan.trial.is_shared:
+                self._share(plan, save_images)
+            elif self._attempt(plan, None, functools.partial(self._craft, plan, keep_png)):
                 crafted.append(plan)
         transfers = [(scorer, plan) for plan in crafted for scorer in plan.trial.score_on]
         for scorer, plan in sorted(transfers, key=lambda pair: pair[0].label):
             self._attempt(plan, scorer, functools.partial(self._transfer, plan, scorer))
+
+    def _share(self, plan: Plan, save_images: bool) -> None:
+        """There are many such plans, so each one's images stay on disk only until every detector has seen them."""
+        identities = self._planner.identities
+        waiting = [each for each in plan.trial.score_on if self._unscored(plan.craft, identities[each.label].key)]
+        if not self._attempt(plan, None, functools.partial(self._craft, plan, save_images or bool(waiting))):
+            return
+        for scorer in plan.trial.score_on:
+            self._attempt(plan, scorer, functools.partial(self._transfer, plan, scorer))
+        if waiting and not save_images:
+            shutil.rmtree(self._store.folder / self._planner.folder(plan))
 
     def _dated(self, row: StoredRow) -> StoredRow:
         """The row with the time and device of the first run that asked for these very results."""

@@ -221,7 +221,7 @@ class Planner:
     def _names(self, plan: Plan, scorer: Named) -> dict[str, Any]:
         return {
             "victim": scorer.label,
-            "source": plan.trial.victim.label,
+            "source": (scorer if plan.trial.is_shared else plan.trial.victim).label,
             "attack": plan.trial.attack.label,
             "surrogates": plan.attack.surrogates,
             "defences": [defence.label for defence in self._setup.defences],
@@ -260,6 +260,7 @@ class Planner:
             "has_own_threshold": profile.has_own_threshold,
             "generic_loss_of": attack.generic_loss_of,
             "folder": self.folder(plan),
+            **({"observed_on": trial.victim.label} if trial.is_shared else {}),
         }
         return StoredRow(digest(names), plan.craft, identity.key, selection_key, facts)
 

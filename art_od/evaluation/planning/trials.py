@@ -46,6 +46,8 @@ class Trial:
     score_on: tuple[Named, ...] = ()
     optional: bool = False
     """Whether to leave it out, instead of refusing the run, if the attack does not suit the detectors."""
+    is_shared: bool = False
+    """Whether its images do not depend on the victim, so that they are as much each scorer's own."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

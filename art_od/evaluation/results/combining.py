@@ -8,6 +8,7 @@ from typing import Any
 from art_od.evaluation.checks import warn_of_masking
 from art_od.evaluation.results.breaking import breaking_points
 from art_od.evaluation.results.controls import add_own_goals
+from art_od.evaluation.results.corruptions import corruption_means
 from art_od.evaluation.results.provenance import envelope
 from art_od.evaluation.results.remedies import REMEDIES
 from art_od.evaluation.results.store import RunStore, StoredRow
@@ -37,10 +38,12 @@ def collect(store: RunStore) -> dict[str, Any]:
     by_slot = {row.slot: summariser.summarise(row) for row in sorted(stored, key=lambda row: row.scorer)}
     rows = [{"id": row.slot, **by_slot[row.slot]} for row in stored]
     scored = [row for row in rows if row["adversarial"]["ap50"] is not None]
-    warn_of_masking(grouped(scored, lambda row: [row["setting"]]))
+    attacked = [row for row in scored if not row["corruption"]]
+    warn_of_masking(grouped(attacked, lambda row: [row["setting"]]))
     _compare_models(rows, scored)
     add_own_goals(store, rows)
-    content: dict[str, Any] = {"protocol": _common_protocol(stored), "rows": rows, "worst_cases": worst_cases(scored)}
+    content: dict[str, Any] = {"protocol": _common_protocol(stored), "rows": rows, "worst_cases": worst_cases(attacked)}
+    content["corruptions"] = corruption_means(store, scored)
     content["breaking_points"] = breaking_points(store, rows)
     content["remedies"] = [each for study in (store.document(REMEDIES) or {}).values() for each in study]
     return envelope("evaluation", store.document("environment"), content)

@@ -21,7 +21,11 @@ def add_own_goals(store: RunStore, rows: Sequence[dict[str, Any]]) -> None:
             controls[_conditions(stored[row["id"]])].append(stored[row["id"]])
     for row in rows:
         own, row["own_goal"] = stored[row["id"]], None
-        if row["status"] == "ok" and not row["control"] and (rivals := controls[_conditions(own)]):
+        if (
+            row["status"] == "ok"
+            and not (row["control"] or row["corruption"])
+            and (rivals := controls[_conditions(own)])
+        ):
             key = (
                 f"own-goal:{digest([(each.craft, each.scorer, each.selection, each.facts) for each in (own, *rivals)])}"
             )

@@ -1,5 +1,6 @@
 """What changed between two runs, figure by figure, on the images that both have."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -41,8 +42,10 @@ class Pairing:
         self.notes: list[str] = []
         self._measured: dict[str, _Measured] = {}
         rows = [[RowData(store, row) for row in store.rows()] for store in (old, new)]
+        self._corrupted: dict[str, list[_Measured]] = defaultdict(list)
         for before, after in self._matched(*rows):
             self._compare_rows(_Pair(before, after))
+        self._measured |= {key: _mean_of(own) for key, own in self._corrupted.items()}
         if not self._measured:
             raise UsageError(f"the runs cannot be compared: {_why_not(*rows)}")
         ladders = [{id(next(iter(own.values()))): own for own in finished_ladders(store)} for store in (old, new)]
@@ -98,7 +101,11 @@ class Pairing:
             )
         elif f"{clean_key} ap50" not in self._measured:
             self._compare_scores(pair, clean_key, None)
-        self._compare_scores(pair, old.row.slot + new.row.slot, new.facts["attack"])
+        self._compare_scores(pair, key := old.row.slot + new.row.slot, new.facts["attack"])
+        if new.threat.kind == "corruption":  # They are compared by their mean, as they are reported.
+            self._measured.pop(f"{key} ap50", None)
+            if own := self._measured.pop(f"{key} ap", None):
+                self._corrupted[f"{clean_key} mpc"].append(own)
 
     def _compare_scores(self, pair: "_Pair", key: str, attack: str | None) -> None:
         sides = [pair.objects_and_detections(data, attacked=attack is not None) for data in (pair.old, pair.new)]
@@ -191,6 +198,13 @@ class _Pair:
                     for label, box, before, after in zip(*(each.tolist() for each in columns), strict=True)
                 ]
         return _largest(found)
+
+
+def _mean_of(corrupted: list[_Measured]) -> _Measured:
+    old, new = (float(np.mean([each.facts[side] for each in corrupted])) for side in ("old", "new"))
+    facts = corrupted[0].facts | dict.fromkeys(("source", "attack", "threat", "queries"))
+    resampled = np.mean([each.resampled for each in corrupted], 0)
+    return _Measured(facts | {"figure": "mpc", "old": old, "new": new}, new - old, resampled)
 
 
 def _largest(changes: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:

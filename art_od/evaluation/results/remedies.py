@@ -7,8 +7,6 @@ import numpy as np
 
 from art_od.evaluation.results.breaking import Ladder, curve_of
 from art_od.evaluation.results.summary import RowData
-from art_od.metrics.bootstrap import draw_resamples
-from art_od.metrics.precision import average_precision
 
 REMEDIES = "remedies"
 """The key of the store's document that holds the findings of each study of remedies, by its title."""
@@ -19,7 +17,9 @@ Change = dict[str, Any]
 
 def ap50_change(before: Sequence[RowData], after: Sequence[RowData], *, clean: bool = False) -> Change:
     """Each side has the AP50 of its worst row."""
-    old, new = (min((_ap50(each, clean) for each in side), key=lambda own: own[0]) for side in (before, after))
+    old, new = (
+        min((each.resampled(clean=clean)["ap50"] for each in side), key=lambda own: own[0]) for side in (before, after)
+    )
     return _change(old[0], new[0], new - old, before[0])
 
 
@@ -30,13 +30,6 @@ def breaking_change(before: Ladder, after: Ladder) -> Change:
 
 def is_gain(change: Change, unchanged: float = 0) -> bool:
     return bool(change["interval"]) and change["interval"][0] > unchanged
-
-
-def _ap50(data: RowData, clean: bool) -> np.ndarray:
-    """That of the real images, and then of each resample."""
-    shown = (data.truths, data.clean) if clean else (data.attacked_truths, data.attacked)
-    precision = average_precision(*shown, draw_resamples(data.units, data.facts["seed"]), data.cap)
-    return np.array([precision.scores["ap50"], *precision.resampled["ap50"]], float)
 
 
 def _change(before: float, after: float, changes: np.ndarray, data: RowData) -> Change:

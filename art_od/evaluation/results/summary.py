@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from art_od.core.classes import is_placeholder, match_classes
@@ -85,6 +86,19 @@ class RowData:
     def attacked_truths(self) -> list[Detections]:
         return self.as_attacked(self.truths, self.crafts)
 
+    def resampled(self, *, clean: bool = False) -> dict[str, np.ndarray]:
+        """`ap50` and `ap`: of the real images, and then of each resample. They are kept in the store."""
+        row, facts = self.row, self.facts
+        names = [facts.get(name) for name in ("class_table", "classes", "seed")]
+        key = f"resampled:{digest(CLEAN if clean else row.craft, row.scorer, row.selection, names, self.cap)}"
+        if (kept := self.store.document(key)) is None:
+            shown = (self.truths, self.clean) if clean else (self.attacked_truths, self.attacked)
+            found = average_precision(*shown, draw_resamples(self.units, facts["seed"]), self.cap)
+            kept = {name: [found.scores[name], *found.resampled[name].tolist()] for name in ("ap50", "ap")}
+            with self.store.transaction():
+                self.store.put_document(key, kept)
+        return {name: np.array(values, float) for name, values in kept.items()}
+
     @functools.cached_property
     def units(self) -> list[int]:
         return units_of(self.frames)
@@ -151,6 +165,9 @@ class Summariser:
         notes = list(dict.fromkeys(note for craft in crafts for note in craft.get("not_accelerated", ())))
         lowest_score = data.lowest_score() if crafts and facts.get("has_own_threshold") else None
         figures, resampled = self._figures(data, crafts) if crafts else _no_figures(), resampling(data.frames)
+        has_images = (
+            crafts and all("png" in each for each in crafts) and (self._store.folder / facts["folder"]).is_dir()
+        )
         notes += checks.cap_bites(figures.pop("crowded", 0), len(data.images), data.cap)
         return {
             **{name: facts[name] for name in _COPIED},
@@ -175,8 +192,8 @@ class Summariser:
             "confidence_given": facts.get("confidence_given", False),
             **figures,
             **_costs(crafts),
-            **_observations(crafts if facts["victim"] == facts["source"] else []),
-            "images_dir": facts["folder"] if crafts and all("png" in craft for craft in crafts) else None,
+            **_observations(crafts if facts["victim"] == facts.get("observed_on", facts["source"]) else []),
+            "images_dir": facts["folder"] if has_images else None,
             "data_notes": data.selection["notes"],
             "warnings": checks.warnings_of({**facts, "images": len(data.images)}, crafts)
             + checks.finds_little(figures["clean"]["ap50"], annotated=data.selection["annotated"]) * bool(crafts),
@@ -198,6 +215,8 @@ class Summariser:
         return {
             **made,
             "rms": None,
+            "corruption": None,
+            "severity": None,
             "l2_radius": None,
             "max_detections": data.cap,
             **limits,

@@ -127,7 +127,10 @@ class Study(_Strict):
             }
         if self.design != "catalogue":
             return self.attacks
-        installed = {each["name"]: StudyAttack(spec=each["name"]) for each in describe("attacks") if each["available"]}
+        attacks = [each for each in describe("attacks") if each["available"]]
+        installed = {
+            each["name"]: StudyAttack(spec=each["name"]) for each in attacks if "corruption" not in each["threats"]
+        }
         return {
             label: StudyAttack(spec=attack.spec, surrogates=attack.surrogates or self.surrogates)
             for label, attack in (installed | self.attacks).items()
