@@ -53,6 +53,7 @@ def art_od_attacks() -> Factories:
 @hookimpl
 def art_od_detectors() -> Factories:
     return {
+        "backbone": "art_od.estimators.backbones:load",
         "endpoint": "art_od.estimators.adapters.endpoint:load",
         "export": "art_od.estimators.exported.modules:load_program",
         "hf": "art_od.estimators.huggingface:load",

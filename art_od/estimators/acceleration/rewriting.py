@@ -36,7 +36,7 @@ def accelerated_model(original: Detector, *, bfloat16: bool) -> nn.Module:
     for module in model.modules():
         module.training = False
     model.stays_frozen = True  # Nobody trains the copy, so queries need not check its flags.
-    if next(model.parameters(), None) is None or not original.capabilities & {"loss", "candidates"}:
+    if next(model.parameters(), None) is None or not original.capabilities & {"loss", "candidates", "features"}:
         return model
     detector, expected = original._view(_model=model), self_check.read(original)
 

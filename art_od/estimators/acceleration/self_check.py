@@ -44,6 +44,8 @@ def probe_outputs(detector: Detector) -> tuple[Tensor, list[Tensor]]:
     image = (0.8 * blocks + 0.2 * torch.rand(blocks.shape, generator=generator)).requires_grad_()
     with seeded(0, detector.device):
         query = detector.query(image)
+        if not detector.capabilities & {"candidates", "loss"}:
+            return image, query.features()[0][::-1]
         if "candidates" not in detector.capabilities:
             return image, [query.loss([Detections.empty()])]
         (candidates,) = query.candidates()

@@ -1,0 +1,77 @@
+"""Image classifiers' backbones from the model hub. They detect nothing, and serve only as surrogates."""
+
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor, nn
+
+from art_od.core.constants import constant
+from art_od.core.settings import Count, Side, checked
+from art_od.estimators.capabilities import Pass
+from art_od.estimators.detector import Detector
+from art_od.estimators.resizing import resize
+
+_MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+class BackbonePass(Pass):
+    @cached_property
+    def _stages(self) -> list[Tensor]:
+        pixels = resize(self.images, (self.detector.size,) * 2, antialias=True)
+        mean, deviation = (constant(each, pixels)[:, None, None] for each in (_MEAN, _DEVIATION))
+        return self.model((pixels - mean) / deviation)
+
+    def features(self) -> list[list[Tensor]]:
+        return [list(own) for own in zip(*self._stages, strict=True)]
+
+
+class Backbone(Detector):
+    pass_type = BackbonePass
+
+    def __init__(self, model: nn.Module, size: int) -> None:
+        super().__init__(model, class_names=["n/a"])
+        self.size = size
+
+    def settings(self) -> dict[str, Any]:
+        return {"size": self.size}
+
+    def bfloat16_modules(self) -> list[nn.Module]:
+        return [self.model]
+
+
+class _Tokens(nn.Module):
+    """A vision transformer's patches as maps, halfway up and at its end."""
+
+    def __init__(self, transformer: nn.Module) -> None:
+        super().__init__()
+        self.transformer = transformer
+
+    def forward(self, pixels: Tensor) -> list[Tensor]:
+        states = self.transformer(pixel_values=pixels, output_hidden_states=True).hidden_states
+        side = int(states[0].shape[1] ** 0.5)
+        return [own[:, -(side**2) :].mT.unflatten(2, (side, side)) for own in (states[len(states) // 2], states[-1])]
+
+
+def load(target: str, *, size: int = 224, depth: int | None = None) -> Detector:
+    """A backbone of timm's, or a DINOv2, as a surrogate for the attacks that need only features.
+
+    It stretches images to `size`, and keeps the first `depth` of its stages, or of a transformer's layers.
+    """
+    from art_od.estimators.huggingface.hub import reading  # transformers takes seconds to import.
+
+    size, depth = checked("size", size, Side), checked("depth", depth, Count | None)
+    with reading(target):
+        if target.startswith("timm/"):
+            import timm
+
+            stages = {"out_indices": tuple(range(depth))} if depth else {}
+            model: nn.Module = timm.create_model(f"hf-hub:{target}", pretrained=True, features_only=True, **stages)
+        else:
+            from transformers import AutoModel
+
+            layers = {"num_hidden_layers": depth, "out_features": None, "out_indices": None} if depth else {}
+            model = _Tokens(AutoModel.from_pretrained(target, use_safetensors=True, **layers))
+    return Backbone(model.eval().requires_grad_(False), size)
+
+
+load.downloads = lambda target, **_: [f"https://huggingface.co/{target}"]  # type: ignore[attr-defined]
