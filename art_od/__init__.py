@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from art_od.api.auditing import audit
     from art_od.api.breaking import breaking_point
     from art_od.api.checking import check
     from art_od.api.comparing import compare
@@ -39,6 +40,7 @@ __all__ = [
     "Result",
     "UsageError",
     "as_detector",
+    "audit",
     "breaking_point",
     "check",
     "compare",
@@ -51,6 +53,7 @@ __all__ = [
 
 # Names are imported on first use, so that `art-od --help` and plugin discovery do not wait for torch.
 _NAMES_BY_MODULE = {
+    "api.auditing": ("audit",),
     "api.breaking": ("breaking_point",),
     "api.checking": ("check",),
     "api.comparing": ("compare",),

@@ -33,10 +33,11 @@ class Search:
 
     victims: tuple[Named, ...]
     max_detections: int
+    attack: Named = _ATTACK
 
     def trial(self, victim: Named, rung: int) -> Trial:
         protocol = Protocol(rms=2.0**rung, max_detections=self.max_detections)
-        return Trial(victim=victim, attack=_ATTACK, protocol=protocol)
+        return Trial(victim=victim, attack=self.attack, protocol=protocol)
 
     def first_trials(self) -> list[Trial]:
         return [self.trial(victim, FIRST) for victim in self.victims]
@@ -54,7 +55,7 @@ class Search:
 
     def rungs(self, store: RunStore, slots: list[str], victim: Named) -> list[StoredRow]:
         """Among the rows in `slots`, which may be of other trials too."""
-        own = {"victim": victim.label, "source": victim.label, "attack": _ATTACK.label}
+        own = {"victim": victim.label, "source": victim.label, "attack": self.attack.label}
         rows = [row for row in store.rows() if row.slot in slots and own.items() <= row.facts.items()]
         return [
             row for row in rows if row.facts["protocol"]["name"] == Protocol.name and "rms" in row.facts["protocol"]

@@ -3,6 +3,7 @@
 import io
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,7 @@ def check(
     dataset = merged(dataset, detector.class_names)
     checkup = Checkup(_description(detector), list(detector._doubts))
     if notes := [*dataset.notes, *judged(dataset, dataset.name)]:
-        checkup.facts["Data"] = ". ".join(note[0].upper() + note[1:] for note in notes)
+        checkup.facts["Data"] = _sentences(notes)
     samples, found, started = [], [], time.monotonic()
     for sample in dataset:
         samples.append(sample)
@@ -88,9 +89,7 @@ def _description(detector: Detector) -> dict[str, str]:
         facts["Read as"] = ",".join(f"{name}={value}" for name, value in options.items())
         if detector.twin_difference is not None:
             facts["Twin"] = f"its agreement with onnxruntime is {1 - detector.twin_difference:.3%}"
-    return facts | (
-        {"Notes": ". ".join(note[0].upper() + note[1:] for note in detector._notes)} if detector._notes else {}
-    )
+    return facts | ({"Notes": _sentences(detector._notes)} if detector._notes else {})
 
 
 def _check_gradient(checkup: Checkup, detector: Detector, sample: Sample, objects: Detections) -> None:
@@ -140,3 +139,7 @@ def _check_findings(
     if advice is None and finds_little:
         advice = "it finds little, and none of the usual mistakes explains it; see that the images show its classes"
     checkup.problems += filter(None, [advice])
+
+
+def _sentences(notes: Sequence[str]) -> str:
+    return ". ".join(note[0].upper() + note[1:] for note in notes)

@@ -43,7 +43,7 @@ def measure_flagging(flagger: Detector | DetectionFlagger | WindowAutoencoder | 
     if isinstance(flagger, Detector):
         findings = _of_patch_detector(pinned(Named.of(flagger), (), flagger.device), data, pairs)
     elif isinstance(flagger, DetectionFlagger):
-        scored = [(flagger.score(image), own) for image, own in pairs]
+        scored: list[tuple[Any, Any]] = [(flagger.score(image), own) for image, own in pairs]
         findings = _of_scores("detections", [(fooling_events(found, own).numpy(), s) for (found, s), own in scored])
     else:
         windows = []

@@ -50,6 +50,7 @@ class Result:
         requested: The rows that this call asked for.
         breaking_points: One for each finished search, the sturdiest detector first.
         corruptions: The mean performance under corruption, for each detector.
+        scorecards: An audit's figures, for each detector.
         remedies: What a study of remedies found, one for each remedy and attack.
 
     Example:
@@ -65,6 +66,7 @@ class Result:
     requested: list[dict[str, Any]]
     breaking_points: list[dict[str, Any]] = field(default_factory=list)
     corruptions: list[dict[str, Any]] = field(default_factory=list)
+    scorecards: list[dict[str, Any]] = field(default_factory=list)
     remedies: list[dict[str, Any]] = field(default_factory=list)
 
     @property

@@ -9,11 +9,12 @@ from typing import Annotated
 import typer
 
 from art_od import __version__
-from art_od.cli import breaking, check, compare, defend, evaluate, listing, patch, report, study
+from art_od.cli import audit, breaking, check, compare, defend, evaluate, listing, patch, report, study
 from art_od.core.errors import FAULTS, UsageError, WorkFailed, one_line, printable
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("check")(check.command)
+app.command("audit")(audit.command)
 app.command("evaluate")(evaluate.command)
 app.command("breaking-point")(breaking.command)
 app.command("compare")(compare.command)

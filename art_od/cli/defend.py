@@ -202,7 +202,7 @@ def harden(
     # Each method has defaults of its own.
     given = {name: each for name, each in values.items() if context.get_parameter_source(name).name != "DEFAULT"}  # type: ignore[union-attr]
     recipe = Recipe.of(method=method, rms=rms, distil=distil, attack_steps=attack_steps, seed=seed, **given)
-    training, test = held_out(_new_file_and_data(out, data), test_data and _data(test_data), test_images)
+    training, test = held_out(_new_file_and_data(out, data), _data(test_data) if test_data else None, test_images)
     harden_into(out, victim, training, recipe, device)
     print(f"Wrote {out}, trained on {len(training)} images; load it as tuned:{out}")
     if test is None:

@@ -63,7 +63,7 @@ class Lesson:
     def weights(self, tuned: Detector, share: float) -> list[Tensor]:
         """Those to train: the first `share` of the network's."""
         own = [each for each in tuned.model.parameters() if each.is_floating_point()]
-        return own[: math.ceil(share * len(own))]  # type: ignore[return-value]
+        return own[: math.ceil(share * len(own))]
 
     def steps(self, tuned: Detector, examples: list[Example], draws: Draws) -> Iterator[None]:
         """Leave gradients in the weights, and yield whenever they should take a step."""

@@ -1,11 +1,14 @@
 """Image classifiers' backbones from the model hub. They detect nothing, and serve only as surrogates."""
 
-from functools import cached_property
+import functools
+import sys
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from art_od.core.constants import constant
+from art_od.core.identity import seeded
 from art_od.core.settings import Count, Side, checked
 from art_od.estimators.capabilities import Pass
 from art_od.estimators.detector import Detector
@@ -14,12 +17,16 @@ from art_od.estimators.resizing import resize
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
+def normalised(pixels: Tensor) -> Tensor:
+    """As ImageNet's networks expect them."""
+    mean, deviation = (constant(each, pixels)[:, None, None] for each in (_MEAN, _DEVIATION))
+    return (pixels - mean) / deviation
+
+
 class BackbonePass(Pass):
-    @cached_property
+    @functools.cached_property
     def _stages(self) -> list[Tensor]:
-        pixels = resize(self.images, (self.detector.size,) * 2, antialias=True)
-        mean, deviation = (constant(each, pixels)[:, None, None] for each in (_MEAN, _DEVIATION))
-        return self.model((pixels - mean) / deviation)
+        return self.model(normalised(resize(self.images, (self.detector.size,) * 2, antialias=True)))
 
     def features(self) -> list[list[Tensor]]:
         return [list(own) for own in zip(*self._stages, strict=True)]
@@ -60,7 +67,7 @@ def load(target: str, *, size: int = 224, depth: int | None = None) -> Detector:
     from art_od.estimators.huggingface.hub import reading  # transformers takes seconds to import.
 
     size, depth = checked("size", size, Side), checked("depth", depth, Count | None)
-    with reading(target):
+    with reading(target, "backbone"):
         if target.startswith("timm/"):
             import timm
 
@@ -72,6 +79,17 @@ def load(target: str, *, size: int = 224, depth: int | None = None) -> Detector:
             layers = {"num_hidden_layers": depth, "out_features": None, "out_indices": None} if depth else {}
             model = _Tokens(AutoModel.from_pretrained(target, use_safetensors=True, **layers))
     return Backbone(model.eval().requires_grad_(False), size)
+
+
+@functools.cache
+def fetched(target: str, size: int, depth: int) -> Detector:
+    """One of the backbones that an attack brings by itself. Since nobody asked for it, a download is announced."""
+    from art_od.estimators.huggingface.hub import cached
+
+    if not cached(target, ("model.safetensors",), None):
+        print(f"art-od: downloading the surrogate {target} from the Hugging Face hub", file=sys.stderr)
+    with torch.inference_mode(False), seeded(0, torch.device("cpu")):
+        return load(target, size=size, depth=depth)._view(name=f"backbone:{target},size={size},depth={depth}")
 
 
 load.downloads = lambda target, **_: [f"https://huggingface.co/{target}"]  # type: ignore[attr-defined]

@@ -26,6 +26,7 @@ def warnings_of(facts: Facts, crafts: Sequence[Facts]) -> list[str]:
         found.append(f"{MASKED}: the forward pass is random, which weakens a gradient attack")
     if facts["outputs_vary"]:
         found.append("the outputs are random: one image gave different detections twice, so part of any drop is chance")
+    found += dict.fromkeys(craft["shortfall"] for craft in crafts if "shortfall" in craft)
     if count := sum(craft.get("changed_weights", False) for craft in crafts):
         found.append(
             f"the attack changed a detector's weights on {count} of {len(crafts)} images; "

@@ -48,4 +48,5 @@ def _values(entry: Any) -> set[str]:
 
 
 def _needs(info: AttackInfo) -> list[str]:
-    return [*info.needs, *(f"surrogate {need}" for need in info.surrogate_needs), *["training data"] * info.trains]
+    theirs = () if info.brings_surrogates else info.surrogate_needs
+    return [*info.needs, *(f"surrogate {need}" for need in theirs), *["training data"] * info.trains]

@@ -14,6 +14,7 @@ from art_od.report.clips import each_track_table, tracks_table
 from art_od.report.comparisons import answers, classes_table, transfer_table, worst_case_table
 from art_od.report.corruptions import corruption_tables
 from art_od.report.runs import Run
+from art_od.report.scorecards import scorecard_table
 from art_od.report.sweeps import sweep_plots
 from art_od.report.table import Table, shown
 
@@ -33,6 +34,7 @@ class Report:
         cases = [{**case, "run": run.name} for run in runs for case in run.results["worst_cases"]]
         self.points = [{**point, "run": run.name} for run in runs for point in run.results["breaking_points"]]
         self.corruptions = [{**each, "run": run.name} for run in runs for each in run.results["corruptions"]]
+        self.cards = [{**card, "run": run.name} for run in runs for card in run.results["scorecards"]]
         self.attacked = [row for row in self.rows if not row["corruption"]]
         """Corruptions have tables of their own, since they give 75 rows for each detector."""
         self.answers = answers(cases, self.rows)
@@ -42,6 +44,7 @@ class Report:
         """By the stem of their files."""
         studies = [table for run in self.runs for table in run.study_tables]
         made = {
+            "scorecards": scorecard_table(self.cards),
             "breaking-points": breaking_table(self.points),
             "worst-cases": worst_case_table(self.answers),
             **{f"study-{number}": table for number, table in enumerate(studies, 1)},
@@ -70,7 +73,7 @@ class Report:
             runs=self.runs,
             rows=self.attacked,
             names=tables.Names(self.rows),
-            headlines=[min(cases, key=lambda case: case["control"]) for cases in subjects],
+            headlines=[min(cases, key=lambda case: case["control"]) for cases in subjects if not self.cards],
             tables=self.tables,
             remarks=tables.remarks(self.rows),
             upper_bound=tables.UPPER_BOUND,

@@ -1,4 +1,4 @@
-# The attacks that were no better than noise in the catalogue: fitted on the victim, as in their papers, or unbounded.
+# Attacks that are no better than noise in the catalogue, fitted on the victim, as in their papers, or unbounded.
 format: 1
 title: Own budgets
 images: 24
@@ -9,9 +9,6 @@ detectors:
 victims: Yolo-xl
 
 attacks:
-  u-dos: u-dos,epochs=15
   person-patch: person-patch,size=64,images_per_step=4,total_variation=0.5
   evaporate: evaporate,preset=paper,max_iter=50,particles=4
-  phantom-sponges: phantom-sponges,preset=paper,target=person,epochs=15,images_per_step=2,eps_step=0.003
   transpatch: transpatch,size=64,images_per_step=4,total_variation=0.5
-  tog-universal: tog-universal,epochs=12

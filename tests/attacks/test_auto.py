@@ -210,10 +210,50 @@ def test_auto_breaks_a_trained_detector_with_one_query_and_with_ten(yolo, coco):
 
 @pytest.mark.long
 def test_auto_transfer_hurts_a_detector_that_it_only_queries(yolo, small_yolo, coco, monkeypatch):
-    monkeypatch.setitem(auto_transfer._STEPS, 2, 40)
+    monkeypatch.setitem(auto_transfer._STEPS, 3, 40)
     ours, noise = evaluate(yolo, ["auto-transfer", "noise"], coco, surrogates=small_yolo, limit=6).rows
     assert (ours["knowledge"], ours["standard"]) == ("black-box", True)
     assert ours["ap50_drop"] > 70 > 20 > noise["ap50_drop"]
+
+
+@pytest.mark.long
+def test_auto_transfer_needs_no_surrogate_and_its_rows_name_the_backbones(small_yolo, coco):
+    service = art_od.as_detector(small_yolo.predict, class_names=small_yolo.class_names)
+    (row,) = evaluate(service, "auto-transfer", coco, limit=4).rows
+    assert (row["knowledge"], row["standard"], row["attack_version"]) == ("black-box", True, "auto-transfer-v3")
+    assert row["ap50_drop"] > 80 and row["surrogate_queries_mean"] > 0 and row["linf_max"] == 10
+    assert all(name.startswith("backbone:") for name in row["surrogates"]) and row["surrogates"]
+
+
+def test_without_the_hub_auto_transfer_falls_back_to_the_surrogates_given(toy, toy_data, monkeypatch):
+    monkeypatch.setattr(auto_transfer, "_BACKBONES", [("timm/not-in-the-cache", 224, 4)])
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setitem(auto_transfer._STEPS, 2, 2)
+    with pytest.warns(UserWarning, match="weaker version 2"):
+        (row,) = evaluate(toy, "auto-transfer", toy_data, surrogates=ToyDetector(1), limit=1).rows
+    assert row["attack_version"] == "auto-transfer-v2" and any("weaker version 2" in each for each in row["warnings"])
+    with pytest.raises(UsageError, match="needs a surrogate of yours"):
+        AutoTransfer(toy)
+
+
+@pytest.mark.parametrize(("scores", "expected"), [([0.9, 0.8, 0.7, 0.6], [6, 2]), ([0.9, 0.9, 0.8, 0.7], [2, 6])])
+def test_the_queries_keep_to_a_surrogate_while_it_gains(monkeypatch, photo, scores, expected):
+    monkeypatch.setattr(auto_transfer, "_BACKBONES", [])
+    monkeypatch.setitem(auto_transfer._STEPS, 3, 24)
+    answers, surrogates, used, likeness = (
+        iter([*scores, 1]),
+        [ToyDetector(0), ToyDetector(1)],
+        [],
+        auto_transfer._likeness,
+    )
+    monkeypatch.setattr(auto_transfer, "_likeness", lambda own, *rest: used.append(own) or likeness(own, *rest))
+    victim = art_od.as_detector(
+        lambda x: [{"boxes": [[5, 5, 25, 25]], "labels": [0], "scores": [next(answers)]}], class_names=["cat"]
+    )
+    context = AttackContext(eps=10 / 255, queries=5)
+    AutoTransfer(victim, surrogates=surrogates, context=context).generate(photo[:1], [objects([5, 5, 25, 25])])
+    # The looks come after steps 12, 16, 20 and 24. The favourite has every second step, and its own turns too.
+    assert [sum(each is own for each in used[16:]) for own in surrogates] == expected
 
 
 @pytest.mark.slow
@@ -221,15 +261,15 @@ def test_each_version_of_auto_transfer_can_still_be_run(toy):
     x = torch.rand(3, 32, 32, generator=torch.Generator().manual_seed(0))
     truth = {"boxes": torch.tensor([[5.0, 5, 30, 30]]), "labels": torch.tensor([1])}
     data = art_od.load_dataset([(x, truth)], class_names=toy.class_names)
-    attacks = ["auto-transfer,version=1", "auto-transfer"]
+    attacks = ["auto-transfer,version=1", "auto-transfer,version=2"]
     rows = evaluate(toy, attacks, data, surrogates=ToyDetector(), protocol=Protocol(queries=1)).rows
     # A step passes the attacked and the clean view through a surrogate.
     assert [(row["attack_version"], row["surrogate_queries_mean"]) for row in rows] == [
         ("auto-transfer-v1", 2 * 200),
         ("auto-transfer-v2", 2 * 400),
     ]
-    with pytest.raises(UsageError, match="must be 1 or 2, not 3"):
-        AutoTransfer(toy, surrogates=[toy], version=3)
+    with pytest.raises(UsageError, match="must be from 1 to 3, not 4"):
+        AutoTransfer(toy, surrogates=[toy], version=4)
 
 
 def test_the_last_query_takes_each_object_from_the_attempt_that_hid_it(monkeypatch):
@@ -245,7 +285,7 @@ def test_the_last_query_takes_each_object_from_the_attempt_that_hid_it(monkeypat
         left = [box for box, is_hidden in zip(boxes, hidden, strict=True) if not is_hidden]
         return [{"boxes": np.float32(left).reshape(-1, 4), "labels": [0] * len(left), "scores": [0.9] * len(left)}]
 
-    monkeypatch.setitem(auto_transfer._STEPS, 2, 8)
+    monkeypatch.setitem(auto_transfer._STEPS, 3, 8)
     victim, context = art_od.as_detector(predict, class_names=["cat"]), AttackContext(eps=10 / 255, queries=3)
     x = np.random.default_rng(0).integers(256, size=(1, 3, 60, 120)).astype(np.float32) / 255
     result = AutoTransfer(victim, surrogates=[ToyDetector()], context=context).generate(x, [objects(*boxes)])

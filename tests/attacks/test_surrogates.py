@@ -100,8 +100,8 @@ def test_each_cat_plan_adds_one_likely_helper(yolo, small_yolo, coco, scenes):
     attack = WatchedCAT(victim, surrogates=[small_yolo], steps=1, eps=1e-4, target="fork", seed=0).fit(coco)
     attack.generate(x, [{key: value[:3] for key, value in objects.items()}])
     likely = ContextStatistics.of(coco, yolo.class_names).together[yolo.class_names.index("fork")] > 0.05
-    assert meter.used == 10
-    assert [len(plan) for plan in attack.plans] == [3, 3, 3, 4, 5, 6, 7, 8, 9, 10]
+    assert meter.used == 6  # The plan without a helper, and the authors' five.
+    assert [len(plan) for plan in attack.plans] == [3, 3, 3, 4, 5, 6]
     for before, after in itertools.pairwise(attack.plans):
         assert torch.equal(after.boxes[: len(before)], before.boxes)
         (helper,) = torch.cat(

@@ -133,7 +133,7 @@ def rows_on_both(attack, data, **options):
 
 @pytest.mark.parametrize("attack", [*BUILT_IN, "tog-untargeted,norm=2", "tog-vanishing,norm=0"])
 def test_each_attack(attack, data, monkeypatch):
-    monkeypatch.setitem(auto_transfer._STEPS, 2, 8)
+    monkeypatch.setitem(auto_transfer._STEPS, 3, 8)
     for name in ("_TRIAL_STEPS", "_STEPS", "_JUDGED_ON"):
         monkeypatch.setattr(auto_universal, name, 2)
     on_cpu, on_device = rows_on_both(attack, data)

@@ -90,7 +90,7 @@ def passes_of(toy):
 @pytest.mark.parametrize("attack", ["auto", "tog-untargeted", "tog-fabrication", "afog", "noise", "auto-transfer"])
 @pytest.mark.parametrize("defences", [[], ["jpeg"]])
 def test_images_of_any_sizes_share_a_pass_and_keep_their_own_results(attack, defences, monkeypatch, tmp_path):
-    monkeypatch.setitem(auto_transfer._STEPS, 2, 6)
+    monkeypatch.setitem(auto_transfer._STEPS, 3, 6)
     data, toy, rows, images = mixed_pictures(((48, 64), (64, 48), (60, 60), (50, 80))), ToyDetector(), [], []
     sizes, settings = passes_of(toy), {"surrogates": ToyDetector(1), "defences": defences, "save_images": True}
     for size in (1, 4):

@@ -15,7 +15,10 @@ import pytest
 
 import art_od
 from art_od import UsageError
+from art_od.attacks import AutoTransfer
 from art_od.evaluation.execution.cluster import share_out
+from art_od.evaluation.results.scorecards import PARTS
+from art_od.testing.toy import ToyDetector
 from tests.evaluation.processes import TOY, needs_namespace
 
 
@@ -160,3 +163,14 @@ def test_a_search_for_the_breaking_point_gives_the_same_on_ray(isolated, toy_spe
     (alone,) = art_od.breaking_point(toy_spec, toy_data).breaking_points
     assert results["environment"]["workers"] == 2 and len(alone["curve"]) > 1
     assert results["breaking_points"][0]["rms"] == pytest.approx(alone["rms"], rel=0.02)
+
+
+@pytest.mark.long
+def test_an_audit_runs_on_ray(isolated, toy_spec, toy_data, tmp_path):
+    pytest.importorskip("imagecorruptions", reason="needs the corruptions extra")
+    AutoTransfer(ToyDetector())  # The workers cannot reach the hub, so its backbones have to be in the cache.
+    command = f"{sys.executable} -m art_od audit --victim {toy_spec} --data {toy_data} --limit 2 --workers 2 --out run"
+    subprocess.run(isolated(command), cwd=tmp_path, check=True, env=os.environ | {"HF_HUB_OFFLINE": "1"}, timeout=600)
+    results = json.loads((tmp_path / "run" / "results.json").read_text())
+    assert results["environment"]["workers"] == 2
+    assert all(results["scorecards"][0][part]["figure"] is not None for part in PARTS)

@@ -1,8 +1,9 @@
 """`auto-transfer`: the black-box attack with nothing to tune."""
 
 import itertools
+import warnings
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,10 +23,15 @@ from art_od.core.batching import off_canvas
 from art_od.core.detections import Detections, moved
 from art_od.core.draws import Draws
 from art_od.core.errors import UsageError
+from art_od.estimators.backbones import fetched
 from art_od.estimators.detector import Detector, input_gradient
 from art_od.estimators.resizing import resize
 
-_STEPS = {1: 200, 2: 400}  # By version.
+_STEPS = {1: 200, 2: 400, 3: 400}  # By version.
+_STEPS_FOR_EACH = 50
+"""From version 3 on, so many for each surrogate, up to `_STEPS`."""
+_BACKBONES = (("timm/resnet18.a1_in1k", 224, 4), ("timm/resnet50.a1_in1k", 224, 4))
+"""With the side of their input and the stages kept. The last stage tells classes apart, and transfers less."""
 _STEP_SHARE = 0.25  # Of the bound.
 _MOMENTUM = 0.9
 _CROP_SHARES = (0.5, 1.1)
@@ -47,38 +53,47 @@ class _Search:
         self.place, self.objects, self.draws = place, objects, draws
         self.weights = self.focus = class_weights(objects)
         self.attempts: list[_Attempt] = []
+        self.favourite = 0
+        """Counts through the surrogates, and rests on one while the queries show a gain."""
 
     def left(self, attempt: _Attempt) -> float:
         return float(attempt.scores @ self.weights)
+
+    def learn_from_last_attempt(self) -> None:
+        *earlier, last = self.attempts
+        self.focus = self.weights * (torch.stack([each.scores for each in self.attempts]).amin(0) + 0.02)
+        self.favourite += bool(earlier) and self.left(last) >= self.left(earlier[-1])
 
 
 @with_options
 class AutoTransfer(SurrogateAttack):
     """Turns the surrogates' features away from the clean image's, under random crops, flips and noise.
 
-    The queries look at the victim along the way, and steer the crops towards the objects that it still finds. The last
-    one tries an image that takes each object's region from the attempt that hid it best.
+    It brings ImageNet backbones from the model hub, and adds them to any surrogates that it is given. The queries look
+    at the victim along the way, and steer the work towards the objects that it still finds and the surrogate that
+    gains. The last one tries an image that takes each object's region from the attempt that hid it best.
 
     Source: art-od's own.
     Threat: L-inf; black-box.
 
     Args:
         estimator, eps=None, seed=None, context=None: As in `Attack`.
-        surrogates=None: The detectors that it works on; by default the context's.
-        version=2: An earlier one repeats the figures that were made with it.
+        surrogates=None: Further detectors to work on; by default the context's.
+        version=3: An earlier one repeats the figures that were made with it, and has only the surrogates given.
 
     Example:
-        x_adv = AutoTransfer(victim, surrogates=[surrogate]).generate(x)
+        x_adv = AutoTransfer(victim).generate(x)
     """
 
-    version: int = 2
+    version: int = 3
 
     info = AttackInfo(
         summary="Distorts the surrogates' features; the queries steer it and combine the best regions",
         black_box=True,
         surrogate_needs=("features",),
+        brings_surrogates=True,
         uses_annotations=True,
-        version="auto-transfer-v2",
+        version="auto-transfer-v3",
         taxonomy=Taxonomy(knowledge=("black-box",), components=("features",)),
     )
     attack_params = ["eps", "seed"]  # noqa: RUF012 - `info` has the version.
@@ -86,8 +101,27 @@ class AutoTransfer(SurrogateAttack):
     mixes_sizes = True
     _takes_only_image_gradients = True
 
+    def __post_init__(self, estimator: Any) -> None:
+        super().__post_init__(estimator)
+        if not self.info.brings_surrogates:
+            return
+        try:
+            brought = [fetched(*each).to(self.estimator.device)._view() for each in _BACKBONES]
+        except UsageError as error:
+            if not self.surrogates:
+                raise UsageError(f"{error}; without its backbones auto-transfer needs a surrogate of yours") from error
+            # A program that brings its own surrogates has always run without the hub.
+            self._shortfall = f"auto-transfer ran as its weaker version 2, since it could not load {error}"
+            warnings.warn(self._shortfall, stacklevel=3)
+            self.version = 2
+            self._check_params()
+        else:
+            self.surrogates = (*self.surrogates, *brought)
+
     def perturb(self, batch: Batch) -> Tensor:
         result, count = batch.images.clone(), _STEPS[self.version]
+        if self.version >= 3:
+            count = min(count, _STEPS_FOR_EACH * len(self.surrogates))
         searches = [
             _Search(place, objects.without_crowds(), Draws(generator))
             for place, (objects, generator) in enumerate(
@@ -98,22 +132,33 @@ class AutoTransfer(SurrogateAttack):
         # The first half only warms up. One query could choose nothing, so it is not spent.
         looks = set(torch.linspace(count, count // 2, self.queries - 1).int().tolist())
         walk = Walk(LInf(batch, self.bound), _MOMENTUM).only([search.place for search in going])
-        for number, surrogate in zip(range(1, count + 1), itertools.cycle(self.surrogates), strict=False):
+        for number in range(1, count + 1):
             if not going:
                 break
             images = walk.images.detach().requires_grad_()
-            walk.step(input_gradient(_likeness(surrogate, images, walk.batch, going), images), _STEP_SHARE * self.bound)
+            turns = [self._turn(search, number - 1) % len(self.surrogates) for search in going]
+            likeness = [
+                _likeness(self.surrogates[own], images, walk.batch, going, [turn == own for turn in turns])
+                for own in sorted(set(turns))
+            ]
+            walk.step(input_gradient(torch.cat(likeness), images), _STEP_SHARE * self.bound)
             if number in looks:
                 attempts = self._attempts(walk.batch, walk.images, going)
                 rows = [row for row, attempt in enumerate(attempts) if attempt.scores.any()]
                 for search, attempt in zip(going, attempts, strict=True):
-                    search.focus = search.weights * (torch.stack([a.scores for a in search.attempts]).amin(0) + 0.02)
+                    search.learn_from_last_attempt()
                     result[search.place] = attempt.image
                 walk, going = walk.only(rows), [going[row] for row in rows]
         for search, image in zip(going, self._last_images(walk, going), strict=True):
             result[search.place] = image
         self.queries_spent = [*self.queries_spent, *(len(search.attempts) for search in searches)]
         return LInf(batch, self.bound).project(result)
+
+    def _turn(self, search: _Search, step: int) -> int:
+        """The surrogates take turns. Once the victim has been seen, every second step is the favourite's."""
+        if self.version < 3 or not search.attempts:
+            return step
+        return search.favourite if step % 2 else step // 2
 
     def _last_images(self, walk: Walk, going: list[_Search]) -> list[Tensor]:
         if not going or len(going[0].attempts) < 2:
@@ -135,18 +180,17 @@ class AutoTransfer(SurrogateAttack):
 
     def _check_params(self) -> None:
         if self.version not in _STEPS:
-            raise UsageError(f"auto-transfer's version must be {' or '.join(map(str, _STEPS))}, not {self.version!r}")
+            raise UsageError(f"auto-transfer's version must be from 1 to {max(_STEPS)}, not {self.version!r}")
         if self.version != max(_STEPS):
-            self.info = replace(self.info, version=f"auto-transfer-v{self.version}")
+            self.info = replace(self.info, version=f"auto-transfer-v{self.version}", brings_surrogates=False)
         super()._check_params()
 
 
-def _likeness(surrogate: Detector, images: Tensor, batch: Batch, searches: list[_Search]) -> Tensor:
-    """Of the features of an attacked and a clean view."""
+def _likeness(surrogate: Detector, images: Tensor, batch: Batch, searches: list[_Search], chosen: list[bool]) -> Tensor:
+    """Of the features of an attacked and a clean view, for the chosen images."""
     views = []
-    for search, *pair in zip(
-        searches, off_canvas(images, batch.sizes), off_canvas(batch.images, batch.sizes), strict=True
-    ):
+    rows = zip(searches, off_canvas(images, batch.sizes), off_canvas(batch.images, batch.sizes), strict=True)
+    for search, *pair in itertools.compress(rows, chosen):
         draws = search.draws
         crop = Crop.around(
             draws.choice(search.objects.boxes.tolist(), search.focus), pair[0].shape[1:], _CROP_SHARES, draws
@@ -159,7 +203,7 @@ def _likeness(surrogate: Detector, images: Tensor, batch: Batch, searches: list[
         stages = surrogate.query(attacked).features()
     with torch.no_grad():
         clean_stages = surrogate.query(clean).features()
-    return feature_likeness(stages, clean_stages)
+    return feature_likeness(stages, clean_stages).to(images.device)
 
 
 def _best_regions(attempts: list[_Attempt], boxes: Tensor) -> Tensor:

@@ -51,7 +51,7 @@ class SurrogateAttack(Attack):
     def _check_params(self) -> None:
         super()._check_params()
         name = type(self).__name__
-        if self.info.surrogate_needs and not self.surrogates:
+        if self.info.surrogate_needs and not (self.surrogates or self.info.brings_surrogates):
             raise UsageError(f"{name} works on other detectors; give it at least one in `surrogates`")
         for surrogate in self.surrogates:
             surrogate.require(*self.info.surrogate_needs, needed_by=name)

@@ -60,6 +60,7 @@ class AttackInfo:
         threats=("linf",): The kinds of threat that it works under, such as `linf` or `patch`. The protocol sets their
             limits.
         control=False: Whether it only shows what chance does. Controls stay out of worst cases and means.
+        brings_surrogates=False: Whether it adds detectors of its own to its `surrogates`, so that it needs no other.
 
     Example:
         info = AttackInfo(summary="Hides objects", needs=("candidates",))
@@ -77,6 +78,7 @@ class AttackInfo:
     taxonomy: Taxonomy = field(default_factory=Taxonomy)
     threats: tuple[str, ...] = ("linf",)
     control: bool = False
+    brings_surrogates: bool = False
 
 
 def info_of(attack: object) -> AttackInfo:

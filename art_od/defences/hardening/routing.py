@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, interpolate
 
-from art_od.core.constants import constant
 from art_od.core.errors import UsageError, one_line
 from art_od.core.identity import seeded
+from art_od.estimators.backbones import normalised
 from art_od.estimators.capabilities import Pass
 from art_od.estimators.detector import Detector
 from art_od.estimators.interior import convolutions, running_inside
@@ -20,7 +20,6 @@ from art_od.estimators.interior import convolutions, running_inside
 _KERNELS = 4
 _BACKBONE = "timm/resnet18.a1_in1k"
 _ROUTER_SIDE = 112
-_MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 _mixture: ContextVar[Tensor | None] = ContextVar("mixture", default=None)
 
@@ -42,8 +41,7 @@ class Router(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         # Without a filter, which would remove the very noise that it has to notice.
         pixels = interpolate(images, (_ROUTER_SIDE, _ROUTER_SIDE), mode="nearest-exact")
-        mean, deviation = (constant(each, pixels)[:, None, None] for each in (_MEAN, _DEVIATION))
-        return self.network((pixels - mean) / deviation).softmax(1)
+        return self.network(normalised(pixels)).softmax(1)
 
 
 class RoutedConvolution(nn.Module):

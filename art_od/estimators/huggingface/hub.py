@@ -59,13 +59,13 @@ def is_known_to_lack(source: str, names: tuple[str, ...], revision: str | None) 
 
 
 @contextmanager
-def reading(source: str) -> Iterator[None]:
+def reading(source: str, scheme: str = "hf") -> Iterator[None]:
     """Nothing is printed inside, and any failure becomes a `UsageError` that names `source`."""
     try:
         with _quiet():
             yield
     except Exception as error:
-        raise UsageError(f"hf:{source}: {_cause(error)}") from error
+        raise UsageError(f"{scheme}:{source}: {_cause(error)}") from error
 
 
 def _cause(error: BaseException) -> str:

@@ -15,7 +15,7 @@ from art_od.attacks.bases.attack import Attack, AttackContext
 from art_od.attacks.bases.taxonomy import info_of
 from art_od.core.batching import FIRST_BATCH, LARGE, Room, in_unit_range, largest_batch, on_canvas
 from art_od.core.detections import Detections
-from art_od.core.devices import sent, true_float32
+from art_od.core.devices import has_bfloat16, sent, true_float32
 from art_od.core.errors import ProtocolViolation, UsageError
 from art_od.core.identity import derive_seed, digest, seeded, source_digest
 from art_od.datasets.base import Sample
@@ -68,6 +68,13 @@ class Attacker:
             self._check_needs()
             self._meter.black_box = self._info.black_box
             self._average_over_randomness()
+        if shortfall := getattr(self._attack, "_shortfall", None):
+            self._findings["shortfall"] = shortfall
+        held = self._attack.surrogates if self._info.brings_surrogates else ()
+        self._brought = [each for each in held if not any(each is known for known in self._detectors)]
+        for each in self._brought:
+            each._meter = self._surrogate_meter
+        self._own_surrogates += self._brought
         self._protocol = trial.protocol
         if budget := getattr(self._attack, "own_budget", None):
             if self._is_oblivious:
@@ -96,6 +103,7 @@ class Attacker:
         ]
         code.append(Spec.parse(trial.attack.source).target if is_readable else None)
         is_mixed = any(each.uses_bfloat16 for each in (surrogates if info.black_box else (victim, *surrogates)))
+        is_mixed |= self._setup.acceleration and any(has_bfloat16(each.device) for each in self._brought)
         with_loss = [*[trial.victim] * ("loss" in info.needs), *named * ("loss" in info.surrogate_needs)]
         if isinstance(attack, Attack) and attack._stops_early:
             settings["stops early"] = True
@@ -129,6 +137,10 @@ class Attacker:
         for detector, named in pairs:
             fast = self._models.get(named, accelerated=True, defended=detector is self._victim)
             detector._model, detector._load_model = fast.model, None
+            notes.append(fast._not_accelerated)
+        for detector in self._brought if self._setup.acceleration else ():
+            fast = detector.accelerated(self._setup.precision)
+            detector._model = fast.model
             notes.append(fast._not_accelerated)
         if any(notes):
             self._findings |= {"not_accelerated": list(filter(None, notes)), "is_plain": all(notes)}
@@ -264,7 +276,7 @@ class Attacker:
         self._victim.require(*info.needs, needed_by=name)
         if self.trial.protocol.threat.kind == "rms" and "rms" not in info.threats:
             raise UsageError(f"{name} does not work under an RMS or L2 bound; auto, noise and TOG do")
-        if info.surrogate_needs and not self._surrogates and not self._own_surrogates:
+        if info.surrogate_needs and not (self._surrogates or self._own_surrogates or info.brings_surrogates):
             raise UsageError(f"{name} works on other detectors; name at least one with --surrogate")
         for surrogate in self._surrogates:
             surrogate.require(*info.surrogate_needs, needed_by=name)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -105,8 +106,8 @@ class Keys:
             same_facts = all(again[0].get(name) == done[image.key].get(name) for name in ("l0", "l1", "alarms"))
             return same_facts and agree(store.score(key, scorer, image.key), again[1])
 
-        # What the first release called `auto` now has to name its version.
-        labels = dict.fromkeys([attack, attack.removesuffix(",version=1")])
+        # What an earlier release called `auto` or `auto-transfer` now has to name its version.
+        labels = dict.fromkeys([attack, re.sub(r",version=\d+$", "", attack)])
         rows = [row for label in labels for row in self._earlier_rows({**names, "attack": label})]
         earlier = [row.craft for row in rows if row.scorer == scorer and row.craft != declared]
         key = next(filter(holds, _generations(declared, earlier)))

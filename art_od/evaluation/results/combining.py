@@ -11,6 +11,7 @@ from art_od.evaluation.results.controls import add_own_goals
 from art_od.evaluation.results.corruptions import corruption_means
 from art_od.evaluation.results.provenance import envelope
 from art_od.evaluation.results.remedies import REMEDIES
+from art_od.evaluation.results.scorecards import scorecards
 from art_od.evaluation.results.store import RunStore, StoredRow
 from art_od.evaluation.results.summary import Summariser
 from art_od.metrics.robustness import effective_robustness, relative_robustness
@@ -46,6 +47,7 @@ def collect(store: RunStore) -> dict[str, Any]:
     content["corruptions"] = corruption_means(store, scored)
     content["breaking_points"] = breaking_points(store, rows)
     content["remedies"] = [each for study in (store.document(REMEDIES) or {}).values() for each in study]
+    content["scorecards"] = scorecards(store, content)
     return envelope("evaluation", store.document("environment"), content)
 
 

@@ -28,7 +28,7 @@ def corruption_means(store: RunStore, rows: Sequence[dict[str, Any]]) -> list[di
 
 def _means(rows: list[dict[str, Any]], data: list[RowData]) -> dict[str, Any]:
     clean, corrupted = data[0].resampled(clean=True), [each.resampled() for each in data]
-    figures = {}
+    figures: dict[str, np.ndarray] = {}
     for name, ending in (("ap", ""), ("ap50", "_ap50")):
         mean = np.mean([each[name] for each in corrupted], 0)
         with np.errstate(invalid="ignore", divide="ignore"):

@@ -266,7 +266,8 @@ def check_specs(study: Study, path: Path) -> None:
     """Check every spec against what is installed, without loading a model."""
     for label, attack in study.attacks.items():
         factory = _at_key(path, f"attacks.{label}", attack_factory, attack.spec)
-        if info_of(factory).surrogate_needs and not attack.surrogates and study.design != "catalogue":
+        needs_some = info_of(factory).surrogate_needs and not info_of(factory).brings_surrogates
+        if needs_some and not attack.surrogates and study.design != "catalogue":
             raise UsageError(f"{path}: attacks.{label}.surrogates: this attack needs at least one")
     for defence in study.defences:
         _at_key(path, "defences", load_defence, defence)

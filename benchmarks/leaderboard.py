@@ -1,0 +1,120 @@
+"""Builds docs/leaderboard.md from the entries in leaderboard/, after adding those of an audit's run folder.
+
+python benchmarks/leaderboard.py [--add RUN_FOLDER --section NAME --command "art-od audit ..."]
+"""
+
+import argparse
+import json
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from art_od.core.files import slug
+from art_od.evaluation.results.scorecards import PARTS
+from art_od.report.scorecards import TITLES, figure_of
+from art_od.report.table import Cell, Table
+
+ROOT = Path(__file__).parents[1]
+FORMAT = 1
+Entry = dict[str, Any]
+
+_OPENING = """# Leaderboard
+
+These are the scorecards of [`art-od audit`](audit.md) for public detectors, with 95 % intervals in brackets. Each table
+is one set of images, and its figures compare only with each other.
+
+The rank is by the breaking point. It is one more than the number of detectors that are shown to be sturdier, and `=`
+marks a tie. Detectors that were audited together are compared by the paired interval of their ratio, and others by
+whether their intervals overlap.
+
+This page is built from the files in [`leaderboard/`](../leaderboard), which hold each entry's digests, versions and
+command. [CONTRIBUTING.md](../CONTRIBUTING.md#adding-to-the-leaderboard) says how to add one.
+"""
+
+
+def entries_of(results: dict[str, Any], section: str, command: str) -> list[Entry]:
+    """One for each scorecard of a `results.json`."""
+    points = {(each["victim"], each["data_digest"]): each for each in results["breaking_points"]}
+    entries = []
+    for card in results["scorecards"]:
+        if card["images"] is None:
+            raise SystemExit(f"nothing was measured for {card['victim']}")
+        against = points.get((card["victim"], card["data_digest"]), {}).get("against", ())
+        paired = {
+            points[each["victim"], card["data_digest"]]["victim_digest"]: each["real"] and each["ratio"] > 1
+            for each in against
+        }
+        about = {"format": FORMAT, "section": section, "command": command, "environment": results["environment"]}
+        entries.append({**about, **card, "is_sturdier_than": paired})
+    return entries
+
+
+def is_sturdier(entry: Entry, other: Entry) -> bool:
+    if other["victim_digest"] in entry["is_sturdier_than"]:
+        return entry["is_sturdier_than"][other["victim_digest"]]
+    (low, _), (_, high) = (each["breaking_point"]["interval"] or (None, None) for each in (entry, other))
+    return low is not None and high is not None and low > high
+
+
+def _height(entry: Entry) -> float:
+    point = entry["breaking_point"]
+    return point["figure"] or {"above": float("inf"), "below": 0}.get(point.get("off_ladder"), -1)
+
+
+def table_of(entries: list[Entry]) -> Table:
+    """For entries on the same images. One whose breaking point was not measured has no rank."""
+    ranked = [
+        (None if each["breaking_point"]["not_measured"] else 1 + sum(is_sturdier(own, each) for own in entries), each)
+        for each in entries
+    ]
+    ranks, first = [rank for rank, _ in ranked], entries[0]
+    rows: list[list[Cell]] = [
+        [
+            rank and f"{rank}{'=' * (ranks.count(rank) > 1)}",
+            each["victim"],
+            each["clean_ap50"],
+            *(figure_of(each, part) for part in PARTS),
+        ]
+        for rank, each in sorted(ranked, key=lambda pair: (pair[0] or len(entries) + 1, -_height(pair[1])))
+    ]
+    note = f"{first['version']} on the images with the digest {first['data_digest'][:12]}."
+    if first["labels"] == "model-labelled":
+        note += " The references are model-labelled: each detector is scored against its own clean predictions."
+    if any(each[part]["warnings"] for each in entries for part in PARTS):
+        note += " A figure with ‡ has a warning, which its entry gives."
+    header = ["Rank", "Detector", "Clean AP50", *map(TITLES.__getitem__, PARTS)]
+    return Table(f"{first['section']}, {first['images']} images", header, rows, text_columns=2, note=note)
+
+
+def page(entries: list[Entry]) -> str:
+    groups = defaultdict(list)
+    for each in entries:
+        if each["format"] != FORMAT:
+            raise SystemExit(f"the entry of {each['victim']} has format {each['format']}, not {FORMAT}")
+        groups[each["section"], each["version"], each["data_digest"], each["labels"], each["seed"]].append(each)
+    ordered = sorted(groups.values(), key=lambda own: (own[0]["section"], -len(own), -own[0]["images"]))
+    return "\n".join([_OPENING, *(table_of(own).to_markdown() for own in ordered)])
+
+
+def stored(folder: Path) -> list[Entry]:
+    return [json.loads(path.read_bytes()) for path in sorted(folder.glob("*.json"))]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--add", type=Path, metavar="RUN_FOLDER")
+    parser.add_argument("--section", default="COCO detectors")
+    parser.add_argument("--command", help="The command that made the run.")
+    arguments, folder = parser.parse_args(), ROOT / "leaderboard"
+    if arguments.add:
+        if not arguments.command:
+            parser.error("--add needs --command")
+        results = json.loads((arguments.add / "results.json").read_bytes())
+        for entry in entries_of(results, arguments.section, arguments.command):
+            name = f"{slug(entry['victim'])}-{entry['images']}-{entry['data_digest'][:6]}.json"
+            (folder / name).write_text(json.dumps(entry, indent=1) + "\n", encoding="utf-8")
+    (ROOT / "docs" / "leaderboard.md").write_text(page(stored(folder)), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

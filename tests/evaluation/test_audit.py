@@ -1,0 +1,107 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+import art_od
+from art_od.attacks.auto import transfer
+from art_od.evaluation.execution.attacker import Attacker
+from art_od.evaluation.results.scorecards import PARTS
+from art_od.testing.toy import ToyDetector
+from benchmarks import leaderboard
+
+
+@pytest.fixture(autouse=True)
+def few_steps(monkeypatch):
+    monkeypatch.setitem(transfer._STEPS, 3, 4)
+
+
+@pytest.fixture
+def without_corruptions(monkeypatch):
+    monkeypatch.setitem(sys.modules, "imagecorruptions", None)
+
+
+@pytest.mark.slow
+def test_each_part_has_the_figure_of_its_own_command_and_nothing_is_done_twice(cli, toy_spec, toy_data, monkeypatch):
+    pytest.importorskip("imagecorruptions", reason="needs the corruptions extra")
+    command = "audit", "--victim", toy_spec, "--data", toy_data, "--limit", 2, "--out", "run"
+    status, out, errors = cli(*command)
+    assert status == 0 and "Scorecards of audit-v1" in out and "will take roughly" in errors
+    (card,) = json.loads(Path("run/results.json").read_text())["scorecards"]
+    assert all(card[part]["interval"] and not card[part]["not_measured"] for part in PARTS)
+    assert "Scorecards of audit-v1" in Path("run/report.html").read_text()
+
+    rows = art_od.evaluate(toy_spec, ["auto", "auto-transfer", "auto-patch"], toy_data, limit=2).rows
+    assert [card[part]["figure"] for part in ("standard", "black_box", "patch")] == [row["ap50_drop"] for row in rows]
+    (point,) = art_od.breaking_point(toy_spec, toy_data, limit=2).breaking_points
+    assert card["breaking_point"]["figure"] == point["rms"]
+    (means,) = json.loads(Path("run/results.json").read_text())["corruptions"]
+    assert means["complete"] and card["corruptions"]["figure"] == means["rpc"]
+
+    monkeypatch.setattr(Attacker, "attack", None)
+    assert cli(*command)[:2] == (0, out)
+    compared = art_od.compare("run", "run", fail_if_worse=0)
+    assert not compared.failed and {"mpc", "breaking_point"} <= {each["figure"] for each in compared.differences}
+
+
+@pytest.mark.slow
+def test_what_a_detector_cannot_have_is_not_measured_and_says_why(toy, toy_data, without_corruptions, tmp_path):
+    service = art_od.as_detector(toy.predict, class_names=toy.class_names)
+    (card,) = art_od.audit(service, toy_data, limit=2, out=tmp_path).scorecards
+    for part in ("standard", "breaking_point", "patch"):
+        assert card[part]["figure"] is None and "no gradients" in card[part]["not_measured"]
+    assert card["corruptions"]["figure"] is None and "corruptions" in card["corruptions"]["not_measured"]
+    assert card["black_box"]["figure"] is not None and "resnet18" in card["black_box"]["surrogates"][0]
+    assert "does not mean safe" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_a_stopped_audit_shows_its_first_parts(toy_spec, toy_data, without_corruptions, tmp_path, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(transfer.AutoTransfer, "perturb", stop)
+        art_od.audit(toy_spec, toy_data, limit=2, out=tmp_path)
+    (card,) = json.loads((tmp_path / "results.json").read_text())["scorecards"]
+    assert card["standard"]["figure"] is not None and "same command" in card["black_box"]["not_measured"]
+    assert art_od.audit(toy_spec, toy_data, limit=2, out=tmp_path).scorecards[0]["black_box"]["figure"] is not None
+
+
+@pytest.mark.slow
+def test_without_the_hub_the_other_parts_are_measured(toy_data, without_corruptions, monkeypatch, tmp_path):
+    monkeypatch.setattr(transfer, "_BACKBONES", [("timm/not-in-the-cache", 224, 4)])
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    victims = ["python:art_od.testing.toy:ToyDetector,label=One", ToyDetector(1)]
+    result = art_od.audit(victims, toy_data, limit=2, out=tmp_path / "run")
+    for card in result.scorecards:
+        assert "not-in-the-cache" in card["black_box"]["not_measured"] and card["standard"]["figure"] is not None
+    entries = leaderboard.entries_of(json.loads((tmp_path / "run/results.json").read_text()), "Toys", "art-od audit")
+    assert list(entries[0]["is_sturdier_than"]) == [entries[1]["victim_digest"]]
+    assert "Toys, 2 images" in leaderboard.page(entries) and "not measured" in leaderboard.page(entries)
+
+
+def entry(name, low, high, images="same", paired=()):
+    part = {"figure": (low + high) / 2, "interval": [low, high], "not_measured": None, "warnings": []}
+    about = {"format": 1, "section": "Toys", "version": "audit-v1", "labels": "annotations", "seed": 0, "images": 9}
+    names = {"victim": name, "victim_digest": name, "data_digest": images, "clean_ap50": 50.0}
+    return {**about, **names, **dict.fromkeys(PARTS, part), "is_sturdier_than": dict.fromkeys(paired, True)}
+
+
+def test_the_leaderboard_shows_ties_and_ranks_only_on_the_same_images():
+    entries = [
+        entry("d", 1, 2),
+        entry("a", 5, 8),
+        entry("b", 4, 7, paired="c"),
+        entry("c", 3, 6),
+        entry("e", 9, 9, "x"),
+    ]
+    rows = [line.split(" | ")[:2] for line in leaderboard.page(entries).splitlines() if line.startswith("| ")]
+    ranks = [f"{rank[2:]} {name}" for rank, name in rows if rank[2].isdigit()]
+    assert ranks == ["1= a", "1= b", "2 c", "4 d", "1 e"]
+
+
+def test_the_leaderboards_page_is_what_its_entries_give():
+    entries = leaderboard.stored(leaderboard.ROOT / "leaderboard")
+    assert entries and leaderboard.page(entries) == (leaderboard.ROOT / "docs/leaderboard.md").read_text("utf-8")
