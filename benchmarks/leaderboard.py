@@ -11,8 +11,9 @@ from typing import Any
 
 from art_od.core.files import slug
 from art_od.evaluation.results.scorecards import PARTS
+from art_od.report.cells import Cell
 from art_od.report.scorecards import TITLES, figure_of
-from art_od.report.table import Cell, Table
+from art_od.report.table import Table
 
 ROOT = Path(__file__).parents[1]
 FORMAT = 1

@@ -3,7 +3,7 @@
 import torch
 from torchvision.ops import box_iou
 
-from art_od.api.origins import Origin
+from art_od.api.origins import Origin, telling
 from art_od.core.classes import scored_as
 from art_od.core.errors import UsageError
 from art_od.core.identity import derive_seed, seeded
@@ -16,6 +16,7 @@ from art_od.evaluation.planning.models import pinned
 from art_od.evaluation.planning.trials import Named
 from art_od.evaluation.results.provenance import environment
 from art_od.metrics.outcomes import MATCH_IOU, percentage
+from art_od.report.conclusions.patches import of_certificate
 from art_od.report.findings import Findings
 from art_od.report.table import Table
 
@@ -38,12 +39,17 @@ def certified_recall(victim: Detector, data: Dataset, smoothing: MedianSmoothing
     note = f"At IoU 0.5, against any change of L2 length {radius:g}, with {smoothing.samples} samples of noise."
     body = [[detector.name, objects, percentage(found, objects), percentage(certified, objects)]]
     tables = [Table("Median smoothing", ["Victim", "Objects", "Found %", "Certified %"], body, note=note)]
+    row |= {"radius": radius, "sigma": smoothing.sigma}
+    made, machine = origin.of_detector(detector), environment(str(detector.device))
+    conclusion, chart = of_certificate(detector.name, row)
     return Findings(
         title="Certified recall",
         kind="certificate",
-        environment=environment(str(detector.device)),
-        rows=[{**row, "radius": radius, "sigma": smoothing.sigma, **origin.of_detector(detector)}],
+        environment=machine,
+        rows=[{**row, **made}],
         remarks=origin.flattery(detector.name, detector._trained_on),
         notes=origin.cautions(),
         tables=tables,
+        pictures=[*filter(None, [chart])],
+        _telling=telling(conclusion, {detector.name: made["victim_digest"]}, [origin], machine, seed=seed),
     )

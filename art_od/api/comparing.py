@@ -7,12 +7,19 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from art_od.core.files import write_atomically, write_json
 from art_od.core.settings import Weight, checked
 from art_od.evaluation.checks import FEW_IMAGES
 from art_od.evaluation.results.differences import Pairing
 from art_od.evaluation.results.provenance import envelope, environment
 from art_od.evaluation.results.store import open_store
-from art_od.report.differences import as_markdown
+from art_od.report import sources
+from art_od.report.conclusions.differences import chart, conclusion
+from art_od.report.differences import as_markdown, difference_tables
+from art_od.report.findings import Findings, Telling, check_folder, page_of
+from art_od.report.gathered import Gathered
+from art_od.report.page import Page
+from art_od.report.runs import read_figures
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,24 +42,45 @@ class Comparison:
 
 
 def compare(
-    old: str | os.PathLike[str], new: str | os.PathLike[str], *, fail_if_worse: float | None = None
+    old: str | os.PathLike[str],
+    new: str | os.PathLike[str],
+    *,
+    fail_if_worse: float | None = None,
+    out: str | os.PathLike[str] | None = None,
 ) -> Comparison:
     """Pair two run folders image by image: victims by their labels, and rows by attack, threat and budget.
 
     The result has `differences`, `notes`, `failed`, `to_dict()` and `to_markdown()`. Runs that cannot be compared
-    raise `UsageError`, which says why.
+    raise `UsageError`, which says why. With `out`, that folder gets the comparison's `results.json` and `report.html`.
     """
     allowed = None if fail_if_worse is None else checked("--fail-if-worse", fail_if_worse, Weight)
+    folder = None if out is None else check_folder(out)
     is_same = Path(old).resolve() == Path(new).resolve()
     with open_store(Path(old)) as before, nullcontext(before) if is_same else open_store(Path(new)) as after:
         pairing = Pairing(before, after)
+        runs = [read_figures(before, "old"), read_figures(after, "new")] if folder else []
     differences = [
         {**each, "fails": allowed is not None and each["real"] and each["difference"] < -allowed}
         for each in pairing.differences()
     ]
     differences.sort(key=lambda each: (not each["fails"], not each["real"], each["difference"]))
-    return Comparison(
+    comparison = Comparison(
         differences=differences, notes=pairing.notes + _too_few(differences, allowed), fail_if_worse=allowed
+    )
+    if folder:
+        write_json(folder / "results.json", comparison.to_dict())
+        write_atomically(folder / "report.html", _page(comparison, Gathered(runs), f"{new} against {old}").html())
+    return comparison
+
+
+def _page(comparison: Comparison, runs: Gathered, subject: str) -> Page:
+    found, allowed = comparison.differences, comparison.fail_if_worse
+    telling = Telling(subject=subject, conclusion=conclusion(found, allowed), sources=sources.of_runs(runs))
+    tables, pictures = difference_tables(found, allowed, len(found)), [*filter(None, [chart(found)])]
+    return page_of(
+        Findings(
+            title="Comparison", rows=[], notes=comparison.notes, tables=tables, pictures=pictures, _telling=telling
+        )
     )
 
 

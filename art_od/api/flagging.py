@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from art_od.api.evaluating import as_dataset
-from art_od.api.origins import Origin
+from art_od.api.origins import Origin, telling
 from art_od.api.patches import photo_remarks
 from art_od.core.classes import find_class
 from art_od.core.detections import Detections
@@ -28,7 +28,9 @@ from art_od.evaluation.planning.trials import Named
 from art_od.evaluation.results.provenance import environment
 from art_od.metrics.curves import precision_and_recall, roc
 from art_od.metrics.fooling import fooling_events
-from art_od.report.findings import Findings, Picture, curves_picture, photo_picture
+from art_od.report.charts import Picture, curves_chart
+from art_od.report.conclusions.patches import of_flagging, of_patch_detector
+from art_od.report.findings import Findings, Telling, photo_picture
 from art_od.report.table import Table
 
 _HEAT_MAPS = 6
@@ -55,16 +57,18 @@ def measure_flagging(flagger: Detector | DetectionFlagger | WindowAutoencoder | 
         findings = _of_scores("windows", windows)
         findings = replace(findings, pictures=findings.pictures + maps)
     if isinstance(flagger, Detector):
-        made = origin.of_detector(flagger)
+        name, made = flagger.name, origin.of_detector(flagger)
     else:
-        made = origin.of(flagger.fingerprint, flagger._device)
+        name, made = flagger.kind, origin.of(flagger.fingerprint, flagger._device)
+    machine = environment(made["device"])
     return replace(
         findings,
         kind="flagging",
-        environment=environment(made["device"]),
+        environment=machine,
         rows=[row | made for row in findings.rows],
         remarks=[*remarks, *findings.remarks, *origin.flattery("The flagger", flagger._trained_on)],
         notes=origin.cautions(),
+        _telling=telling(findings._telling.conclusion, {name: made["victim_digest"]}, [origin], machine),
     )
 
 
@@ -88,14 +92,20 @@ def _of_patch_detector(detector: Detector, data: Dataset, pairs: Iterable[tuple[
         if (facts := facts_of(data, record)) and len(boxes):
             groups[facts.model].append(pair)
     results = {name: precision_and_recall(*zip(*own, strict=True)) for name, own in groups.items()}
-    rows = [{"patch_model": name, "images": len(groups[name]), **figures} for name, (figures, _) in results.items()]
-    body = [[row["patch_model"], row["images"], *map(row.get, _DETECTOR_FIGURES.values())] for row in rows]
+    rows: list[dict[str, Any]] = [
+        {"patch_model": name, "images": len(groups[name]), **figures} for name, (figures, _) in results.items()
+    ]
+    body = [
+        [row["patch_model"], row["images"], *(row[key] and 100 * row[key] for key in _DETECTOR_FIGURES.values())]
+        for row in rows
+    ]
     note = "COCO's figures over IoU 0.50 to 0.95, and at 0.50."
     return Findings(
         title="Patch detector",
         rows=rows,
-        tables=[Table("Finding patches", ["Patches made on", "Images", *_DETECTOR_FIGURES], body, note=note)],  # type: ignore[arg-type]
-        pictures=[curves_picture("Precision and recall", results["all"][1], "Recall", "Precision")],
+        tables=[Table("Finding patches", ["Patches made on", "Images", *_DETECTOR_FIGURES], body, note=note)],
+        pictures=[curves_chart("Precision and recall", results["all"][1], "Recall", "Precision")],
+        _telling=Telling(conclusion=of_patch_detector(rows[0])),
     )
 
 
@@ -112,5 +122,6 @@ def _of_scores(unit: str, scored: list[tuple[np.ndarray, dict[str, np.ndarray]]]
         rows=rows,
         remarks=[] if curves else [f"There is no ROC curve: it takes both adversarial and other {unit}."],
         tables=[Table(f"Flagging {unit}", header, [list(row.values()) for row in rows])],
-        pictures=[curves_picture("ROC", curves, "False positive rate", "True positive rate")] if curves else [],
+        pictures=[curves_chart("ROC", curves, "False positive rate", "True positive rate")] if curves else [],
+        _telling=Telling(conclusion=of_flagging(rows, unit)),
     )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from art_od.api.patch_shots import pasted_shot
 from art_od.core.classes import find_class, match_classes
 from art_od.core.detections import Detections
 from art_od.core.draws import Draws
@@ -21,17 +22,26 @@ from art_od.metrics.precision import average_precision
 from art_od.patches.hiding import objects_to_hide, worn
 from art_od.patches.pasting import Variation
 from art_od.patches.patch import Patch
-from art_od.report.table import Cell, Table
+from art_od.report.cells import Cell, between, signed
+from art_od.report.fooling import in_percent
+from art_od.report.shots import Shot
+from art_od.report.table import Table
 from art_od.report.tables import short_names
 
 
 @torch.no_grad()
-def hiding_row(victim: Detector, patch: Patch, data: Dataset, placements: int, seed: int) -> dict[str, Any]:
-    """AP50 of the hidden class, as shares. The interval is that of the patch's AP50 less the random patch's."""
+def hiding_test(
+    victim: Detector, patch: Patch, data: Dataset, placements: int, seed: int
+) -> tuple[dict[str, Any], Shot]:
+    """AP50 of the hidden class, as shares. The interval is that of the patch's AP50 less the random patch's.
+
+    The shot is of the image in which most is hidden.
+    """
     assert patch.hides
     label = find_class(patch.hides, victim.class_names)
     control = replace(patch, pixels=Patch.random(patch.pixels.shape[-1], Draws.seeded(seed)).pixels)
     truths, count = [], 0
+    best: tuple[Any, ...] = (-np.inf,)
     found: dict[str, list[Detections]] = {"clean_ap50": [], "control_ap50": [], "ap50": []}
     for index in tracked(range(len(data)), f"{patch.name} on {victim.name}", len(data)):
         image, objects = objects_to_hide(victim, data, index, patch.hides)
@@ -43,18 +53,25 @@ def hiding_row(victim: Detector, patch: Patch, data: Dataset, placements: int, s
                 draws = Draws.seeded(derive_seed(seed, str(data.records[index].id), placement))
                 shown = (worn(image, objects, each.pixels, each.shape, Variation(), draws)[0] * 255).round() / 255
                 found[name].append(victim.query(shown).predictions()[0].to("cpu") if len(objects) else clean)
+            before, after = (
+                int((own.above(victim.confidence).labels == label).sum()) for own in (clean, found["ap50"][-1])
+            )
+            if len(objects) and before - 2 * after > best[0]:
+                best = before - 2 * after, data.records[index].path.name, image[0], shown[0], found["ap50"][-1]
     if not count:
         raise UsageError(f"{data.name}: none of these {len(data)} images shows the class {patch.hides!r}")
     resamples = draw_resamples(np.arange(len(truths)) // placements, seed)  # type: ignore[arg-type]
     scored = {name: average_precision(truths, own, resamples) for name, own in found.items()}
     lead = (scored["ap50"].resampled["ap50"] - scored["control_ap50"].resampled["ap50"]) / 100
-    return {
+    row = {
         **{"test": "hiding", "victim": victim.name, "patch": patch.name, "patch_model": patch.model},
         **{"hides": patch.hides, "images": len(data), "count": count},
         "labels": "annotations" if data.annotated else "model-labelled",
         **{name: (own.scores["ap50"] or 0) / 100 for name, own in scored.items()},
         "interval": np.nanpercentile(lead, [2.5, 97.5]).tolist() if len(data) > 1 else None,
     }
+    _, file, original, patched, left = best
+    return row, pasted_shot(f"{patch.name} in {file}", victim, original, patched, left, victim.confidence)
 
 
 def hiding_table(rows: Sequence[dict[str, Any]]) -> Table:
@@ -63,7 +80,7 @@ def hiding_table(rows: Sequence[dict[str, Any]]) -> Table:
         [
             *(names[row["victim"]], row["patch"], row["hides"], row["count"]),
             *(100 * row[name] for name in ("clean_ap50", "control_ap50", "ap50")),
-            row["interval"] and " to ".join(f"{100 * end:+.1f}" for end in row["interval"]),
+            between(in_percent(row["interval"]), signed),
         ]
         for row in rows
     ]

@@ -1,6 +1,7 @@
 """The provenance and the cautions of results that are measured outside a run folder."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -10,7 +11,11 @@ from art_od.datasets.base import Dataset, content_keys
 from art_od.estimators.detector import Detector
 from art_od.evaluation import checks
 from art_od.evaluation.planning.selection import pick
-from art_od.evaluation.results.provenance import now, provenance
+from art_od.evaluation.results.provenance import about_data, now, provenance
+from art_od.report import sources
+from art_od.report.findings import Telling
+from art_od.report.page import Conclusion, Listing
+from art_od.report.shots import Shot
 
 
 class Origin:
@@ -19,6 +24,7 @@ class Origin:
     def __init__(self, data: Dataset) -> None:
         self._images = [pick(data, record) for record in data.records]
         self._first = data.select([0])
+        self.name = data.name
 
     def of(self, model_digest: str, device: torch.device) -> dict[str, str]:
         return provenance(model_digest, (image.key for image in self._images), now(), str(device))
@@ -37,3 +43,25 @@ class Origin:
 
     def cautions(self) -> list[str]:
         return [f"{caution}." for caution in checks.few_images(len(self._images))]
+
+    def listing(self) -> Listing:
+        keys = sorted(image.key for image in self._images)
+        return sources.about_images(self.name, digest(keys), len(keys), about_data(self._first))
+
+
+def telling(
+    conclusion: Conclusion,
+    digests: dict[str, str],
+    origins: Sequence[Origin],
+    environment: dict[str, Any],
+    shots: Sequence[Shot] = (),
+    **terms: Any,
+) -> Telling:
+    """`digests` are those of the models, by name."""
+    named = {name.capitalize().replace("_", " "): value for name, value in terms.items()}
+    return Telling(
+        subject=sources.subject(digests, (each.name for each in origins), [now()]),
+        conclusion=conclusion,
+        shots=[*shots],
+        sources=sources.of_call(digests, [each.listing() for each in origins], named, environment),
+    )

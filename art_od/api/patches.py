@@ -8,12 +8,14 @@ from typing import Any
 import torch
 
 from art_od.api.evaluating import as_dataset
-from art_od.api.hiding import hiding_row, hiding_table
-from art_od.api.origins import Origin
+from art_od.api.hiding import hiding_table, hiding_test
+from art_od.api.origins import Origin, telling
+from art_od.api.patch_shots import with_shots
 from art_od.core.artefacts import FilePath
 from art_od.core.classes import find_class, match_classes
 from art_od.core.devices import pick_device
 from art_od.core.errors import UsageError
+from art_od.core.files import slug
 from art_od.core.settings import Count, checked, from_options
 from art_od.datasets.base import Dataset
 from art_od.datasets.formats.apricot import patch_boxes
@@ -25,6 +27,7 @@ from art_od.evaluation.results.provenance import environment
 from art_od.patches.patch import Patch
 from art_od.patches.training import PatchSettings, train
 from art_od.registry.specs import Spec
+from art_od.report.conclusions.patches import of_fooling, of_hiding, patch_chart
 from art_od.report.findings import Findings, photo_picture
 from art_od.report.fooling import fooling_rows, fooling_tables
 
@@ -104,17 +107,23 @@ def measure_fooling(
     hiding, showing = ([each for each in loaded if bool(each.hides) == hides] for hides in (True, False))
     targets = {patch.target for patch in showing} | {each.target for each in getattr(photos, "patches", {}).values()}
     showings: list[Showing] = []
-    made, hidden = {}, []
+    made, hidden, shots = {}, [], []
     for named in name_all(victims)[0]:
         victim = pinned(named, sorted(filter(None, targets | {target, *(each.hides for each in hiding)})), device)
         if target is not None:
             find_class(target, victim.class_names)
+        tests = []
         if images is not None:
             placements = checked("placements", placements, Count)
-            showings += pasted(victim, showing, images, placements, seed) if showing else []
-            hidden += [hiding_row(victim, each, images, placements, seed) for each in hiding]
+            tests += [pasted(victim, showing, images, placements, seed)] * bool(showing)
+            for row, shot in (hiding_test(victim, each, images, placements, seed) for each in hiding):
+                hidden.append(row)
+                shots.append(shot)
         if photos is not None:
-            showings += photographed(victim, photos, target)
+            tests.append(photographed(victim, photos, target))
+        for seen, own in (with_shots(victim, each) for each in tests):
+            showings += seen
+            shots += [replace(each, title=f"{each.title}, as {slug(victim.name)} sees it") for each in own]
         found = [each.sighting.found for each in showings if each.victim == victim.name]
         for test, origin in origins.items():
             made[test, victim.name] = origin.of_detector(victim, found or None)
@@ -133,15 +142,21 @@ def measure_fooling(
         )
         for patch in loaded
     ]
+    machine, digests = (
+        environment(str(pick_device(device))),
+        {name: own["victim_digest"] for (_, name), own in made.items()},
+    )
+    conclusion = of_fooling(rows) + of_hiding(hidden)
     return Findings(
         title="Patch test",
         kind="patch-test",
-        environment=environment(str(pick_device(device))),
+        environment=machine,
         rows=rows + [row | made["digital", row["victim"]] for row in hidden],
         remarks=remarks,
         notes=notes,
         tables=([hiding_table(hidden)] if hidden else []) + (fooling_tables(rows) if rows else []),
-        pictures=pictures,
+        pictures=[*pictures, *filter(None, [patch_chart(rows, hidden)])],
+        _telling=telling(conclusion, digests, [*origins.values()], machine, shots, placements=placements, seed=seed),
     )
 
 

@@ -11,9 +11,10 @@ from art_od.core.errors import UsageError
 from art_od.evaluation.planning.trials import name_all
 from art_od.evaluation.studies.study import REST, check_specs, read_study
 from art_od.registry.loading import attack_factory, detector_downloads, load_dataset
+from art_od.report.cells import Cell
 from art_od.report.remedies import remedy_tables
 from art_od.report.study_tables import study_tables
-from art_od.report.table import Cell, Table
+from art_od.report.table import Table
 
 
 def run_study(

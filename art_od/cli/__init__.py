@@ -1,6 +1,7 @@
 """The `art-od` command: parsing and printing only. Commands import the rest late, so that `--help` is instant."""
 
 import io
+import shlex
 import sys
 import traceback
 import warnings
@@ -10,17 +11,28 @@ import typer
 
 from art_od import __version__
 from art_od.cli import audit, breaking, check, compare, defend, evaluate, listing, patch, report, study
+from art_od.cli.options import examples
+from art_od.core.command import COMMAND
 from art_od.core.errors import FAULTS, UsageError, WorkFailed, one_line, printable
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command("check")(check.command)
-app.command("audit")(audit.command)
-app.command("evaluate")(evaluate.command)
-app.command("breaking-point")(breaking.command)
-app.command("compare")(compare.command)
-app.command("study")(study.command)
-app.command("report")(report.command)
-app.command("list")(listing.command)
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown")
+_OURS = "--victim onnx:best.onnx --data mine/"
+_COMMANDS = {
+    "check": (check, f"check {_OURS}"),
+    "audit": (audit, f"audit {_OURS} --limit 100 --workers 2"),
+    "evaluate": (
+        evaluate,
+        f"evaluate {_OURS} --attack auto --attack noise --epsilon 1,4,10",
+        f"evaluate {_OURS} --corruption all",
+    ),
+    "breaking-point": (breaking, f"breaking-point {_OURS} --victim onnx:other.onnx"),
+    "compare": (compare, "compare runs/old runs/new --fail-if-worse 2"),
+    "study": (study, f"study what-helps {_OURS}", "study catalogue --show"),
+    "report": (report, "report runs/first", "report runs/first runs/second --out runs/both"),
+    "list": (listing, "list attacks --where outcome=vanishing"),
+}
+for _name, (_module, *_examples) in _COMMANDS.items():
+    app.command(_name, epilog=examples(*_examples))(_module.command)
 app.add_typer(patch.app, name="patch")
 app.add_typer(defend.app, name="defend")
 
@@ -29,7 +41,7 @@ app.add_typer(defend.app, name="defend")
 def _main_options(
     context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False
 ) -> None:
-    """How robust is your object detector?"""
+    """How robust is your object detector? Start with `check`, and then `audit`."""
     if version or context.invoked_subcommand is None:
         print(f"art-od {__version__}" if version else context.get_help())
         raise typer.Exit
@@ -40,6 +52,7 @@ def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"art-od: warning: {message}\n"
     if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name need not be UTF-8, nor the terminal.
         sys.stdout.reconfigure(errors="backslashreplace")
+    running = COMMAND.set(printable(shlex.join(["art-od", *sys.argv[1:]])))
     try:
         status = app(standalone_mode=False, prog_name="art-od")
     except FAULTS as error:
@@ -58,4 +71,6 @@ def main() -> None:
             traceback.print_exc()
         print("art-od: error:", printable(" ".join(problem.splitlines())), file=sys.stderr)
         status = 2
+    finally:
+        COMMAND.reset(running)
     sys.exit(status)

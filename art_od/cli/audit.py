@@ -17,7 +17,7 @@ def command(
     max_detections: options.MaxDetections = 100,
     limit: options.Limit = None,
     skip_bad_images: options.SkipBadImages = False,
-    seed: int = 0,
+    seed: options.Seed = 0,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     no_acceleration: options.NoAcceleration = False,

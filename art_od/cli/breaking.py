@@ -18,7 +18,7 @@ def command(
     max_detections: options.MaxDetections = 100,
     limit: options.Limit = None,
     skip_bad_images: options.SkipBadImages = False,
-    seed: int = 0,
+    seed: options.Seed = 0,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     no_acceleration: options.NoAcceleration = False,
@@ -34,7 +34,6 @@ def command(
     from art_od.api.evaluating import DEFAULT_VICTIM
     from art_od.cli.printing import print_result
     from art_od.report.breaking import breaking_table
-    from art_od.report.tables import scores_table
 
     victims = victim or [DEFAULT_VICTIM]
     result = breaking_point(
@@ -60,6 +59,5 @@ def command(
         progress=True,
         debug=debug,
     )
-    rungs = sorted(result.requested, key=lambda row: (row["victim"], row["rms"]))
-    print_result(result, list(filter(None, [scores_table(rungs), breaking_table(result.breaking_points)])))
+    print_result(result, list(filter(None, [breaking_table(result.breaking_points)])))
     raise Exit(1 if result.failed else 0)

@@ -1,6 +1,7 @@
 """`art-od compare`."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -17,6 +18,7 @@ def command(
         ),
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON in place of Markdown.")] = False,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Also write results.json and report.html there.")] = None,
 ) -> None:
     """Say whether a model got worse, by pairing two runs image by image.
 
@@ -25,6 +27,8 @@ def command(
     """
     from art_od.api.comparing import compare
 
-    comparison = compare(old, new, fail_if_worse=fail_if_worse)
+    comparison = compare(old, new, fail_if_worse=fail_if_worse, out=out)
     print(json.dumps(comparison.to_dict(), indent=2) if as_json else comparison.to_markdown())
+    if out:
+        print(f"The report is {out / 'report.html'}", file=sys.stderr)
     raise Exit(1 if comparison.failed else 0)

@@ -8,7 +8,7 @@ from typer import Argument, Context, Exit, Option, Typer
 from art_od.cli import options
 from art_od.core.errors import UsageError
 
-app = Typer(help="Flag and remove patches, fine-tune against attacks, and certify.", rich_markup_mode=None)
+app = Typer(help="Flag and remove patches, fine-tune against attacks, and certify.", rich_markup_mode="markdown")
 
 Victim = Annotated[str, Option(metavar="SPEC", help="The detector.")]
 Clean = Annotated[str, Option(metavar="PATH", help="Images without patches.")]
@@ -16,7 +16,7 @@ File = Annotated[Path, Option(metavar="FILE", help="The .safetensors file to wri
 Batch = Annotated[int, Option(help="Images a step.")]
 
 
-@app.command()
+@app.command(epilog=options.examples("defend flying-patches --data mine/ --patch patches/clock.png --out flying/"))
 def flying_patches(
     data: Clean,
     out: Annotated[Path, Option(metavar="DIR", help="An empty folder for the COCO data.")],
@@ -24,7 +24,7 @@ def flying_patches(
     source: Annotated[str, Option(help="high-confidence, mixed or gaussian.")] = "high-confidence",
     copies: Annotated[int, Option(help="Of each image.")] = 1,
     limit: options.Limit = None,
-    seed: int = 0,
+    seed: options.Seed = 0,
 ) -> None:
     """Write a data set of images with patches pasted at random."""
     from art_od.api.patches import as_patch
@@ -35,7 +35,9 @@ def flying_patches(
     print(f"Wrote {len(made)} images in {out}")
 
 
-@app.command()
+@app.command(
+    epilog=options.examples("defend train-detector --victim darknet:yolo.cfg --data flying/ --out finder.safetensors")
+)
 def train_detector(
     victim: Annotated[str, Option(metavar="SPEC", help="The detector to start from.")],
     data: Annotated[str, Option(metavar="PATH", help="Flying patches.")],
@@ -45,7 +47,7 @@ def train_detector(
     steps: int = 2000,
     batch: Batch = 8,
     learning_rate: float = 1e-4,
-    seed: int = 0,
+    seed: options.Seed = 0,
     device: options.Device = "auto",
 ) -> None:
     """Fine-tune a detector to find patches."""
@@ -62,7 +64,11 @@ def train_detector(
     )
 
 
-@app.command()
+@app.command(
+    epilog=options.examples(
+        "defend train-flagger --victim hf:MODEL --data mine/ --dev flying/ --out flagger.safetensors"
+    )
+)
 def train_flagger(
     victim: Victim,
     data: Clean,
@@ -79,7 +85,7 @@ def train_flagger(
     print(f"Wrote {out}")
 
 
-@app.command()
+@app.command(epilog=options.examples("defend train-autoencoder --data mine/ --out windows.safetensors"))
 def train_autoencoder(
     data: Clean,
     out: File,
@@ -88,7 +94,7 @@ def train_autoencoder(
     learning_rate: float = 1e-4,
     width: Annotated[int, Option(help="Channels of the first layer.")] = 16,
     latent: Annotated[int, Option(help="Channels of the 4x4 code.")] = 16,
-    seed: int = 0,
+    seed: options.Seed = 0,
     device: options.Device = "auto",
 ) -> None:
     """Train the window autoencoder and its mixture."""
@@ -99,7 +105,7 @@ def train_autoencoder(
     print(f"Wrote {out}")
 
 
-@app.command()
+@app.command(epilog=options.examples("defend test finder.safetensors --data APRICOT/"))
 def test(
     file: Annotated[Path, Argument(help="What one of the three train commands wrote, or the name colour-residual.")],
     data: Annotated[str, Option(metavar="PATH", help="Images with patch boxes: flying patches, APRICOT or yours.")],
@@ -136,7 +142,9 @@ def test(
     print_findings(findings, out)
 
 
-@app.command()
+@app.command(
+    epilog=options.examples("defend fit sac --victim darknet:yolo.cfg --data photographs/ --out sac.safetensors")
+)
 def fit(
     defence: Annotated[str, Argument(metavar="SPEC", help="A defence against patches, such as sac.")],
     victim: Victim,
@@ -156,31 +164,45 @@ def fit(
     print(f"Wrote {out}; use it as --defence {defence},file={out}")
 
 
-@app.command()
+@app.command(
+    epilog=options.examples(
+        "defend harden --victim darknet:yolo.cfg --method free --data photographs/ --out hard.safetensors"
+    )
+)
 def harden(
     context: Context,
     victim: Victim,
     data: Annotated[str, Option(metavar="PATH", help="Training images, with or without annotations.")],
     out: File,
     method: Annotated[
-        str, Option(help="free is the one to try first. Others: components, class-wise, both, robustdet, context.")
+        str,
+        options.of_training(
+            help="free is the one to try first. Others: components, class-wise, both, robustdet, context."
+        ),
     ] = "both",
-    epsilon: Annotated[str, Option(metavar="LEVELS", help="The attacks' L-inf bound in 8-bit levels.")] = "10",
-    rms: Annotated[float | None, Option(metavar="LEVELS", help="An RMS bound in its place; 1 for free.")] = None,
-    distil: Annotated[
-        bool | None, Option(help="Learn from the original detector; the default for free, and without annotations.")
+    epsilon: Annotated[
+        str, options.of_training(metavar="LEVELS", help="The attacks' L-inf bound in 8-bit levels.")
+    ] = "10",
+    rms: Annotated[
+        float | None, options.of_training(metavar="LEVELS", help="An RMS bound in its place; 1 for free.")
     ] = None,
-    attack_steps: int = 1,
-    steps: Annotated[int, Option(help="300 for context and robustdet.")] = 2000,
-    batch: Annotated[int, Option(help="Images a step; 2 for free, context and robustdet.")] = 8,
-    learning_rate: Annotated[float, Option(help="0.001 for free, 0.0005 for robustdet, 0.0002 for context.")] = 1e-4,
+    distil: Annotated[
+        bool | None,
+        options.of_training(help="Learn from the original detector; the default for free, and without annotations."),
+    ] = None,
+    attack_steps: Annotated[int, options.of_training(help="Of each attack in training.")] = 1,
+    steps: Annotated[int, options.of_training(help="300 for context and robustdet.")] = 2000,
+    batch: Annotated[int, options.of_training(help="Images a step; 2 for free, context and robustdet.")] = 8,
+    learning_rate: Annotated[
+        float, options.of_training(help="0.001 for free, 0.0005 for robustdet, 0.0002 for context.")
+    ] = 1e-4,
     test_data: Annotated[
         str | None, Option(metavar="PATH", help="Images for the test at the end; by default the last fifth of --data.")
     ] = None,
     test_images: Annotated[
         int | None, Option(metavar="N", min=0, help="How many to test on; by default up to 50. 0 skips the test.")
     ] = None,
-    seed: int = 0,
+    seed: options.Seed = 0,
     device: options.Device = "auto",
 ) -> None:
     """Fine-tune a detector against attacks, and compare it with the original. If it is stopped, it resumes."""
@@ -214,7 +236,7 @@ def harden(
     raise Exit(1 if result.failed else 0)
 
 
-@app.command()
+@app.command(epilog=options.examples("defend certify --victim onnx:best.onnx --data mine/ --sigma 0.05 --radius 0.1"))
 def certify(
     victim: Victim,
     data: Annotated[str, Option(metavar="PATH", help="Annotated images.")],
@@ -222,7 +244,7 @@ def certify(
     sigma: float = 0.25,
     samples: int = 2000,
     limit: options.Limit = None,
-    seed: int = 0,
+    seed: options.Seed = 0,
     device: options.Device = "auto",
     out: options.ResultsOut = Path("runs", "certified"),
 ) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Context, Exit, Option
+from typer import Context, Exit
 
 from art_od.cli import options
 from art_od.cli.options import specs
@@ -26,27 +26,36 @@ def command(
     skip_bad_images: options.SkipBadImages = False,
     protocol: Annotated[
         str,
-        Option(
+        options.of_threats(
             help="Two are not standard. adaptive has 100 queries, and each step averages over a random defence. "
             "Under oblivious the attack does not know the defences."
         ),
     ] = "survey-v1",
     queries: Annotated[
-        str | None, Option(metavar="N", help="Passes through the victim an image, by default 10; 1,5,10 sweeps.")
+        str | None,
+        options.of_threats(metavar="N", help="Passes through the victim an image, by default 10; 1,5,10 sweeps."),
     ] = None,
-    epsilon: Annotated[str, Option(metavar="LEVELS", help="The L-inf bound in 8-bit levels; 2,4,10 sweeps.")] = "10",
+    epsilon: Annotated[
+        str, options.of_threats(metavar="LEVELS", help="The L-inf bound in 8-bit levels; 2,4,10 sweeps.")
+    ] = "10",
     rms: Annotated[
-        str | None, Option(metavar="LEVELS", help="Bound the change's root mean square instead; 0.25,0.5 sweeps.")
+        str | None,
+        options.of_threats(metavar="LEVELS", help="Bound the change's root mean square instead; 0.25,0.5 sweeps."),
     ] = None,
-    l2: Annotated[str | None, Option(metavar="RADIUS", help="The same as a length, for values from 0 to 1.")] = None,
+    l2: Annotated[
+        str | None, options.of_threats(metavar="RADIUS", help="The same as a length, for values from 0 to 1.")
+    ] = None,
     corruption: Annotated[
-        list[str] | None, Option(metavar="NAME", help="One of COCO-C's, such as fog, or all. May be repeated.")
+        list[str] | None,
+        options.of_threats(metavar="NAME", help="One of COCO-C's, such as fog, or all. May be repeated."),
     ] = None,
-    severity: Annotated[str | None, Option(metavar="LEVELS", help="Of the corruptions; by default 1,2,3,4,5.")] = None,
+    severity: Annotated[
+        str | None, options.of_threats(metavar="LEVELS", help="Of the corruptions; by default 1,2,3,4,5.")
+    ] = None,
     jpeg_quality: Annotated[
-        int | None, Option(metavar="Q", help="Not standard: compress attacked images before scoring.")
+        int | None, options.of_threats(metavar="Q", help="Not standard: compress attacked images before scoring.")
     ] = None,
-    seed: int = 0,
+    seed: options.Seed = 0,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     no_acceleration: options.NoAcceleration = False,
@@ -59,7 +68,7 @@ def command(
 ) -> None:
     """Attack detectors under the protocol and score the result.
 
-    A SPEC is [scheme:]target[,key=value]..., and label=NAME names its rows. Without --data, the photographs that
+    A SPEC is `[scheme:]target[,key=value]...`, and `label=NAME` names its rows. Without --data, the photographs that
     scikit-image bundles are used, with model-labelled references.
     """
     from art_od.evaluation.protocol import check_count, protocol_named

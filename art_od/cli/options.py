@@ -1,5 +1,7 @@
 """Options that several commands share."""
 
+import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,37 +11,53 @@ from art_od.core.errors import UsageError
 from art_od.core.files import slug
 
 
+def _group(title: str) -> Callable[..., Any]:
+    return functools.partial(Option, rich_help_panel=title)
+
+
+of_models, of_data, of_threats = _group("Detectors and attacks"), _group("Data and scoring"), _group("Threat")
+of_training, of_speed, of_output = _group("Training"), _group("Speed"), _group("Output")
+
+
 def specs(name: str, help: str) -> Any:
-    return Option(name, metavar="SPEC", help=f"{help} May be repeated.", show_default=False)
+    return of_models(name, metavar="SPEC", help=f"{help} May be repeated.", show_default=False)
 
 
-Data = Annotated[str | None, Option(metavar="PATH", help="The images and annotations to evaluate on.")]
-TrainData = Annotated[str | None, Option(metavar="PATH", help="Other images, for attacks and alarms that learn first.")]
+def examples(*commands: str) -> str:
+    """The end of a command's help."""
+    return "\n\n".join(["Examples:", *(f"`art-od {each}`" for each in commands)])
+
+
+Data = Annotated[str | None, of_data(metavar="PATH", help="The images and annotations to evaluate on.")]
+TrainData = Annotated[
+    str | None, of_data(metavar="PATH", help="Other images, for attacks and alarms that learn first.")
+]
 Defences = Annotated[list[str] | None, specs("--defence", "A defence in front of the detectors.")]
 ClassMap = Annotated[
-    list[str] | None, Option(metavar="MODEL=DATA", help="Pair a detector's class with one of the data's.")
+    list[str] | None, of_data(metavar="MODEL=DATA", help="Pair a detector's class with one of the data's.")
 ]
-Classes = Annotated[str | None, Option(metavar="NAMES", help="Attack and score only these, such as person,car.")]
+Classes = Annotated[str | None, of_data(metavar="NAMES", help="Attack and score only these, such as person,car.")]
 Confidence = Annotated[
-    float | None, Option(metavar="SCORE", help="The deployed threshold, for recall, precision and false alarms.")
+    float | None, of_data(metavar="SCORE", help="The deployed threshold, for recall, precision and false alarms.")
 ]
-MaxDetections = Annotated[int, Option(metavar="N", help="Score up to N detections an image; only 100 is standard.")]
-Limit = Annotated[int | None, Option(metavar="N", help="Use the first N images in id order.")]
-Device = Annotated[str, Option(help="auto is CUDA where present, then MPS, then the CPU.")]
-Precision = Annotated[str, Option(help="auto lets attacks use bfloat16 where the hardware has it; float32 does not.")]
+MaxDetections = Annotated[int, of_data(metavar="N", help="Score up to N detections an image; only 100 is standard.")]
+Limit = Annotated[int | None, of_data(metavar="N", help="Use the first N images in id order.")]
+Device = Annotated[str, of_speed(help="auto is CUDA where present, then MPS, then the CPU.")]
+Precision = Annotated[str, of_speed(help="auto lets attacks use bfloat16 where the hardware has it; float32 does not.")]
 NoAcceleration = Annotated[
-    bool, Option("--no-acceleration", help="Attack the model itself, and not its accelerated copy.")
+    bool, of_speed("--no-acceleration", help="Attack the model itself, and not its accelerated copy.")
 ]
 BatchSize = Annotated[
-    int | None, Option(metavar="N", help="Images in one pass; by default 1 on the CPU, and elsewhere as many as fit.")
+    int | None, of_speed(metavar="N", help="Images in one pass; by default 1 on the CPU, and elsewhere as many as fit.")
 ]
-Debug = Annotated[bool, Option("--debug", help="Show tracebacks on the screen too.")]
-Workers = Annotated[int | None, Option(metavar="N", help="Run N workers on Ray: one a GPU, or on CPU cores.")]
-RayAddress = Annotated[str | None, Option(metavar="HOST:PORT", help="Join this Ray cluster instead of starting one.")]
-SaveImages = Annotated[bool, Option("--save-images", help="Keep each attacked image as a PNG.")]
-SkipBadImages = Annotated[bool, Option("--skip-bad-images", help="Leave out and list images that cannot be used.")]
-Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder; by default one under runs/. It resumes.")]
-ResultsOut = Annotated[Path, Option(metavar="DIR", help="Where results.json and report.html go.")]
+Debug = Annotated[bool, of_output("--debug", help="Show tracebacks on the screen too.")]
+Workers = Annotated[int | None, of_speed(metavar="N", help="Run N workers on Ray: one a GPU, or on CPU cores.")]
+RayAddress = Annotated[str | None, of_speed(metavar="HOST:PORT", help="Join this Ray cluster instead of starting one.")]
+SaveImages = Annotated[bool, of_output("--save-images", help="Keep each attacked image as a PNG.")]
+SkipBadImages = Annotated[bool, of_data("--skip-bad-images", help="Leave out and list images that cannot be used.")]
+Seed = Annotated[int, of_data(metavar="N", help="Fixes every random draw.")]
+Out = Annotated[Path | None, of_output(metavar="DIR", help="The run folder; by default one under runs/. It resumes.")]
+ResultsOut = Annotated[Path, of_output(metavar="DIR", help="Where results.json and report.html go.")]
 
 
 def numbers(option: str, text: str) -> list[Any]:

@@ -9,10 +9,10 @@ from art_od.cli import options
 from art_od.cli.options import specs
 from art_od.core.errors import UsageError
 
-app = Typer(help="Train, print and test physical patches.", rich_markup_mode=None)
+app = Typer(help="Train, print and test physical patches.", rich_markup_mode="markdown")
 
 
-@app.command()
+@app.command(epilog=options.examples("patch train --victim onnx:best.onnx --data mine/ --hide person"))
 def train(
     victim: Annotated[list[str], specs("--victim", "A detector to train against.")],
     data: Annotated[str, Option(metavar="PATH", help="Background images; they need no annotations.")],
@@ -21,17 +21,21 @@ def train(
     out: Annotated[Path | None, Option(metavar="FILE", help="The PNG; by default patches/CLASS.png.")] = None,
     shape: Annotated[str, Option(help="circle, square, triangle or hexagon.")] = "circle",
     size: Annotated[int, Option(help="The side in pixels.")] = 600,
-    steps: int = 500,
-    batch: Annotated[int, Option(help="Images a step.")] = 4,
-    learning_rate: float = 0.05,
-    objective: Annotated[str, Option(help="loss, as in the paper; candidates; or auto, which prefers those.")] = "auto",
-    perspective: Annotated[float, Option(help="The largest tilt, up to 0.4.")] = 0,
-    lighting: Annotated[float, Option(help="The reach of contrast and brightness, up to 1.")] = 0,
-    blur: Annotated[float, Option(help="The largest blur in pixels, up to 3.")] = 0,
-    total_variation: Annotated[float, Option(help="The weight of smoothness.")] = 0,
-    non_printability: Annotated[float, Option(help="The weight of printable colours.")] = 0,
-    intensity: Annotated[float, Option(help="The weight of the L2 limit, which keeps the patch near grey.")] = 0,
-    seed: int = 0,
+    steps: Annotated[int, options.of_training(help="Of the optimiser.")] = 500,
+    batch: Annotated[int, options.of_training(help="Images a step.")] = 4,
+    learning_rate: Annotated[float, options.of_training(help="The size of a step.")] = 0.05,
+    objective: Annotated[
+        str, options.of_training(help="loss, as in the paper; candidates; or auto, which prefers those.")
+    ] = "auto",
+    perspective: Annotated[float, options.of_training(help="The largest tilt, up to 0.4.")] = 0,
+    lighting: Annotated[float, options.of_training(help="The reach of contrast and brightness, up to 1.")] = 0,
+    blur: Annotated[float, options.of_training(help="The largest blur in pixels, up to 3.")] = 0,
+    total_variation: Annotated[float, options.of_training(help="The weight of smoothness.")] = 0,
+    non_printability: Annotated[float, options.of_training(help="The weight of printable colours.")] = 0,
+    intensity: Annotated[
+        float, options.of_training(help="The weight of the L2 limit, which keeps the patch near grey.")
+    ] = 0,
+    seed: options.Seed = 0,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     no_acceleration: options.NoAcceleration = False,
@@ -52,7 +56,7 @@ def train(
     print(f"Wrote {out}")
 
 
-@app.command("print")
+@app.command("print", epilog=options.examples("patch print patches/clock.png --inches 6"))
 def print_(
     patch: Annotated[str, Argument(help="The patch's PNG.")],
     inches: Annotated[float, Option(help="The patch's width on paper.")] = 10,
@@ -72,7 +76,7 @@ def print_(
     print(f"Wrote {out}; print it at 100 %, without fitting it to the page")
 
 
-@app.command()
+@app.command(epilog=options.examples("patch test --victim onnx:best.onnx --data other/ --patch patches/clock.png"))
 def test(
     victim: Annotated[list[str], specs("--victim", "A detector to show the patches to.")],
     patch: Annotated[list[str] | None, specs("--patch", "A patch's PNG, to paste into --data.")] = None,
@@ -83,7 +87,7 @@ def test(
     target: Annotated[str | None, Option(metavar="CLASS", help="The target of the patch in your photographs.")] = None,
     limit: Annotated[int | None, Option(metavar="N", help="The first N images; by default 15, and all photos.")] = None,
     placements: Annotated[int, Option(metavar="N", help="How often each patch goes into each image.")] = 1,
-    seed: int = 0,
+    seed: options.Seed = 0,
     device: options.Device = "auto",
     out: options.ResultsOut = Path("runs", "patch-test"),
 ) -> None:

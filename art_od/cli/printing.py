@@ -1,4 +1,4 @@
-"""Tables in the terminal."""
+"""Tables and conclusions in the terminal."""
 
 from __future__ import annotations
 
@@ -9,25 +9,17 @@ from typing import TYPE_CHECKING
 import rich.box
 import rich.table
 from rich.console import Console
+from rich.text import Text
 
 from art_od.report.clips import tracks_table
 from art_od.report.corruptions import corruption_tables
 from art_od.report.table import Table
-from art_od.report.tables import (
-    UPPER_BOUND,
-    alarms_table,
-    costs_table,
-    deployed_table,
-    nms_table,
-    remarks,
-    scores_table,
-    sizes_table,
-    targeted_table,
-)
+from art_od.report.tables import alarms_table, deployed_table, nms_table, remarks, scores_table, targeted_table
 
 if TYPE_CHECKING:
     from art_od.api.running import Result
     from art_od.report.findings import Findings
+    from art_od.report.page import Conclusion
 
 
 def _console() -> Console:
@@ -48,22 +40,36 @@ def print_table(table: Table) -> None:
         _console().print(table.note, end="\n\n", soft_wrap=True)
 
 
+def print_ending(remarks: list[str], conclusion: Conclusion, folder: Path) -> None:
+    console = _console()
+    for line in remarks:
+        console.print(line, soft_wrap=True)
+    console.line(bool(remarks))
+    for heading, text in conclusion.paragraphs().items():
+        console.print(Text.assemble((f"{heading}: ", "bold"), text), soft_wrap=not console.is_terminal)
+    console.print(f"\nThe report is {folder / 'report.html'}", soft_wrap=True)
+
+
 def print_findings(findings: Findings, out: Path) -> None:
-    for table in findings.tables:
+    from art_od.report.findings import page_of
+
+    for table in findings.tables[:1]:
         print_table(table)
-    for line in (*findings.remarks, *findings.notes, f"results.json and report.html are in {out}"):
-        _console().print(line, soft_wrap=True)
+    print_ending([*findings.remarks, *findings.notes][2:], page_of(findings).conclusion, out)
 
 
 def print_result(result: Result, tables: list[Table] | None = None) -> None:
+    from art_od.api.reporting import conclusion_of
+
+    assert result.out
     attacked = [row for row in result.requested if not row["corruption"]]
-    tables = tables or [make(attacked) for make in (scores_table, sizes_table, costs_table) if attacked]
+    tables = tables or [scores_table(attacked)] * bool(attacked)
     extras = [make(attacked) for make in (tracks_table, deployed_table, targeted_table, alarms_table, nms_table)]
-    for table in filter(None, [*tables, *extras, *corruption_tables(result.corruptions, result.requested).values()]):
+    corrupted = {} if result.scorecards else corruption_tables(result.corruptions, result.requested)
+    for table in filter(None, [*tables, *extras, *corrupted.values()]):
         print_table(table)
-    for line in (*remarks(result.requested), UPPER_BOUND, f"results.json and report.html are in {result.out}"):
-        _console().print(line, soft_wrap=True)
     for row in result.failed:
         print(f"art-od: {row['attack']} on {row['victim']} failed: {row['error']}", file=sys.stderr)
-    if result.failed and result.out and (log := result.out / "run.log").exists():
+    if result.failed and (log := result.out / "run.log").exists():
         print(f"art-od: the tracebacks are in {log}", file=sys.stderr)
+    print_ending(remarks(result.requested), conclusion_of(result.out, vars(result)), result.out)

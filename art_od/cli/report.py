@@ -14,8 +14,13 @@ def command(
 ) -> None:
     """Write a run's page, its tables as CSV, Markdown and LaTeX, and its detections as COCO result files."""
     from art_od.api.reporting import export
-    from art_od.cli.printing import print_table
+    from art_od.cli.printing import print_ending
+    from art_od.report.conclusions.runs import opening
 
     out = out or (folders[0] if len(folders) == 1 else Path("runs", "comparison"))
-    print_table(export(folders, out).tables["worst-cases"])
-    print(f"Wrote report.html, tables and coco in {out}")
+    report = export(folders, out)
+    print_ending(
+        [f"Wrote the tables to {out / 'tables'}, and the detections to {out / 'coco'}."],
+        opening(report.figures)[1],
+        out,
+    )

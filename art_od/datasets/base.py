@@ -124,6 +124,8 @@ class Dataset(Sequence[Sample]):
     _spellings: tuple[tuple[str, ...], tuple[int | str, ...]] | None = None
     """The names and ids of the classes before some were merged."""
     _merge_notes: Sequence[str] = ()
+    _annotations: str | None = None
+    """Their file or folder."""
 
     def __init__(
         self,

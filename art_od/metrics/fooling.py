@@ -9,6 +9,7 @@ from torch import Tensor
 from torchvision.ops import box_area, box_iou
 
 from art_od.core.detections import Detections
+from art_od.metrics.bootstrap import draw_resamples
 
 CONFIDENCE = 0.3
 SIZES = ("small", "medium", "large")
@@ -35,9 +36,26 @@ def fooling_events(found: Detections, boxes: Tensor) -> Tensor:
 
 def fooling_rates(sightings: Sequence[Sighting]) -> tuple[float | None, float | None]:
     """The shares of patches with an event of their own class, and of any class."""
+    targeted, untargeted = (_mean(own[~np.isnan(own)].tolist()) for own in _fooled(sightings))
+    return targeted, untargeted
+
+
+def fooling_intervals(sightings: Sequence[Sighting], images: Sequence[object]) -> list[list[float] | None]:
+    """The 95 % intervals of both rates. The sightings in one of `images` are drawn together."""
+    numbers = {image: number for number, image in enumerate(dict.fromkeys(images))}
+    weights, intervals = draw_resamples([numbers[image] for image in images], seed=0), []
+    for own in _fooled(sightings):
+        counts = weights @ ~np.isnan(own)
+        rates = (weights @ np.nan_to_num(own))[counts > 0] / counts[counts > 0]
+        intervals.append(np.percentile(rates, [2.5, 97.5]).tolist() if len(numbers) > 1 and len(rates) else None)
+    return intervals
+
+
+def _fooled(sightings: Sequence[Sighting]) -> np.ndarray:
+    """(2, sightings): 1 for an event of the patch's class, and of any. The first is NaN without a target."""
     labels = [each.found.labels[fooling_events(each.found, each.box[None])].tolist() for each in sightings]
-    targeted = [each.target in own for each, own in zip(sightings, labels, strict=True) if each.target >= 0]
-    return _mean(targeted), _mean([bool(own) for own in labels])
+    targeted = [each.target in own if each.target >= 0 else np.nan for each, own in zip(sightings, labels, strict=True)]
+    return np.array([targeted, [bool(own) for own in labels]], float)
 
 
 def size_group(box: Tensor, size: Sequence[int]) -> str:

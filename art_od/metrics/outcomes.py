@@ -119,6 +119,25 @@ def object_fates(clean: Detections, attacked: Detections, truth: Detections) -> 
     return [next((name for name, which in fates.items() if which[index]), "missed") for index in range(len(truth))]
 
 
+def box_fates(clean: Detections, attacked: Detections) -> list[tuple[str, int, int]]:
+    """Each clean detection as `kept`, `relabelled` or `lost`, and then the others as `invented`.
+
+    With each come its indices in `clean` and in `attacked`, or -1.
+    """
+    finders, told = _pairs(attacked, clean)[0].tolist(), []
+    overlaps = _overlaps(attacked, clean) * ~_same_label(attacked, clean)
+    free = [index for index in range(len(attacked)) if index not in finders]
+    for index, finder in enumerate(finders):
+        if finder >= 0:
+            told.append(("kept", index, finder))
+        elif (other := next((each for each in free if overlaps[each, index] >= MATCH_IOU), None)) is not None:
+            free.remove(other)
+            told.append(("relabelled", index, other))
+        else:
+            told.append(("lost", index, -1))
+    return told + [("invented", -1, index) for index in free]
+
+
 def _fates(clean: Detections, attacked: Detections, truth: Detections) -> dict[str, np.ndarray]:
     was_found, (is_found, false) = match(clean, truth)[0], match(attacked, truth)
     lost, overlaps, same = was_found & ~is_found, _overlaps(attacked, truth), _same_label(attacked, truth)

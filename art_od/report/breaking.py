@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from art_od.report.sweeps import as_svg, new_plot
-from art_od.report.table import Cell, Table
+from art_od.report.cells import Cell, Figures
+from art_od.report.charts import Line, Picture, line_chart
+from art_od.report.table import Table
 from art_od.report.tables import short_names
 
 Point = dict[str, Any]
@@ -14,11 +15,15 @@ MEANING = "The breaking point is the RMS change, in 8-bit levels, at which auto 
 def breaking_table(points: Sequence[Point]) -> Table | None:
     rows: list[list[Cell]] = [
         [
-            _name(point, point, points),
-            ", ".join(_name(other, point, points) for other in point["against"] if other["real"] and other["ratio"] > 1)
+            name_of(point, point, points),
+            ", ".join(
+                name_of(other, point, points) for other in point["against"] if other["real"] and other["ratio"] > 1
+            )
             or None,
-            _figure(point),
-            _interval(point),
+            Figures.of(figure_of(point), {"": point["rms"]}),
+            Figures.of(
+                _interval(point) or "-", dict(zip(("low", "high"), point["interval"] or (None, None), strict=True))
+            ),
             point["psnr"],
             point["clean_ap50"],
             point["images"],
@@ -31,25 +36,26 @@ def breaking_table(points: Sequence[Point]) -> Table | None:
     return Table(title, header, rows, text_columns=2, note=note) if rows else None
 
 
-def breaking_plots(points: Sequence[Point]) -> list[tuple[str, bytes]]:
-    if not (drawn := [point for point in points if point["clean_ap50"]]):
+def breaking_curves(points: Sequence[Point]) -> list[Picture]:
+    lines = [
+        Line(
+            name_of(point, point, points),
+            [each["rms"] for each in point["curve"]],
+            [each["ap50_drop"] for each in point["curve"]],
+            [None] * len(point["curve"]),
+        )
+        for point in points
+        if point["clean_ap50"]
+    ]
+    if not lines:
         return []
-    axes = new_plot(len(drawn))
-    lines = {"half": axes.axhline(50, color="0.5", linestyle=":")}
-    for point in drawn:
-        curve = ([each[key] for each in point["curve"]] for key in ("rms", "ap50_drop"))
-        (line,) = axes.plot(*curve, marker="o")
-        lines[_name(point, point, points)] = line
-        if all(point["interval"] or [None]):
-            axes.plot(point["interval"], [50, 50], color=line.get_color(), linewidth=6, alpha=0.4)
-    rungs = sorted({each["rms"] for point in drawn for each in point["curve"]})
-    axes.set_xscale("log", base=2)
-    axes.set_xticks(rungs, [f"{rms:g}" if rms >= 1 else f"1/{1 / rms:g}" for rms in rungs])
-    axes.set(xlabel="RMS (8-bit levels)", ylabel="AP50 drop %", ylim=(0, 102))
-    return [("AP50 drop by RMS, with each breaking point's interval", as_svg(axes, lines))]
+    note, limits = "Each line crosses 50 % at its breaking point.", {"ylim": (0, 100), "yticks": range(0, 101, 25)}
+    return [
+        line_chart("AP50 drop by RMS", lines, "RMS (8-bit levels)", "AP50 drop %", note=note, log_ticks=True, **limits)
+    ]
 
 
-def _name(named: Point, point: Point, points: Sequence[Point]) -> str:
+def name_of(named: Point, point: Point, points: Sequence[Point]) -> str:
     """Of `named`, a victim that was measured as `point` was. Data and classes are added where the points differ."""
     name = " + ".join([short_names({each["victim"] for each in points})[named["victim"]], *named["defences"]])
     varying = [key for key in ("data", "classes", "run") if len({repr(each.get(key)) for each in points}) > 1]
@@ -59,7 +65,7 @@ def _name(named: Point, point: Point, points: Sequence[Point]) -> str:
     return ", ".join([name, *extras * (named is point)])
 
 
-def _figure(point: Point) -> str:
+def figure_of(point: Point) -> str:
     if point["off_ladder"]:
         return _beyond(point, point["off_ladder"])
     return f"{point['rms']:.3g}" if point["rms"] else "none: it finds nothing"

@@ -14,8 +14,9 @@ from art_od.evaluation.execution.referee import decode
 from art_od.evaluation.results.combining import Row
 from art_od.evaluation.results.store import CLEAN
 from art_od.evaluation.results.summary import RowData
+from art_od.report.cells import Cell, change
 from art_od.report.drawing import drawn
-from art_od.report.table import Table, shown
+from art_od.report.table import Table
 from art_od.report.tables import Names, row_table
 
 _SIDES = ("clean", "adversarial")
@@ -24,18 +25,19 @@ _NOTE = "A tracker bridges a short gap, and not a long one. Runs count the frame
 
 
 def tracks_table(rows: Sequence[Row]) -> Table | None:
-    def change(key: str, combine: Any) -> Any:
-        def read(row: Row) -> str:
+    def combined(key: str, combine: Any) -> Any:
+        def read(row: Row) -> Cell:
             values = ([own for each in row["tracks"] if (own := each[side][key]) is not None] for side in _SIDES)
-            return " → ".join(shown(combine(own) if own else None) for own in values)
+            before, after = (combine(own) if own else None for own in values)
+            return change(before, after)
 
         return read
 
     columns = {
         "Tracks": lambda row: len(row["tracks"]),
-        "Frames missed %, mean": change("missed_share", statistics.fmean),
-        "Longest missed run, median": change("longest_missed_run", statistics.median_high),
-        "Longest of all": change("longest_missed_run", max),
+        "Frames missed %, mean": combined("missed_share", statistics.fmean),
+        "Longest missed run, median": combined("longest_missed_run", statistics.median_high),
+        "Longest of all": combined("longest_missed_run", max),
     }
     tracked = [row for row in rows if row["tracks"]]
     return row_table("Tracks", tracked, columns, f"Clean → attacked. {_NOTE}") if tracked else None

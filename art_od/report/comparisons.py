@@ -4,8 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from art_od.evaluation.results.combining import Row, grouped
-from art_od.report.table import Cell, Table
-from art_od.report.tables import Names, footnotes, interval, marks
+from art_od.report.cells import Cell, between
+from art_od.report.table import Table
+from art_od.report.tables import Names, budget, footnotes, interval, marks
+
+_MOST_CLASS_LINES = 1200
+_CLASS_HEADER = ["Class", "Objects", "Clean AP50", "AP50", "Drop %", "95 % interval"]
 
 
 def answers(cases: Sequence[dict[str, Any]], rows: Sequence[Row]) -> list[dict[str, Any]]:
@@ -13,8 +17,7 @@ def answers(cases: Sequence[dict[str, Any]], rows: Sequence[Row]) -> list[dict[s
     names, found = Names(rows), []
     for case in cases:
         row = next(row for row in rows if (row["id"], row.get("run")) == (case["row"], case.get("run")))
-        budget = [f"{row['queries']} {'query' if row['queries'] == 1 else 'queries'}", row["threat"]]
-        setting = [*budget, *names.setting(row, without=("queries", "epsilon"))]
+        setting = [budget(row), *names.setting(row, without=("queries", "epsilon"))]
         found.append(
             {
                 **case,
@@ -22,7 +25,6 @@ def answers(cases: Sequence[dict[str, Any]], rows: Sequence[Row]) -> list[dict[s
                 "victim": names.victim(row),
                 "attack": names.attack(row, without=("queries", "epsilon", "jpeg_quality", "data", "run")),
                 "setting": ", ".join(setting),
-                "interval": interval(row),
             }
         )
     newest = {case["victim"]: _created(case) for case in sorted(found, key=_created)}
@@ -37,16 +39,26 @@ def _created(case: dict[str, Any]) -> str:
 
 def worst_case_table(found: Sequence[dict[str, Any]]) -> Table:
     header = ["Victim", "Budget", "Worst attack", "Attacks", "Clean AP50", "Worst AP50", "Mean AP50", "Drop %"]
-    header.append("Control AP50")
-    keys = ("attacks", "clean_ap50", "worst_ap50", "mean_ap50", "ap50_drop", "control_ap50")
+    header += ["95 % interval", "Control AP50"]
+    keys, victims = (
+        ("attacks", "clean_ap50", "worst_ap50", "mean_ap50", "ap50_drop"),
+        [case["victim"] for case in found],
+    )
+
+    def place(case: dict[str, Any]) -> tuple[Any, ...]:
+        bound = case["epsilon"] or case["rms"] or 0
+        return victims.index(case["victim"]), case["constraint"] != "linf", case["constraint"], bound, case["queries"]
+
     body = [
         [
             case["victim"],
             case["setting"],
             case["attack"] + " (control)" * case["control"] + marks(case["row"]),
-            *(case[k] for k in keys),
+            *(case[key] for key in keys),
+            interval(case["row"]),
+            case["control_ap50"],
         ]
-        for case in found
+        for case in sorted(found, key=place)
     ]
     title = "Worst cases" + " (model-labelled references)" * any(case["labels"] != "annotations" for case in found)
     note = "A worst case is taken within one detector, set of images, threat and budget. Controls stand apart. "
@@ -73,10 +85,35 @@ def transfer_table(rows: Sequence[Row]) -> Table | None:
 
 def classes_table(rows: Sequence[Row]) -> Table:
     names = Names(rows)
-    body: list[list[Cell]] = [
-        [*names.both(row), name, figures["clean"]["ap50"], figures["adversarial"]["ap50"], figures["ap50_drop"]]
-        for row in rows
-        for name, figures in row["per_class"].items()
-    ]
+    body = [[*both, *line] for row in rows if (both := names.both(row)) for line in _class_lines(row)]
     title = "AP50 by class" + " (model-labelled references)" * any(row["labels"] != "annotations" for row in rows)
-    return Table(title, ["Victim", "Attack", "Class", "Clean AP50", "AP50", "Drop %"], body, text_columns=3)
+    return Table(title, ["Victim", "Attack", *_CLASS_HEADER], body, text_columns=3)
+
+
+def class_tables(rows: Sequence[Row], names: Names) -> list[Table]:
+    """One for each of the first rows, as many as a page has room for."""
+    most = _MOST_CLASS_LINES // max([1, *(len(row["per_class"]) for row in rows)])
+    note = "The most harm comes first, which is the AP50 lost times the number of objects."
+    return [
+        Table("Classes: {}, {}".format(*names.both(row)), _CLASS_HEADER, _class_lines(row), note=note)
+        for row in rows[: max(most, 1)]
+    ]
+
+
+def _class_lines(row: Row) -> list[list[Cell]]:
+    def harm(name: str) -> float:
+        own = row["per_class"][name]
+        return own["objects"] * ((own["clean"]["ap50"] or 0) - (own["adversarial"]["ap50"] or 0))
+
+    return [
+        [
+            name,
+            own["objects"],
+            own["clean"]["ap50"],
+            own["adversarial"]["ap50"],
+            own["ap50_drop"],
+            between(own["interval"]),
+        ]
+        for name in sorted(row["per_class"], key=harm, reverse=True)
+        for own in [row["per_class"][name]]
+    ]

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from art_od.evaluation.results.combining import Row, grouped
-from art_od.report.table import Cell, Table, shown
+from art_od.report.cells import Cell, between
+from art_od.report.table import Table
 from art_od.report.tables import Names
 
 
@@ -22,7 +23,15 @@ def corruption_tables(means: Sequence[dict[str, Any]], rows: Sequence[Row]) -> d
     names = Names([own[0] for _, own in subjects])
     labels = [", ".join([names.victim(own[0]), *names.setting(own[0], without=["epsilon"])]) for _, own in subjects]
     body: list[list[Cell]] = [
-        [label, len(each["rows"]), each["clean_ap"], each["mpc"], each["rpc"], _interval(each), each["rpc_ap50"]]
+        [
+            label,
+            len(each["rows"]),
+            each["clean_ap"],
+            each["mpc"],
+            each["rpc"],
+            between(each["intervals"]["rpc"]),
+            each["rpc_ap50"],
+        ]
         for label, (each, _) in zip(labels, subjects, strict=True)
     ]
     note = "mPC is the mean AP under corruption, and rPC that as a percentage of the clean AP. Higher is sturdier."
@@ -43,7 +52,3 @@ def corruption_tables(means: Sequence[dict[str, Any]], rows: Sequence[Row]) -> d
             f"AP by corruption{ending}", ["Corruption", *labels], kinds, note="Means over the severities."
         ),
     }
-
-
-def _interval(means: dict[str, Any]) -> str | None:
-    return (ends := means["intervals"]["rpc"]) and " to ".join(map(shown, ends))

@@ -9,17 +9,12 @@ from art_od.core.files import slug, write_atomically
 from art_od.evaluation.results.combining import Row
 from art_od.evaluation.results.store import CLEAN, RunStore
 from art_od.evaluation.results.summary import RowData
-from art_od.report.page import Report
-from art_od.report.table import Table
-
-
-def write_csv(path: Path, table: Table) -> None:
-    write_atomically(path, f"\ufeff{table.to_csv()}")  # The byte-order mark is what makes Excel read it as UTF-8.
+from art_od.report.run_page import Report
 
 
 def write_tables(report: Report, folder: Path) -> None:
     for name, table in report.tables.items():
-        write_csv(folder / f"{name}.csv", table)
+        write_atomically(folder / f"{name}.csv", table.to_spreadsheet())
         write_atomically(folder / f"{name}.md", table.to_markdown())
         write_atomically(folder / f"{name}.tex", table.to_latex())
 

@@ -1,7 +1,6 @@
-"""The outcome of a patch test or of a test of a flagging method: figures, tables and one HTML page."""
+"""The outcome of a patch test, a flagging test, a certificate or a comparison: figures, tables and one HTML page."""
 
 import io
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,16 +9,21 @@ from art_od.core.artefacts import FilePath
 from art_od.core.errors import UsageError
 from art_od.core.files import write_atomically, write_json
 from art_od.evaluation.results.provenance import envelope
-from art_od.metrics.curves import Curve
-from art_od.report.page import render
+from art_od.report import sources
+from art_od.report.charts import Picture
+from art_od.report.page import Conclusion, Page, Part, Section, folded
+from art_od.report.shots import LEGEND, Shot
 from art_od.report.table import Table
 
 
-@dataclass(frozen=True)
-class Picture:
-    caption: str
-    media_type: str
-    data: bytes
+@dataclass(frozen=True, kw_only=True)
+class Telling:
+    """What only the page has."""
+
+    subject: str = ""
+    conclusion: Conclusion = field(default_factory=Conclusion)
+    shots: list[Shot] = field(default_factory=list)
+    sources: list[Part] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,33 +39,38 @@ class Findings:
     """Cautions about how far the figures carry, as in the rows of an evaluation."""
     tables: list[Table] = field(default_factory=list, repr=False)
     pictures: list[Picture] = field(default_factory=list, repr=False)
+    _telling: Telling = field(default_factory=Telling, repr=False, compare=False)
 
     def write(self, folder: FilePath) -> None:
         """`results.json` and `report.html`."""
         folder = check_folder(folder)
         content = {"title": self.title, "rows": self.rows, "remarks": self.remarks, "notes": self.notes}
         write_json(folder / "results.json", envelope(self.kind, self.environment, content))
-        write_atomically(folder / "report.html", render("findings.html.j2", findings=self))
+        write_atomically(folder / "report.html", page_of(self).html())
+
+
+def page_of(findings: Findings) -> Page:
+    telling, remarks = findings._telling, [*findings.remarks, *findings.notes]
+    chart = next((each for each in findings.pictures if each.pdf), None)
+    pictures: list[Part] = [
+        *[LEGEND] * bool(telling.shots),
+        *telling.shots,
+        *(each for each in findings.pictures if each is not chart),
+    ]
+    sections = [
+        Section("Results", [*findings.tables[:1], *(fold for table in findings.tables[1:] for fold in folded(table))]),
+        Section("Pictures", pictures),
+        Section("Remarks", remarks),
+        Section("What was measured", telling.sources or [sources.software(findings.environment)]),
+    ]
+    conclusion = Conclusion(doubts=remarks[:2]) + telling.conclusion
+    return Page(title=findings.title, subject=telling.subject, conclusion=conclusion, chart=chart, sections=sections)
 
 
 def check_folder(folder: FilePath) -> Path:
     if Path(folder).is_file() or Path(folder, "run.sqlite").exists():
         raise UsageError(f"{folder}: this is a file or an evaluation's run folder; choose another")
     return Path(folder)
-
-
-def curves_picture(caption: str, curves: Mapping[str, Curve], x: str, y: str) -> Picture:
-    from matplotlib.figure import Figure
-
-    figure, buffer = Figure(figsize=(4.4, 4), layout="constrained"), io.BytesIO()
-    axes = figure.subplots()
-    for name, curve in curves.items():
-        axes.plot(curve.x, curve.y, label=name)
-    axes.set(xlabel=x, ylabel=y, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
-    figure.savefig(buffer, format="svg", metadata={"Date": None})
-    return Picture(caption, "image/svg+xml", buffer.getvalue())
 
 
 def photo_picture(caption: str, picture: Any) -> Picture:

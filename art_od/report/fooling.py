@@ -1,4 +1,4 @@
-"""Fooling rates, laid out as APRICOT's Tables 1 and 2."""
+"""Fooling rates, by the model that the patches were made on and by group, as in APRICOT's Tables 1 and 2."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,78 +6,93 @@ from typing import Any
 
 from art_od.datasets.formats.apricot import ANGLES
 from art_od.evaluation.execution.patch_trials import CONTROL, Showing
-from art_od.metrics.fooling import SIZES, Sighting, armory_patch_ap, fooling_rates
+from art_od.metrics.fooling import CONFIDENCE, SIZES, armory_patch_ap, fooling_intervals, fooling_rates
 from art_od.patches.patch import SHAPES
-from art_od.report.table import Cell, Table
+from art_od.report.cells import Cell, number, with_interval
+from art_od.report.table import Table
 from art_od.report.tables import short_names
 
 ALL = "all"
 _GROUPS = (*SIZES, *SHAPES, *ANGLES, "flat", "warped")
-_RATES = "Targeted / untargeted: the share of patches with a fooling event of their own class, and of any class."
+_KINDS = ("targeted", "untargeted")
+_RATES = (
+    f"A patch fools the detector if something is reported on it with a score above {CONFIDENCE}. Targeted counts only "
+    "the class that it aims at. In brackets are 95 % intervals."
+)
 
 
 def fooling_rows(showings: Sequence[Showing]) -> list[dict[str, Any]]:
     """For each test, victim and model of the patches: all of them, each group of them, and each single patch."""
-    groups: dict[tuple[Any, ...], list[Sighting]] = defaultdict(list)
+    groups: dict[tuple[Any, ...], list[Showing]] = defaultdict(list)
     for each in showings:
         patch, where = each.patch, (each.test, each.victim, each.patch.model)
         warping = {True: "warped", False: "flat", None: None}[patch.warped]
         for group in filter(None, (ALL, each.size, patch.shape, patch.angle, warping)):
-            groups[(*where, group, None)].append(each.sighting)
+            groups[(*where, group, None)].append(each)
         if patch.name != CONTROL:
-            groups[(*where, ALL, patch.name)].append(each.sighting)
-            groups[each.test, each.victim, ALL, ALL, None].append(each.sighting)
+            groups[(*where, ALL, patch.name)].append(each)
+            groups[each.test, each.victim, ALL, ALL, None].append(each)
     return [
         {
             **dict(zip(("test", "victim", "patch_model", "group", "patch"), key, strict=True)),
-            "count": len(sightings),
-            **dict(zip(("targeted", "untargeted"), fooling_rates(sightings), strict=True)),
+            "count": len(own),
+            **dict(zip(_KINDS, fooling_rates(sightings), strict=True)),
+            "intervals": dict(zip(_KINDS, fooling_intervals(sightings, [each.image for each in own]), strict=True)),
             "armory_ap": armory_patch_ap(sightings),
         }
-        for key, sightings in groups.items()
+        for key, own in groups.items()
+        if (sightings := [each.sighting for each in own])
     ]
 
 
 def fooling_tables(rows: list[dict[str, Any]]) -> list[Table]:
-    tests, victims = ([*dict.fromkeys(row[key] for row in rows)] for key in ("test", "victim"))
-    models = sorted(
-        dict.fromkeys(row["patch_model"] for row in rows), key=lambda model: (model == CONTROL, model == ALL)
-    )
-    if len({*models} - {ALL, CONTROL}) == 1:
-        models.remove(ALL)
-    names = short_names({*victims, *models})
-    found = {tuple(row[key] for key in ("test", "victim", "patch_model", "group", "patch")): row for row in rows}
+    names = short_names({row[key] for row in rows for key in ("victim", "patch_model")})
+    several = len({row["patch_model"] for row in rows} - {ALL, CONTROL}) > 1
+    places = [(row["test"], row["victim"]) for row in rows]
 
-    def line(test: str, model: str, group: str = ALL, patch: str | None = None) -> list[Cell]:
-        own = [found.get((test, victim, model, group, patch)) for victim in victims]
-        return [own[0]["count"], *map(_rates, own)] if own[0] else []
-
-    columns = [(test, victim) for test in tests for victim in victims]
-    header = ["Patches made on", *(f"{test.capitalize()}: {names[victim]}" for test, victim in columns)]
-    overall = [[found.get((*column, model, ALL, None)) for column in columns] for model in models]
-    rates: list[list[Cell]] = [[names[m], *map(_rates, own)] for m, own in zip(models, overall, strict=True)]
-    armory: list[list[Cell]] = [
-        [names[model], *(_share(row["armory_ap"] if row else None) for row in own)]
-        for model, own in zip(models, overall, strict=True)
-    ]
-    tables, ending = [Table("Fooling rates", header, rates, note=_RATES)], ["Count", *(names[each] for each in victims)]
-    for test in tests:
-        real = [model for model in models if model not in (ALL, CONTROL)]
-        body: list[list[Cell]] = [[names[m], g, *cells] for m in real for g in _GROUPS if (cells := line(test, m, g))]
-        note = "A small patch's box is under 10 % of the image, and a large one's over 20 %."
-        tables.append(Table(f"By group: {test}", [header[0], "Group", *ending], body, 2, note))
-        patches = dict.fromkeys(
-            (row["patch_model"], row["patch"]) for row in rows if row["test"] == test and row["patch"]
+    def place(row: dict[str, Any]) -> tuple[Any, ...]:
+        model = row["patch_model"]
+        return (
+            places.index((row["test"], row["victim"])),
+            (ALL, *_GROUPS).index(row["group"]),
+            model == CONTROL,
+            model == ALL,
         )
-        body = [[names[model], patch, *line(test, model, patch=patch)] for model, patch in patches]
-        tables.append(Table(f"By patch: {test}", [header[0], "Patch", *ending], body, 2))
-    note = "Higher is a stronger attack. It has no score threshold or size limit, so it is not a fooling rate."
-    return [*tables, Table("Armory's patch AP", header, armory, note=note)]
+
+    def table(title: str, own: list[dict[str, Any]], note: str, *key: str) -> Table:
+        body: list[list[Cell]] = [
+            [
+                row["test"],
+                names[row["victim"]],
+                names[row["patch_model"]],
+                *map(row.get, key),
+                row["count"],
+                *_rates(row),
+            ]
+            for row in sorted(own, key=place)
+        ]
+        header = ["Test", "Victim", "Patches made on", *map(str.capitalize, key), "Count", "Targeted %", "Untargeted %"]
+        return Table(title, [*header, "Armory's patch AP %"], body, text_columns=3 + len(key), note=note)
+
+    whole = [row for row in rows if row["group"] == ALL and not row["patch"] and (several or row["patch_model"] != ALL)]
+    armory = "Armory's patch AP has no score threshold or size limit, so it is not a fooling rate."
+    sizes = "A small patch's box is under 10 % of the image, and a large one's over 20 %."
+    return [
+        table("Fooling rates", whole, f"{_RATES} {armory}"),
+        table("By group", [row for row in rows if row["group"] != ALL], sizes, "group"),
+        table("By patch", [row for row in rows if row["patch"]], "", "patch"),
+    ]
 
 
-def _share(value: float | None) -> str:
-    return "-" if value is None else f"{value:.2f}"
+def in_percent(ends: Sequence[float] | None) -> list[float] | None:
+    return None if ends is None else [100.0 * end for end in ends]
 
 
-def _rates(row: dict[str, Any] | None) -> Cell:
-    return f"{_share(row['targeted'])} / {_share(row['untargeted'])}" if row else None
+def _rates(row: dict[str, Any]) -> list[Cell]:
+    def percent(key: str) -> float | None:
+        return None if row[key] is None else 100.0 * row[key]
+
+    return [
+        *(with_interval(number(percent(kind)), in_percent(row["intervals"][kind])) for kind in _KINDS),
+        percent("armory_ap"),
+    ]

@@ -11,7 +11,8 @@ from art_od.evaluation.results.combining import Row
 from art_od.evaluation.results.store import RunStore
 from art_od.evaluation.results.summary import RowData
 from art_od.metrics.outcomes import match, matched_scores, object_fates
-from art_od.report.table import Cell, Table
+from art_od.report.cells import Cell
+from art_od.report.table import Table
 
 _OF_A_ROW = ("id", "victim", "attack", "threat", "queries")
 _HEADER = ["row", *_OF_A_ROW[1:], "image", "class", "x1", "y1", "x2", "y2", "area", "size"]

@@ -1,82 +1,112 @@
-"""The report of one run or of several: one HTML page that needs no network, and its tables as files."""
+"""The one design of every page: conclusions, a chart, contents, the detail, and what was measured."""
 
 import base64
 import functools
+import hashlib
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from art_od.evaluation.results.combining import Row, grouped
-from art_od.report import tables
-from art_od.report.breaking import breaking_plots, breaking_table
-from art_od.report.clips import each_track_table, tracks_table
-from art_od.report.comparisons import answers, classes_table, transfer_table, worst_case_table
-from art_od.report.corruptions import corruption_tables
-from art_od.report.runs import Run
-from art_od.report.scorecards import scorecard_table
-from art_od.report.sweeps import sweep_plots
-from art_od.report.table import Table, shown
+from art_od.core.files import slug
+from art_od.report.cells import shown
+from art_od.report.charts import Picture
+from art_od.report.shots import Shot
+from art_od.report.table import Table
+from art_od.report.terms import Glossary
+
+_ADVICE = "What to do next"
 
 
-def render(template: str, **values: Any) -> str:
-    environment = Environment(
-        loader=PackageLoader("art_od.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    environment.filters.update(shown=shown, base64=lambda data: base64.b64encode(data).decode())
-    return environment.get_template(template).render(**values)
+@dataclass(frozen=True)
+class Conclusion:
+    """Plain sentences, made from the figures. In the `advice`, backticks enclose a command."""
+
+    found: Sequence[str] = ()
+    sure: Sequence[str] = ()
+    doubts: Sequence[str] = ()
+    advice: Sequence[str] = ()
+
+    def __add__(self, other: "Conclusion") -> "Conclusion":
+        return Conclusion(*([*own, *more] for own, more in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    def paragraphs(self) -> dict[str, str]:
+        headings = ("What was found", "How sure it is", "What to doubt", _ADVICE)
+        texts = (shown(" ".join(dict.fromkeys(own))) for own in vars(self).values())
+        return {heading: text for heading, text in zip(headings, texts, strict=True) if text}
 
 
-class Report:
-    def __init__(self, runs: Sequence[Run]) -> None:
-        self.runs = runs
-        self.rows: list[Row] = [{**row, "run": run.name} for run in runs for row in run.results["rows"]]
-        cases = [{**case, "run": run.name} for run in runs for case in run.results["worst_cases"]]
-        self.points = [{**point, "run": run.name} for run in runs for point in run.results["breaking_points"]]
-        self.corruptions = [{**each, "run": run.name} for run in runs for each in run.results["corruptions"]]
-        self.cards = [{**card, "run": run.name} for run in runs for card in run.results["scorecards"]]
-        self.attacked = [row for row in self.rows if not row["corruption"]]
-        """Corruptions have tables of their own, since they give 75 rows for each detector."""
-        self.answers = answers(cases, self.rows)
+@dataclass(frozen=True)
+class Listing:
+    """Facts by their names."""
 
-    @functools.cached_property
-    def tables(self) -> dict[str, Table]:
-        """By the stem of their files."""
-        studies = [table for run in self.runs for table in run.study_tables]
-        made = {
-            "scorecards": scorecard_table(self.cards),
-            "breaking-points": breaking_table(self.points),
-            "worst-cases": worst_case_table(self.answers),
-            **{f"study-{number}": table for number, table in enumerate(studies, 1)},
-            **corruption_tables(self.corruptions, self.rows),
-            "scores": tables.scores_table(self.attacked),
-            "tracks": tracks_table(self.attacked),
-            "each-track": each_track_table(self.attacked),
-            "deployed": tables.deployed_table(self.attacked),
-            "outcomes": tables.outcomes_table(self.attacked),
-            "targeted": tables.targeted_table(self.attacked),
-            "costs": tables.costs_table(self.attacked),
-            "alarms": tables.alarms_table(self.attacked),
-            "nms": tables.nms_table(self.attacked),
-            "transfer": transfer_table(self.attacked),
-            "sizes": tables.sizes_table(self.attacked),
-            "classes": classes_table(self.attacked),
-        }
-        return {name: table for name, table in made.items() if table and (table.rows or self.attacked)}
+    title: str
+    facts: dict[str, object]
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Parts that the reader opens."""
+
+    title: str
+    parts: Sequence["Part"]
+    is_open: bool = False
+
+
+Part = str | Table | Picture | Shot | Listing | Fold
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    parts: Sequence[Part]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Page:
+    title: str
+    subject: str
+    """One line that says what was measured, on what, and when."""
+    conclusion: Conclusion
+    chart: Picture | None
+    sections: Sequence[Section]
 
     def html(self) -> str:
-        rungs = {(each["row"], point["run"]) for point in self.points for each in point["curve"]}
-        answers = [case for case in self.answers if (case["row"]["id"], case["run"]) not in rungs]
-        subjects = grouped(answers, lambda case: [case["victim"], case["run"], case["data_digest"]])
-        return render(
-            "report.html.j2",
-            runs=self.runs,
-            rows=self.attacked,
-            names=tables.Names(self.rows),
-            headlines=[min(cases, key=lambda case: case["control"]) for cases in subjects if not self.cards],
-            tables=self.tables,
-            remarks=tables.remarks(self.rows),
-            upper_bound=tables.UPPER_BOUND,
-            breaking_plots=breaking_plots(self.points),
-            sweeps=sweep_plots([row for row in self.attacked if (row["id"], row["run"]) not in rungs]),
+        script = (files("art_od.report") / "templates" / "viewer.js").read_text("utf-8")
+        return (
+            _environment()
+            .get_template("page.html.j2")
+            .render(
+                page=self,
+                advice=_ADVICE,
+                sections=[each for each in self.sections if each.parts],
+                glossary=Glossary(),
+                photographs=_Photographs(),
+                script=script,
+                script_digest=_base64(hashlib.sha256(script.encode()).digest()),
+            )
         )
+
+
+def folded(table: Table | None) -> list[Part]:
+    return [Fold(table.title, [table])] if table and table.rows else []
+
+
+class _Photographs(dict[tuple[bytes, int, int], int]):
+    """Numbers them, so that the page holds each once however often it is shown."""
+
+    def __missing__(self, key: tuple[bytes, int, int]) -> int:
+        return self.setdefault(key, len(self))
+
+
+def _base64(data: bytes | str) -> str:
+    return base64.b64encode(data.encode() if isinstance(data, str) else data).decode()
+
+
+@functools.cache
+def _environment() -> Environment:
+    loader = PackageLoader("art_od.report")
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    environment.filters.update(shown=shown, base64=_base64, slug=slug, kind=lambda part: type(part).__name__)
+    return environment

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from art_od.report.table import Cell, Table, shown
+from art_od.report.cells import Cell, change, shown, signed, significant, with_interval
+from art_od.report.table import Table
 
 Finding = dict[str, Any]
+_SIDES = ("before", "after")
 _PAIRED = "In brackets is the 95 % interval of the change, paired image by image."
 _CHECKED = (
     "An apparent gain is checked with the adaptive protocol and with images made against the plain detector; "
@@ -13,11 +15,13 @@ _CHECKED = (
 )
 
 
-def remedy_tables(findings: Sequence[Finding]) -> list[Table]:
-    several = len({each["victim"] for each in findings}) > 1
+def name_of(finding: Finding, findings: Sequence[Finding]) -> str:
+    return f"{finding['victim']}: " * (len({each["victim"] for each in findings}) > 1) + finding["remedy"]
 
+
+def remedy_tables(findings: Sequence[Finding]) -> list[Table]:
     def name(finding: Finding) -> str:
-        return f"{finding['victim']}: " * several + finding["remedy"]
+        return name_of(finding, findings)
 
     def costs(finding: Finding) -> list[Cell]:
         return [finding["verdict"], _change(finding["clean_ap50"]), finding["time_ratio"]]
@@ -70,11 +74,9 @@ def _checks(finding: Finding) -> list[Cell]:
     return [checked["adaptive"], checked["transfer"], _change(checked)] if checked else [None] * 3
 
 
-def _change(change: dict[str, Any]) -> str:
-    interval = " ({:+.1f} to {:+.1f})".format(*change["interval"]) if change["interval"] else ""
-    return f"{shown(change['before'])} → {shown(change['after'])}{interval}"
+def _change(own: dict[str, Any]) -> Cell:
+    return with_interval(change(own["before"], own["after"], shown, _SIDES), own["interval"], signed)
 
 
-def _ratio(change: dict[str, Any]) -> str:
-    interval = " ({:.2f} to {:.2f} times)".format(*change["interval"]) if change["interval"] else ""
-    return " → ".join(f"{each:.3g}" if each else "none" for each in (change["before"], change["after"])) + interval
+def _ratio(own: dict[str, Any]) -> Cell:
+    return with_interval(change(own["before"], own["after"], significant, _SIDES), own["interval"], "{:.2f}x".format)

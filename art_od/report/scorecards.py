@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from art_od.evaluation.results.scorecards import PARTS
-from art_od.report.table import Cell, Table, shown
+from art_od.report.cells import Cell, Figures, number, shown, significant, with_interval
+from art_od.report.table import Table
 from art_od.report.tables import short_names
 
 TITLES = {
@@ -16,17 +17,21 @@ TITLES = {
 }
 
 
-def scorecard_table(cards: Sequence[dict[str, Any]]) -> Table | None:
-    if not cards:
-        return None
+def card_names(cards: Sequence[dict[str, Any]]) -> list[str]:
     short = short_names({card["victim"] for card in cards})
     varying = [key for key in ("data", "run") if len({card.get(key) for card in cards} - {None}) > 1]
-    names = [
+    return [
         ", ".join(
             [" + ".join([short[card["victim"]], *(card["defences"] or ())]), *(card[key] or "" for key in varying)]
         )
         for card in cards
     ]
+
+
+def scorecard_table(cards: Sequence[dict[str, Any]]) -> Table | None:
+    if not cards:
+        return None
+    names = card_names(cards)
     body: list[list[Cell]] = [
         [name, card["images"], card["clean_ap50"], *(figure_of(card, part) for part in PARTS)]
         for name, card in zip(names, cards, strict=True)
@@ -46,12 +51,9 @@ def scorecard_table(cards: Sequence[dict[str, Any]]) -> Table | None:
     return Table(title, ["Victim", "Images", "Clean AP50", *map(TITLES.__getitem__, PARTS)], body, note=" ".join(notes))
 
 
-def figure_of(card: dict[str, Any], part: str) -> str:
+def figure_of(card: dict[str, Any], part: str) -> Figures:
     own = card[part]
-    if own["not_measured"]:
-        return "not measured"
-    form: Any = "{:.3g}".format if part == "breaking_point" else shown
     if own["figure"] is None:
-        return f"{own['off_ladder']} the ladder"
-    ends = " to ".join("?" if end is None else form(end) for end in own["interval"] or ())
-    return form(own["figure"]) + f" ({ends})" * bool(ends) + " ‡" * bool(own["warnings"])
+        return number(None, missing="not measured" if own["not_measured"] else f"{own['off_ladder']} the ladder")
+    form: Any = significant if part == "breaking_point" else shown
+    return with_interval(number(own["figure"], form), own["interval"], form, " ‡" * bool(own["warnings"]))

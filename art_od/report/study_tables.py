@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from art_od.evaluation.results.combining import Row, grouped
-from art_od.report.table import Cell, Table
+from art_od.report.cells import Cell, number
+from art_od.report.table import Table
 from art_od.report.tables import SIZES, Names, field, footnotes, interval, row_table
 
 _BUDGET = ("queries", "epsilon", "jpeg_quality", "data_digest")
@@ -68,8 +69,8 @@ def _catalogue(study: dict[str, Any], rows: list[Row]) -> list[Table]:
         "Drop %": field("ap50_drop"),
         "95 % interval": interval,
         "Own goal": goal("measure"),
-        "For an image": goal("attack", "{:.2f}".format),
-        "Under noise": goal("chance", "{:.2f}".format),
+        "For an image": goal("attack", lambda mean: number(mean, "{:.2f}".format)),
+        "Under noise": goal("chance", lambda mean: number(mean, "{:.2f}".format)),
         "Beats noise": goal("beats_control", lambda beats: "yes" if beats else "no"),
         "Queries": field("queries_max"),
         "PSNR": field("psnr"),

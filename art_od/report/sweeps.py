@@ -1,62 +1,51 @@
-"""Plots of AP50 against the bound and against the number of queries."""
+"""Charts of the drop against the bound and against the number of queries."""
 
-import io
 from collections.abc import Sequence
-from typing import Any
 
 from art_od.evaluation.results.combining import Row, grouped
-from art_od.report.table import shown
+from art_od.report.charts import Line, Picture, line_chart
 from art_od.report.tables import Names
 
-_AXES = {"epsilon": "L-inf bound (8-bit levels)", "rms": "RMS (8-bit levels)", "queries": "Queries an image"}
+_AXES = {
+    "epsilon": ("L-inf bound", " (8-bit levels)"),
+    "rms": ("RMS", " (8-bit levels)"),
+    "queries": ("Queries", " an image"),
+}
 
 
-def sweep_plots(rows: Sequence[Row]) -> list[tuple[str, bytes]]:
-    """A caption and an SVG for each budget that the rows vary, with the same detector, data and kind of threat."""
-    names, plots = Names(rows), []
-    scored = [row for row in rows if row["adversarial"]["ap50"] is not None]
-    for axis, title in _AXES.items():
-        for own in grouped(
-            scored, lambda row: [names.victim(row), row["data_digest"], row["constraint"], row.get("run")]
-        ):
+def sweep_charts(rows: Sequence[Row], most: int) -> list[Picture]:
+    """One for each budget that the rows vary, with the same detector, data and kind of threat.
+
+    All have one scale, and an attack has the same line in each.
+    """
+    names, sweeps = Names(rows), []
+    scored = [row for row in rows if row["ap50_drop"] is not None]
+    subjects = grouped(scored, lambda row: [names.victim(row), row["data_digest"], row["constraint"], row.get("run")])
+    for axis in _AXES:
+        for own in subjects:
             lines: dict[str, list[Row]] = {}
             for row in sorted((row for row in own if row[axis] is not None), key=lambda row: row[axis]):
                 lines.setdefault(names.attack(row, without=["epsilon" if axis == "rms" else axis]), []).append(row)
             if swept := {name: line for name, line in lines.items() if len({row[axis] for row in line}) > 1}:
                 subject = [names.victim(own[0]), *names.setting(own[0], without=(*_AXES, "jpeg_quality"))]
-                plots.append((f"{', '.join(subject)}: AP50 by {axis}", _plot(swept, axis, title)))
-    return plots
+                sweeps.append((", ".join(subject), axis, swept))
+    styles = list(dict.fromkeys(name for *_, swept in sweeps for name in swept))
+    bottom = min([0, *(min(row["intervals"]["ap50_drop"] or [row["ap50_drop"]]) for row in scored)])
+    return [_chart(*sweep, styles, bottom) for sweep in sweeps[:most]]
 
 
-def _plot(lines: dict[str, list[Row]], axis: str, title: str) -> bytes:
-    axes = new_plot(len(lines))
-    drawn = {"clean": axes.axhline(next(iter(lines.values()))[0]["clean"]["ap50"], color="0.5", linestyle=":")}
-    for index, (name, line) in enumerate(lines.items()):
-        points = [row[axis] for row in line], [row["adversarial"]["ap50"] for row in line]
-        (drawn[name],) = axes.plot(
-            *points, marker="os^D"[index // 10 % 4], linestyle="--" if line[0]["control"] else "-"
+def _chart(subject: str, axis: str, swept: dict[str, list[Row]], styles: list[str], bottom: float) -> Picture:
+    lines = [
+        Line(
+            name,
+            [row[axis] for row in rows],
+            [row["ap50_drop"] for row in rows],
+            [row["intervals"]["ap50_drop"] for row in rows],
+            styles.index(name),
+            rows[0]["control"],
         )
-    axes.set(xlabel=title, ylabel="AP50", xticks=sorted({row[axis] for line in lines.values() for row in line}))
-    axes.set_ylim(bottom=0)
-    return as_svg(axes, drawn)
-
-
-def new_plot(lines: int) -> Any:
-    """Axes, with room for a legend of so many lines."""
-    from matplotlib.figure import Figure  # Most runs have no plot, and need not wait for the import.
-
-    axes = Figure(figsize=(5, 3.2 + 0.19 * lines), layout="constrained").subplots()
-    axes.spines[["top", "right"]].set_visible(False)
-    return axes
-
-
-def as_svg(axes: Any, lines: dict[str, Any]) -> bytes:
-    figure = axes.figure
-    legend = figure.legend(
-        lines.values(), [*map(shown, lines)], loc="outside lower left", frameon=False, fontsize="small"
-    )
-    for text in legend.get_texts():
-        text.set_parse_math(False)
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="svg", metadata={"Date": None})
-    return buffer.getvalue()
+        for name, rows in swept.items()
+    ]
+    (name, unit), ticks = _AXES[axis], sorted({each for line in lines for each in line.x})
+    caption, note = f"{subject}: AP50 drop by {name.replace('Queries', 'queries')}", "The bands are 95 % intervals."
+    return line_chart(caption, lines, name + unit, "AP50 drop %", note=note, xticks=ticks, ylim=(bottom, 100))

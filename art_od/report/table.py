@@ -3,26 +3,10 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from art_od.core.errors import printable
-
-Cell = str | int | float | None
-
-_SHARES = ("SSIM", "AUC", "Patch AP", "Patch AP50", "Patch AR", "Patch AR50")
-_LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "→": r"$\rightarrow$",
-    "‡": r"\ddag{}",
-    **{character: f"{{{character}}}" for character in "[]*"},  # These would be read as options of the `\\` before them.
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-}
+from art_od.report import latex
+from art_od.report.cells import Cell, Figures, shown
 
 
 @dataclass(frozen=True)
@@ -40,11 +24,18 @@ class Table:
         return [[shown(cell, name) for cell, name in zip(row, self.header, strict=True)] for row in self.rows]
 
     def to_csv(self) -> str:
-        """Figures keep their full precision."""
+        """Each number has a column of its own, and its full precision."""
+        columns: list[list[Cell]] = []
+        for name, *cells in zip(self.header, *self.rows, strict=True):
+            parts = [cell.parts if isinstance(cell, Figures) else {"": cell} for cell in cells]
+            for part in dict.fromkeys(part for own in parts if own != {"": None} for part in own) or [""]:
+                columns.append([f"{name}, {part}" if part else name, *(own.get(part) for own in parts)])
         buffer = io.StringIO()
-        lines: list[Sequence[Cell]] = [self.header, *self.rows]
-        csv.writer(buffer).writerows(map(_not_a_formula, line) for line in lines)
+        csv.writer(buffer).writerows(map(_not_a_formula, line) for line in zip(*columns, strict=True))
         return buffer.getvalue()
+
+    def to_spreadsheet(self) -> bytes:
+        return self.to_csv().encode("utf-8-sig", "backslashreplace")  # The mark makes Excel read it as UTF-8.
 
     def to_markdown(self) -> str:
         rule = ["---" if index < self.text_columns else "--:" for index in range(len(self.header))]
@@ -52,19 +43,9 @@ class Table:
         lines = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
         return "\n\n".join(filter(None, [f"## {markdown(self.title)}", lines, markdown(self.note)])) + "\n"
 
-    def to_latex(self) -> str:
-        columns = ("l" * self.text_columns).ljust(len(self.header), "r")
-        header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in (self.header, *self.texts()))
-        caption = _latex(f"{self.title}. {self.note}".strip())
-        lines = [r"\begin{table}", rf"\caption{{{caption}}}", rf"\begin{{tabular}}{{{columns}}}", r"\hline", header]
-        return "\n".join([*lines, r"\hline", *rows, r"\hline", r"\end{tabular}", r"\end{table}", ""])
-
-
-def shown(cell: Cell, column: str = "") -> str:
-    if isinstance(cell, float):
-        places = 3 if column in _SHARES else 2 if column.startswith("Seconds") else 1
-        return f"{round(cell, places) + 0:.{places}f}"  # Adding zero drops the sign of -0.0.
-    return "-" if cell is None else printable(" ".join(str(cell).split()))
+    def to_latex(self, *, standalone: bool = False) -> str:
+        write = latex.document if standalone else latex.fragment
+        return write(f"{self.title}. {self.note}".strip(), [self.header, *self.texts()], self.text_columns)
 
 
 def _not_a_formula(cell: Cell) -> Cell:
@@ -74,7 +55,3 @@ def _not_a_formula(cell: Cell) -> Cell:
 
 def markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", shown(text))
-
-
-def _latex(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in shown(text))

@@ -5,7 +5,8 @@ from typing import Any
 
 from art_od.core.errors import abridged
 from art_od.evaluation.results.combining import Row, grouped
-from art_od.report.table import Cell, Table, shown
+from art_od.report.cells import Cell, between, change, number, shown, with_interval
+from art_od.report.table import Table
 
 SIZES = ("small", "medium", "large")
 UPPER_BOUND = "A few queries give an upper bound on robustness: a stronger or longer attack may do more harm."
@@ -130,12 +131,15 @@ def field(*path: str) -> Any:
 
 
 def _change(name: str) -> Any:
-    return lambda row: " → ".join(shown(row[side][name]) for side in ("clean", "adversarial")).replace("- → -", "-")
+    return lambda row: change(row["clean"][name], row["adversarial"][name])
 
 
-def interval(row: Row, name: str = "ap50_drop") -> str | None:
-    bounds = row["intervals"][name]
-    return bounds and f"{shown(float(bounds[0]))} to {shown(float(bounds[1]))}"
+def interval(row: Row) -> Cell:
+    return between(row["intervals"]["ap50_drop"])
+
+
+def budget(row: Row) -> str:
+    return f"{row['queries']} {'query' if row['queries'] == 1 else 'queries'}, {row['threat']}"
 
 
 def scores_table(rows: Sequence[Row]) -> Table:
@@ -154,8 +158,18 @@ def scores_table(rows: Sequence[Row]) -> Table:
 def sizes_table(rows: Sequence[Row]) -> Table:
     columns: dict[str, Any] = {}
     for size in SIZES:
-        columns |= {f"AP {size}": _change(f"ap_{size}"), f"Drop % {size}": field(f"ap_{size}_drop")}
-    return row_table("AP by object size", rows, columns)
+        columns |= {f"AP {size}": _change(f"ap_{size}"), f"Drop % {size}": _drop(f"ap_{size}_drop")}
+    counts = {repr(row["objects"]): row["objects"] for row in rows if row["objects"]["all"]}
+    note = "Clean → attacked, and each drop with its 95 % interval. Small is under 32x32 pixels, and large over 96x96."
+    if len(counts) == 1:
+        note += " There are {small} small objects, {medium} medium and {large} large.".format(**counts.popitem()[1])
+    else:
+        columns |= {f"Objects {size}": field("objects", size) for size in SIZES}
+    return row_table("AP by object size", rows, columns, note)
+
+
+def _drop(name: str) -> Any:
+    return lambda row: with_interval(number(row[name]), row["intervals"][name])
 
 
 def costs_table(rows: Sequence[Row]) -> Table:
@@ -172,20 +186,25 @@ def costs_table(rows: Sequence[Row]) -> Table:
 
 
 def outcomes_table(rows: Sequence[Row]) -> Table:
-    columns = {f"{fate.capitalize()} %": field("outcomes", fate) for fate in ("vanished", "mislabelled", "displaced")}
+    columns = {"Confidence": lambda row: number(row["confidence"], "{:g}".format)}
+    columns |= {f"{fate.capitalize()} %": field("outcomes", fate) for fate in ("vanished", "mislabelled", "displaced")}
     columns |= {
         "Invented per image": field("outcomes", "invented_per_image"),
         "Missed %": _change("false_negative_rate"),
         "False per image": _change("false_positives_per_image"),
         "Own goal met %": field("fooling_ratio"),
     }
-    note = "Shares are of the objects found in the clean images. Each attack has its own goal, so do not compare that."
+    note = (
+        "Only detections above the confidence count. Vanished, mislabelled and displaced are shares of the objects "
+        "that were found in the clean images. Missed is a share of all objects, clean → attacked. Own goal met is a "
+        "share of the images with something to attack; each attack has its own goal, so do not compare that."
+    )
     return row_table("What happened to the objects", rows, columns, note)
 
 
 def deployed_table(rows: Sequence[Row]) -> Table | None:
     columns = {
-        "Confidence": lambda row: f"{row['confidence']:g}",
+        "Confidence": lambda row: number(row["confidence"], "{:g}".format),
         "Recall %": _change("recall"),
         "Precision %": _change("precision"),
         "False alarms an image": _change("false_positives_per_image"),
@@ -210,16 +229,14 @@ def alarms_table(rows: Sequence[Row]) -> Table | None:
 
 
 def nms_table(rows: Sequence[Row]) -> Table | None:
-    def change(key: str) -> Any:
-        return lambda row: " → ".join(shown(row["nms"][side][key]) for side in ("clean", "adversarial"))
+    def load(key: str) -> Any:
+        return lambda row: change(*(row["nms"][side][key] for side in ("clean", "adversarial")))
 
     keys = {"Into NMS": "entering", "Out of NMS": "leaving", "NMS ms": "nms_ms", "Latency ms": "latency_ms"}
     note = "Means for one image, clean → attacked, above the detector's confidence and with no cap on detections."
     measured = [row for row in rows if row["nms"]]
     return (
-        row_table("Load on NMS", measured, {name: change(key) for name, key in keys.items()}, note)
-        if measured
-        else None
+        row_table("Load on NMS", measured, {name: load(key) for name, key in keys.items()}, note) if measured else None
     )
 
 

@@ -3,7 +3,8 @@
 from typing import Any
 
 from art_od.attacks.bases.taxonomy import Taxonomy
-from art_od.report.table import Cell, Table
+from art_od.report.cells import Cell
+from art_od.report.table import Table
 
 _USUAL = ("environment", "frequency", "specificity", "region", "locality")
 

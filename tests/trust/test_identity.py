@@ -23,7 +23,7 @@ PROVENANCE = {"victim_digest", "data_digest", "created", "device"}
 
 
 def headlines(folder):
-    return re.findall(r'<div class="card">\s*<h3>(.*?)</h3>', (folder / "report.html").read_text())
+    return re.findall(r"(\S+ \[\w+\]) loses [^<]*? under", (folder / "report.html").read_text())
 
 
 @pytest.fixture
@@ -218,4 +218,4 @@ def test_models_are_plotted_apart(toy_data, tmp_path):
     for seed, attack in enumerate(("noise", "art-fgsm")):
         victim = ToyDetector(seed)._view(name="best")
         evaluate(victim, attack, toy_data, protocol=[Protocol(epsilon=2), Protocol()], out=tmp_path)
-    assert (tmp_path / "report.html").read_text().count("image/svg+xml") == 2
+    assert (tmp_path / "report.html").read_text().count("<figcaption>best [") == 2

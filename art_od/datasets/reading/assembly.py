@@ -49,7 +49,7 @@ def assemble(
 ) -> Dataset:
     """`source` is the file or folder of annotations, for messages."""
     dataset = Dataset(records, name=name, class_names=classes.names, class_ids=classes.ids)
-    dataset._judge = judge
+    dataset._judge, dataset._annotations = judge, str(source)
     dataset.notes += [*notes, *classes.notes, *judged(dataset, source)]
     dataset._judge = None
     return merged(dataset)

@@ -11,7 +11,7 @@ from art_od.metrics.outcomes import count_fates
 
 KEPT = 3
 CLIP_FRAMES = 24
-_LONGEST_SIDE = 480
+_LONGEST_SIDE, _OF_A_FRAME = 800, 480
 
 
 def offer_exhibit(
@@ -23,10 +23,15 @@ def offer_exhibit(
     others = [exhibit for exhibit in store.exhibits(craft) if exhibit.image != image]
     if sum((-other.damage, other.image) < (-damage, image) for other in others) >= KEPT:
         return
-    change = _sparser(crafted.image).float() - _sparser(crafted.original)
-    amplified = (127.5 + change * 127.5 / change.abs().max().clamp(min=1)).byte()
-    exhibit = Exhibit(image, damage, _thumbnail(crafted.original), _thumbnail(crafted.image), _thumbnail(amplified))
+    exhibit = Exhibit(image, damage, *thumbnails(crafted.original, crafted.image))
     store.put_exhibits(craft, sorted([*others, exhibit], key=lambda each: (-each.damage, each.image))[:KEPT])
+
+
+def thumbnails(original: Tensor, attacked: Tensor) -> tuple[bytes, bytes, bytes]:
+    """JPEGs of two 8-bit images, and of their difference on grey, stretched to the full range."""
+    change = _sparser(attacked).float() - _sparser(original)
+    amplified = (127.5 + change * 127.5 / change.abs().max().clamp(min=1)).byte()
+    return _thumbnail(original), _thumbnail(attacked), _thumbnail(amplified)
 
 
 def clip_key(craft: str) -> str:
@@ -35,16 +40,17 @@ def clip_key(craft: str) -> str:
 
 
 def keep_frame(store: RunStore, craft: str, image: str, crafted: Crafted) -> None:
-    store.put_exhibit(clip_key(craft), Exhibit(image, 0, _thumbnail(crafted.original), _thumbnail(crafted.image), b""))
+    before, after = (_thumbnail(each, _OF_A_FRAME) for each in (crafted.original, crafted.image))
+    store.put_exhibit(clip_key(craft), Exhibit(image, 0, before, after, b""))
 
 
 def _sparser(image: Tensor) -> Tensor:
     """Of a large photograph, enough pixels for a thumbnail."""
-    step = max(1, max(image.shape[1:]) // (4 * _LONGEST_SIDE))
+    step = max(1, max(image.shape[1:]) // 1920)
     return image[:, ::step, ::step]
 
 
-def _thumbnail(image: Tensor) -> bytes:
+def _thumbnail(image: Tensor, longest: int = _LONGEST_SIDE) -> bytes:
     image = _sparser(image)
-    scale = min(1, _LONGEST_SIDE / max(image.shape[1:]))
+    scale = min(1, longest / max(image.shape[1:]))
     return encode(resize(image, [max(1, round(side * scale)) for side in image.shape[1:]]), "JPEG", quality=80)

@@ -30,6 +30,10 @@ class Showing:
     patch: PatchFacts
     size: str
     sighting: Sighting
+    image: int | str
+    """The id of the photograph."""
+    pixels: tuple[Tensor, ...] = ()
+    """The picture as it was shown, and then as it was without the patch, if that is known."""
 
 
 def pasted(victim: Detector, patches: Sequence[Patch], data: Dataset, placements: int, seed: int) -> Iterator[Showing]:
@@ -43,12 +47,14 @@ def pasted(victim: Detector, patches: Sequence[Patch], data: Dataset, placements
                 pose = Variation().anywhere(clean.shape[1:], patch.shape, TEST_SHARES, draws)
                 image, covered = paste(clean, patch.pixels, patch.shape, pose)
                 facts = PatchFacts(name=patch.name, target=patch.target, model=patch.model, shape=patch.shape)
-                (shown,) = _shown("digital", victim, image, box_around(covered)[None], facts)
-                yield shown
+                (shown,) = _shown("digital", victim, sample.id, image, box_around(covered)[None], facts)
+                yield replace(shown, pixels=(image, clean))
                 if patch.shape not in controls:
                     # Coarse, since fine noise would shrink to plain grey.
                     image = paste(clean, Patch.random(32, draws).pixels, patch.shape, pose)[0]
-                    (controls[patch.shape],) = _shown("digital", victim, image, shown.sighting.box[None], facts)
+                    (controls[patch.shape],) = _shown(
+                        "digital", victim, sample.id, image, shown.sighting.box[None], facts
+                    )
                 sighting = replace(shown.sighting, found=controls[patch.shape].sighting.found)
                 yield replace(shown, patch=replace(facts, name=CONTROL, model=CONTROL), sighting=sighting)
 
@@ -59,15 +65,20 @@ def photographed(victim: Detector, photos: Dataset, target: str | None) -> Itera
     for record, boxes in tracked(pairs, f"{victim.name}: photographs", len(photos)):
         if len(boxes):
             facts = facts_of(photos, record) or PatchFacts(name="patch", target=target, model="unknown")
-            yield from _shown("photographs", victim, photos.read(record) / 255, boxes, facts)
+            image = photos.read(record) / 255
+            yield from (
+                replace(each, pixels=(image,)) for each in _shown("photographs", victim, record.id, image, boxes, facts)
+            )
 
 
 @torch.no_grad()
-def _shown(test: str, victim: Detector, image: Tensor, boxes: Tensor, facts: PatchFacts) -> list[Showing]:
+def _shown(
+    test: str, victim: Detector, image_id: int | str, image: Tensor, boxes: Tensor, facts: PatchFacts
+) -> list[Showing]:
     found = victim.query((image[None] * 255).round() / 255).predictions()[0].to("cpu")
     found = found[real_classes(victim.class_names)[found.labels]]
     label = -1 if facts.target is None else int(match_classes([facts.target], victim.class_names))
     return [
-        Showing(test, victim.name, facts, size_group(box, image.shape[1:]), Sighting(found, box, label))
+        Showing(test, victim.name, facts, size_group(box, image.shape[1:]), Sighting(found, box, label), image_id)
         for box in boxes
     ]

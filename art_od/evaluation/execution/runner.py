@@ -12,6 +12,7 @@ from typing import Any
 
 from rich.progress import Progress
 
+from art_od.core.command import COMMAND
 from art_od.core.detections import Detections
 from art_od.core.errors import WorkFailed
 from art_od.core.files import slug, write_atomically
@@ -26,7 +27,7 @@ from art_od.evaluation.execution.worker import Crafted, finish
 from art_od.evaluation.planning.planner import Plan, Planner, failed_on
 from art_od.evaluation.planning.selection import Picked, Selection
 from art_od.evaluation.planning.trials import Named
-from art_od.evaluation.results.provenance import now
+from art_od.evaluation.results.provenance import about_data, about_key, now
 from art_od.evaluation.results.store import CLEAN, REFERENCE, RunStore, StoredRow
 
 _MOST_PIXELS = 2**25  # In a batch. A few batches wait in the host's memory.
@@ -56,6 +57,12 @@ class Runner:
         rows = {row.slot: row for row in itertools.chain(*self._rows.values())}
         for row in rows.values():
             self._store.put_row(row)
+        for plan, own in self._rows.items():
+            detectors, info = {each.label: each for each in (plan.trial.victim, *plan.trial.score_on)}, plan.attack.info
+            about = {"command": COMMAND.get(), "attack": info.summary, "citation": info.citation, "after": info.after}
+            about |= about_data(self._selection.dataset)
+            for row in own:
+                self._store.put_document(about_key(row.slot), {**about, "spec": detectors[row.facts["victim"]].spec})
         return list(rows)
 
     def run(self, *, save_images: bool) -> None:

@@ -29,6 +29,10 @@ class Named:
         name = getattr(source, "name", None) or getattr(source, "__name__", None)
         return cls(source, name if isinstance(name, str) else type(source).__name__)
 
+    @property
+    def spec(self) -> str | None:
+        return self.source if isinstance(self.source, str) else None
+
     def files(self) -> list[str]:
         """Digests of the files that a spec names."""
         spec = Spec.parse(self.source) if isinstance(self.source, str) else None

@@ -10,6 +10,7 @@ import torch
 
 from art_od import __version__
 from art_od.core.identity import digest
+from art_od.datasets.base import Dataset
 
 FORMAT = 1
 _LIBRARIES = ("adversarial-robustness-toolbox", "numpy", "pycocotools", "torch", "torchvision", "transformers")
@@ -23,6 +24,16 @@ def envelope(kind: str, environment: dict[str, Any] | None, content: dict[str, A
 def provenance(victim: str | None, images: Iterable[str], created: str | None, device: str | None) -> dict[str, Any]:
     """`victim` is the detector's digest, and `images` are the keys of the images with their annotations."""
     return {"victim_digest": victim, "data_digest": digest(sorted(images)), "created": created, "device": device}
+
+
+def about_key(slot: str) -> str:
+    """Of the store's document with what only the report says of a row. Earlier releases wrote none."""
+    return f"about:{slot}"
+
+
+def about_data(dataset: Dataset) -> dict[str, Any]:
+    """What a report says of a data set, beside its name and digest."""
+    return {"annotations": dataset._annotations, "whole": len(dataset._stems)}
 
 
 def now() -> str:

@@ -26,7 +26,7 @@ from art_od.metrics.robustness import drop, drop_interval
 from art_od.threats.base import Threat
 from art_od.threats.kinds import from_key
 
-_METRICS_VERSION = 5  # Part of the key of stored figures: raise it when a figure is added or changed.
+_METRICS_VERSION = 6  # Part of the key of stored figures: raise it when a figure is added or changed.
 _COPIED = ("victim", "source", "attack", "surrogates", "defences", "data", "seed", "attack_version", "control")
 _MEANS = ("psnr", "ssim", "l0", "l1", "l2", "changed_share")
 _RATES = ("false_negative_rate", "false_positive_rate", "false_positives_per_image")
@@ -103,19 +103,22 @@ class RowData:
     def units(self) -> list[int]:
         return units_of(self.frames)
 
+    def confident(self, image: str) -> tuple[Detections, Detections]:
+        """The confident detections before and after, in the scorer's own labels."""
+        found = (self.store.score(key, self.row.scorer, image) for key in (CLEAN, self.row.craft))
+        before, after = (each.above(self.facts["confidence"]) for each in found)
+        if self.facts.get("classes"):
+            before, after = (each[self._table[each.labels] >= 0] for each in (before, after))
+        return before, after
+
     def confident_pairs(self) -> list[tuple[Detections, Detections, Goal | None]]:
         """For each image, the confident detections before and after, and the attack's goal.
 
         They are in the scorer's own labels, since a goal may name a class that the data lacks.
         """
-        row, facts, pairs = self.row, self.facts, []
-        to_scorer = match_classes(facts["source_class_names"], facts["class_names"])
+        to_scorer, pairs = match_classes(self.facts["source_class_names"], self.facts["class_names"]), []
         for image, craft in zip(self.images, self.crafts, strict=True):
-            before, after = (
-                self.store.score(key, row.scorer, image).above(facts["confidence"]) for key in (CLEAN, row.craft)
-            )
-            if facts.get("classes"):
-                before, after = (each[self._table[each.labels] >= 0] for each in (before, after))
+            before, after = self.confident(image)
             before, goal = self.threat.moved(before, self.store.image(image)[0]["size"], craft).without_crowds(), None
             if aim := craft.get("goal"):
                 objects = Detections.from_dict(aim["objects"]).relabelled(to_scorer)
@@ -258,11 +261,19 @@ class Summariser:
                 else None
                 for name in SCORES
             },
+            "objects": {
+                name: sum(own[place] for own in clean.objects.values())
+                for place, name in enumerate(("all", "small", "medium", "large"))
+            },
             "per_class": {
                 data.class_names[label]: {
                     "clean": before,
                     "adversarial": attacked.per_class[label],
                     "ap50_drop": drop(before["ap50"], attacked.per_class[label]["ap50"]),
+                    "objects": clean.objects[label][0],
+                    "interval": drop_interval(clean.resampled_by_class[label], attacked.resampled_by_class[label])
+                    if max(data.units)
+                    else None,
                 }
                 for label, before in clean.per_class.items()
                 if label in attacked.per_class
@@ -303,6 +314,7 @@ def _no_figures() -> dict[str, Any]:
         **dict.fromkeys((*drops, "fooling_ratio", "targeted_success_rate", *(f"{n}_ratio" for n in _BLIND_DEGREES))),
         **dict.fromkeys(_TARGETED_IOUS),
         "intervals": dict.fromkeys(drops),
+        "objects": dict.fromkeys(("all", "small", "medium", "large")),
         "per_class": {},
         "tracks": [],
         "outcomes": dict.fromkeys(("kept", "vanished", "mislabelled", "displaced", "invented_per_image")),

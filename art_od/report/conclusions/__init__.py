@@ -1,0 +1,1 @@
+"""What the figures say, in a few plain sentences: one module for each kind of result."""

@@ -1,0 +1,101 @@
+"""The sentences follow from the figures."""
+
+import html
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import binom
+
+import art_od
+from art_od import Detections, Protocol, evaluate
+from art_od.metrics.fooling import Sighting, fooling_intervals
+from art_od.metrics.outcomes import box_fates
+from art_od.testing.toy import ToyDetector
+from tests.defences.test_defences import Rounding
+
+
+def conclusion(folder):
+    section = re.search(r'id="conclusions".*?</section>', Path(folder, "report.html").read_text("utf-8"), re.DOTALL)[0]
+    return html.unescape(re.sub(r"<[^>]+>", "", section))
+
+
+def test_a_loss_is_told_with_its_interval_and_beside_noise(toy, toy_data, tmp_path):
+    attack, noise = evaluate(toy, ["tog-untargeted", "noise"], toy_data, out=tmp_path).rows
+    text, (low, high) = conclusion(tmp_path), attack["intervals"]["ap50_drop"]
+    assert f"loses {attack['ap50_drop']:.1f} % of its AP50" in text and f"at most {noise['ap50_drop']:.1f} %" in text
+    assert f"{low:.1f} to {high:.1f} %" in text and "4 images, which is too few" in text
+    assert "AP50 is average precision" in text and "--attack auto" in text
+
+
+def test_equal_detectors_are_not_told_apart(toy_data, tmp_path):
+    evaluate(
+        [ToyDetector()._view(name=name) for name in "AB"],
+        "art-fgsm",
+        toy_data,
+        protocol=Protocol(epsilon=1),
+        out=tmp_path,
+    )
+    assert "The lead of A could be chance: its 95 % interval is 0.0 to 0.0 points" in conclusion(tmp_path)
+
+
+def test_a_real_lead_is_called_real_at_the_budget_that_tells_most(toy, toy_data, tmp_path):
+    sturdy = ToyDetector()._view(name="sturdy")
+    sturdy.set_params(preprocessing_defences=[Rounding()])  # It hides the gradient, so the attack takes nothing.
+    rows = evaluate([toy, sturdy], "art-fgsm", toy_data, protocol=[Protocol(epsilon=1), Protocol()], out=tmp_path).rows
+    drop = max(row["ap50_drop"] for row in rows)
+    assert f"L-inf 10/255, sturdy loses least: 0.0 %, against {drop:.1f} %" in conclusion(tmp_path)
+    assert "The lead of sturdy is real" in conclusion(tmp_path) and "may be masked" in conclusion(tmp_path)
+
+
+def test_a_failed_row_comes_before_other_advice(toy, toy_data, tmp_path):
+    def broken(estimator, *, context):
+        class Attack:
+            def generate(self, x, y=None):
+                raise RuntimeError("no")
+
+        return Attack()
+
+    evaluate(toy, [broken, "noise"], toy_data, out=tmp_path)
+    text = conclusion(tmp_path)
+    assert "1 of 2 rows has no scores" in text and "only a control" in text and "run the same command again" in text
+
+
+def test_a_comparison_has_a_page_that_names_both_models(toy_data, tmp_path):
+    digests = []
+    for seed, name in enumerate(("old", "new")):
+        rows = evaluate(ToyDetector(seed)._view(name="best"), "noise", toy_data, out=tmp_path / name).rows
+        digests.append(rows[0]["victim_digest"])
+    comparison = art_od.compare(tmp_path / "old", tmp_path / "new", fail_if_worse=2, out=tmp_path / "both")
+    worst, text = comparison.failed[0], conclusion(tmp_path / "both")
+    assert "Failed: " in text and f"from {worst['old']:.1f} to {worst['new']:.1f}" in text
+    assert all(each in (tmp_path / "both" / "report.html").read_text("utf-8") for each in digests)
+    with pytest.raises(art_od.UsageError, match="run folder"):
+        art_od.compare(tmp_path / "old", tmp_path / "new", out=tmp_path / "new")
+
+
+def boxes(*objects):
+    corners = [[left, 0, left + 10, 10] for left, _ in objects]
+    return Detections.from_dict(
+        {"boxes": corners, "labels": [label for _, label in objects], "scores": [0.9] * len(objects)}
+    )
+
+
+def test_each_detection_has_one_fate_in_a_picture():
+    clean, attacked = boxes((0, 1), (20, 1), (40, 1), (21, 3)), boxes((80, 1), (21, 2), (1, 1))
+    assert box_fates(clean, attacked) == [
+        ("kept", 0, 2),
+        ("relabelled", 1, 1),
+        ("lost", 2, -1),
+        ("lost", 3, -1),
+        ("invented", -1, 0),
+    ]
+
+
+def test_the_interval_of_a_fooling_rate_draws_whole_images():
+    box, hits = torch.tensor([0.0, 0, 10, 10]), [True] * 15 + [False] * 35
+    sightings = [Sighting(boxes((0 if hit else 50, 1)), box, 1) for hit in hits for _ in range(4)]
+    targeted, _ = fooling_intervals(sightings, np.arange(200) // 4)
+    assert targeted == pytest.approx(np.array(binom.interval(0.95, 50, 0.3)) / 50, abs=0.03)
