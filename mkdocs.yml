@@ -1,0 +1,50 @@
+site_name: art-od
+site_description: How robust is your object detector?
+use_directory_urls: false  # So that the site can be read from a folder, without a server.
+hooks: [docs/build.py]
+exclude_docs: "*.py"
+validation: {omitted_files: warn, unrecognized_links: warn, anchors: warn}
+theme:
+  name: material
+  font: false  # Its fonts would come from another host.
+  features: [navigation.sections, content.code.copy]
+  palette:
+    - {media: "(prefers-color-scheme: light)", scheme: default}
+    - {media: "(prefers-color-scheme: dark)", scheme: slate}
+markdown_extensions: [pymdownx.superfences, toc: {permalink: true}]
+
+nav:
+  - index.md
+  - tutorial.md
+  - leaderboard.md
+  - Guides:
+      - reading.md
+      - audit.md
+      - ranking.md
+      - defences.md
+      - patches.md
+      - studies.md
+      - detectors.md
+      - backends/exported.md
+      - backends/transformers.md
+      - backends/torchvision.md
+      - backends/mmdet.md
+      - backends/own-model.md
+      - backends/endpoints.md
+      - data.md
+      - video.md
+      - devices.md
+      - ray.md
+  - Reference:
+      - commands.md
+      - python.md
+      - protocol.md
+      - attacks.md
+      - auto.md
+      - taxonomy.md
+      - results.md
+      - trust.md
+      - measurements.md
+  - Developing:
+      - contributing.md
+      - architecture.md

@@ -1,0 +1,64 @@
+"""The manual's commands are real ones."""
+
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from typer.main import get_command
+
+from art_od.cli import app
+
+ROOT = Path(__file__).parents[1]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+
+
+def commands(text):
+    """The arguments of each `art-od` line in a page's shell blocks."""
+    lines = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).replace("\\\n", " ")
+    return [shlex.split(line, comments=True) for line in re.findall(r"(?m)(?:^|bin/)art-od ([^>\n]*)", lines)]
+
+
+def parse(arguments):
+    command = get_command(app)
+    while hasattr(command, "commands"):
+        command, arguments = command.commands[arguments[0]], arguments[1:]
+    command.make_context("art-od", arguments)
+
+
+def test_every_command_in_the_manual_and_in_the_help_parses():
+    found = [each for page in PAGES for each in commands(page.read_text("utf-8"))]
+    groups = get_command(app).commands.values()
+    epilogs = [each.epilog for group in groups for each in getattr(group, "commands", {"": group}).values()]
+    examples = [shlex.split(line) for text in epilogs for line in re.findall(r"`art-od (.*?)`", text)]
+    assert len(found) > 40 and len(examples) >= len(epilogs)
+    for arguments in found + examples:
+        parse(arguments)
+    with pytest.raises(Exception, match="--limits"):
+        parse(["audit", "--limits", "3"])
+
+
+@pytest.mark.long
+def test_the_tutorial_works_word_for_word(cli, shared, coco_path):
+    for name in ("best.onnx", "new.onnx"):
+        shutil.copy(shared / "models" / "onnx" / "fastestdet.onnx", name)
+    content = json.loads((coco_path / "annotations" / "instances_val2017.json").read_text())
+    for folder, images in {"mine": content["images"][:3], "training": content["images"][3:30]}.items():
+        Path(folder).mkdir()
+        for image in images:
+            shutil.copy(coco_path / "val2017" / image["file_name"], folder)
+    ids = {image["id"] for image in content["images"][:3]}
+    objects = [each for each in content["annotations"] if each["image_id"] in ids]
+    Path("mine/annotations.json").write_text(
+        json.dumps({**content, "images": content["images"][:3], "annotations": objects})
+    )
+
+    steps = commands((ROOT / "docs" / "tutorial.md").read_text("utf-8"))
+    outputs = {arguments[0]: cli(*arguments) for arguments in steps}
+    assert {name: status for name, (status, *_) in outputs.items()} == dict.fromkeys(
+        ("check", "audit", "defend", "breaking-point", "compare"), 0
+    )
+    assert "not measured" not in outputs["audit"][1] and "tuned:hard.safetensors" in outputs["defend"][1]
+    assert "Passed" in outputs["compare"][1] and Path("runs/gate/report.html").is_file()
