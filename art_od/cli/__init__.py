@@ -5,7 +5,7 @@ import shlex
 import sys
 import traceback
 import warnings
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,7 +17,7 @@ from art_od.core.errors import FAULTS, UsageError, WorkFailed, one_line, printab
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 _OURS = "--victim onnx:best.onnx --data mine/"
-_COMMANDS = {
+_COMMANDS: dict[str, tuple[Any, ...]] = {
     "check": (check, f"check {_OURS}"),
     "audit": (audit, f"audit {_OURS} --limit 100 --workers 2"),
     "evaluate": (
