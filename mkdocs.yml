@@ -5,13 +5,9 @@ hooks: [docs/build.py]
 exclude_docs: "*.py"
 validation: {omitted_files: warn, unrecognized_links: warn, anchors: warn}
 theme:
-  name: material
-  font: false  # Its fonts would come from another host.
-  features: [navigation.sections, content.code.copy]
-  palette:
-    - {media: "(prefers-color-scheme: light)", scheme: default}
-    - {media: "(prefers-color-scheme: dark)", scheme: slate}
-markdown_extensions: [pymdownx.superfences, toc: {permalink: true}]
+  name: readthedocs
+  highlightjs: false  # It would come from another host.
+markdown_extensions: [toc: {permalink: true}]
 
 nav:
   - index.md
