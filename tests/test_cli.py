@@ -31,7 +31,9 @@ def test_evaluate_prints_and_stores(cli, toy_spec, toy_data):
         "run",
     )
     assert (status, errors) == (0, "")
-    assert all(text in output for text in ("[red]hiss", "AP50 drop", "AP small", "PSNR", "SSIM", "Queries", "Seconds"))
+    assert all(text in output for text in ("[red]hiss", "AP50 drop", "What was found"))
+    page = Path("run/report.html").read_text("utf-8")
+    assert all(text in page for text in ("[red]hiss", "AP small", "PSNR", "SSIM", "Queries", "Seconds"))
     results = json.loads(Path("run/results.json").read_text())
     assert (results["format"], results["protocol"]["name"], results["protocol"]["epsilon"]) == (1, "survey-v1", 10)
     for row in results["rows"]:

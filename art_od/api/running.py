@@ -34,7 +34,7 @@ from art_od.evaluation.results.combining import collect
 from art_od.evaluation.results.store import FILE_NAME, RunStore, open_store
 from art_od.report.runs import STUDIES
 
-_BY_NAME = ("per_class", "relative_robustness", "tracks")  # They have an entry for each class, detector or track.
+_BY_NAME = ("per_class", "class_support", "relative_robustness", "tracks")  # By class, detector or track.
 
 
 @dataclass(frozen=True, kw_only=True)

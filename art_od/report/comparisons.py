@@ -101,19 +101,13 @@ def class_tables(rows: Sequence[Row], names: Names) -> list[Table]:
 
 
 def _class_lines(row: Row) -> list[list[Cell]]:
-    def harm(name: str) -> float:
-        own = row["per_class"][name]
-        return own["objects"] * ((own["clean"]["ap50"] or 0) - (own["adversarial"]["ap50"] or 0))
+    def line(name: str) -> list[Any]:
+        own, support = row["per_class"][name], row["class_support"][name]
+        scores = own["clean"]["ap50"], own["adversarial"]["ap50"], own["ap50_drop"]
+        return [name, support["objects"], *scores, between(support["interval"])]
 
-    return [
-        [
-            name,
-            own["objects"],
-            own["clean"]["ap50"],
-            own["adversarial"]["ap50"],
-            own["ap50_drop"],
-            between(own["interval"]),
-        ]
-        for name in sorted(row["per_class"], key=harm, reverse=True)
-        for own in [row["per_class"][name]]
-    ]
+    def harm(line: list[Any]) -> float:
+        _, objects, clean, attacked, *_ = line
+        return objects * ((clean or 0) - (attacked or 0))
+
+    return sorted(map(line, row["per_class"]), key=harm, reverse=True)

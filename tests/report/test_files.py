@@ -103,7 +103,7 @@ def test_classes_are_ordered_by_harm_with_their_counts_and_intervals(cli, toy, t
     harms = [int(line["Objects"]) * (float(line["Clean AP50"]) - float(line["AP50"])) for line in lines]
     assert len(set(harms)) > 1 and harms == sorted(harms, reverse=True)
     assert row["objects"]["all"] == len(truth.anns)
-    assert all(np.diff(own["interval"]) >= 0 for own in row["per_class"].values())
+    assert all(np.diff(own["interval"]) >= 0 for own in row["class_support"].values())
 
 
 def test_the_page_says_what_was_run(cli, toy_spec, toy_data):

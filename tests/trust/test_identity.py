@@ -23,7 +23,7 @@ PROVENANCE = {"victim_digest", "data_digest", "created", "device"}
 
 
 def headlines(folder):
-    return re.findall(r"(\S+ \[\w+\]) loses [^<]*? under", (folder / "report.html").read_text())
+    return re.findall(r"(best\.cfg \[\w+\]) loses", (folder / "report.html").read_text())
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ from art_od.metrics.robustness import drop, drop_interval
 from art_od.threats.base import Threat
 from art_od.threats.kinds import from_key
 
-_METRICS_VERSION = 6  # Part of the key of stored figures: raise it when a figure is added or changed.
+_METRICS_VERSION = 7  # Part of the key of stored figures: raise it when a figure is added or changed.
 _COPIED = ("victim", "source", "attack", "surrogates", "defences", "data", "seed", "attack_version", "control")
 _MEANS = ("psnr", "ssim", "l0", "l1", "l2", "changed_share")
 _RATES = ("false_negative_rate", "false_positive_rate", "false_positives_per_image")
@@ -168,9 +168,8 @@ class Summariser:
         notes = list(dict.fromkeys(note for craft in crafts for note in craft.get("not_accelerated", ())))
         lowest_score = data.lowest_score() if crafts and facts.get("has_own_threshold") else None
         figures, resampled = self._figures(data, crafts) if crafts else _no_figures(), resampling(data.frames)
-        has_images = (
-            crafts and all("png" in each for each in crafts) and (self._store.folder / facts["folder"]).is_dir()
-        )
+        is_cleared = "observed_on" in facts and not (self._store.folder / facts["folder"]).is_dir()  # A corruption's.
+        has_images = crafts and all("png" in each for each in crafts) and not is_cleared
         notes += checks.cap_bites(figures.pop("crowded", 0), len(data.images), data.cap)
         return {
             **{name: facts[name] for name in _COPIED},
@@ -265,15 +264,19 @@ class Summariser:
                 name: sum(own[place] for own in clean.objects.values())
                 for place, name in enumerate(("all", "small", "medium", "large"))
             },
+            "class_support": {
+                data.class_names[label]: {
+                    "objects": clean.objects[label][0],
+                    "interval": drop_interval(clean.resampled_by_class[label], resampled) if max(data.units) else None,
+                }
+                for label, resampled in attacked.resampled_by_class.items()
+                if label in clean.objects
+            },
             "per_class": {
                 data.class_names[label]: {
                     "clean": before,
                     "adversarial": attacked.per_class[label],
                     "ap50_drop": drop(before["ap50"], attacked.per_class[label]["ap50"]),
-                    "objects": clean.objects[label][0],
-                    "interval": drop_interval(clean.resampled_by_class[label], attacked.resampled_by_class[label])
-                    if max(data.units)
-                    else None,
                 }
                 for label, before in clean.per_class.items()
                 if label in attacked.per_class
@@ -315,6 +318,7 @@ def _no_figures() -> dict[str, Any]:
         **dict.fromkeys(_TARGETED_IOUS),
         "intervals": dict.fromkeys(drops),
         "objects": dict.fromkeys(("all", "small", "medium", "large")),
+        "class_support": {},
         "per_class": {},
         "tracks": [],
         "outcomes": dict.fromkeys(("kept", "vanished", "mislabelled", "displaced", "invented_per_image")),
