@@ -21,7 +21,8 @@ def progress_bars(*, shown: bool = True) -> Iterator[Progress]:
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     console = Console(stderr=True)
     console.quiet = not (shown and console.is_terminal)  # Older Rich prints an empty line even for a disabled bar.
-    with Progress(*columns, console=console, transient=True, disable=console.quiet) as bars:
+    # By default Rich forgets its speed after 30 seconds, which is less than one image can take.
+    with Progress(*columns, console=console, transient=True, disable=console.quiet, speed_estimate_period=7200) as bars:
         _display.set(bars)
         try:
             yield bars

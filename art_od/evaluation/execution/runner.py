@@ -17,6 +17,7 @@ from art_od.core.detections import Detections
 from art_od.core.errors import WorkFailed
 from art_od.core.files import slug, write_atomically
 from art_od.core.identity import digest
+from art_od.core.progress import tracked
 from art_od.datasets.base import Sample
 from art_od.datasets.video import VideoFrame
 from art_od.evaluation.execution.executors import Executor, Task, read_ahead
@@ -68,7 +69,7 @@ class Runner:
     def run(self, *, save_images: bool) -> None:
         """Craft every plan's images, then score them on each other detector in turn."""
         crafted = []
-        for plan in self._rows:
+        for plan in tracked(self._rows, "all attacks", len(self._rows)) if len(self._rows) > 1 else self._rows:
             keep_png = save_images or len(self._rows[plan]) > 1
             if plan.trial.is_shared:
                 self._share(plan, save_images)
