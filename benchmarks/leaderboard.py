@@ -46,7 +46,8 @@ def entries_of(results: dict[str, Any], section: str, command: str) -> list[Entr
             for each in against
         }
         about = {"format": FORMAT, "section": section, "command": command, "environment": results["environment"]}
-        entries.append({**about, **card, "is_sturdier_than": paired})
+        # The data's folder is the contributor's own business; its digest identifies it.
+        entries.append({**about, **card, "data": slug(card["data"]), "is_sturdier_than": paired})
     return entries
 
 

@@ -56,7 +56,8 @@ def bar_chart(caption: str, panels: Sequence[Panel], note: str = "") -> Picture 
     if not (panels := [panel for panel in panels if panel.bars]):
         return None
     counts = [min(len(panel.bars), MOST_BARS) for panel in panels]
-    figure = _figure(sum(0.42 * count + 0.6 for count in counts))
+    figure = _figure(sum(0.42 * count + 0.75 for count in counts))
+    figure.get_layout_engine().set(h_pad=0.12)
     for panel, axes in zip(panels, figure.subplots(len(panels), squeeze=False, height_ratios=counts).flat, strict=True):
         _draw_bars(axes, panel)
     notes = [note, *["The lines are 95 % intervals."] * any(bar.interval for each in panels for bar in each.bars)]

@@ -29,7 +29,7 @@ def spread(figures: Sequence[tuple[str, float]], form: Callable[[Any], str] = pe
     """One figure, or the lowest and the highest with their names."""
     (lowest, low), (highest, high) = (pick(figures, key=lambda each: each[1]) for pick in (min, max))
     if form(low) == form(high):
-        return form(low) + " in each case" * (len(figures) > 1)
+        return form(low)
     return f"between {form(low)} ({lowest}) and {form(high)} ({highest})"
 
 
