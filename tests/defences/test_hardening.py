@@ -84,7 +84,7 @@ def test_limiting_context_draws_the_gradient_into_the_boxes_of_unseen_images(sma
             shares += shares_outside(detector, MixedPass(detector, [image.requires_grad_()]), truth[:4])
         return torch.stack(shares).mean().item()
 
-    tuned = adversarial_fine_tuning(small_yolo, coco.select(range(56, 113)), method="context", distil=True, steps=150)
+    tuned = adversarial_fine_tuning(small_yolo, coco.select(range(56, 113)), method="context", distil=True)
     assert outside(tuned) < 0.95 * outside(small_yolo)
 
 
