@@ -23,7 +23,8 @@ PROVENANCE = {"victim_digest", "data_digest", "created", "device"}
 
 
 def headlines(folder):
-    return re.findall(r"(best\.cfg \[\w+\]) loses", (folder / "report.html").read_text())
+    found = (folder / "report.html").read_text().partition("What was found</h2><p>")[2].partition("</p>")[0]
+    return re.findall(r"(\S+ \[\w+\]) loses (?!least)", found)
 
 
 @pytest.fixture
