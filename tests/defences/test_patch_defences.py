@@ -39,13 +39,21 @@ def test_noise_is_painted_over_and_sixteen_greys_get_past_entropy(kind, toy, pho
     defence = kind().arm(toy, art_od.load_dataset([(clean[0], {"boxes": [], "labels": []})], class_names=["a"]))
     attacked = clean.clone()
     attacked[..., 64:160, 64:160] = torch.rand(3, 96, 96, generator=torch.Generator().manual_seed(0))
-    painted = (defence.forward(attacked)[0] == 0.5).all(1)[0].float()
+    painted = (defence.forward(attacked)[0] != attacked).any(1)[0].float()
     assert painted[64:160, 64:160].mean() > 0.8 and painted.mean() < 0.3
     if kind is not ColourResidual:
         disguised = defence.disguised(clean, attacked)
         assert (disguised - attacked)[..., 64:160, 64:160].abs().mean() < 6 / 255
         assert torch.equal(disguised[..., :64, :], clean[..., :64, :])
         assert not defence.flagged(disguised)[..., 72:152, 72:152].any()
+
+
+def test_jedi_fills_a_patch_with_the_colours_around_it():
+    clean = torch.linspace(0.2, 0.4, 301).expand(1, 3, 203, 301) * torch.tensor([2, 1, 0.5])[:, None, None]
+    attacked = clean.clone()
+    attacked[..., 60:140, 100:180] = torch.rand(3, 80, 80, generator=torch.Generator().manual_seed(0))
+    assert (Jedi().forward(attacked)[0] - clean).abs().max() < 0.05
+    assert torch.equal(Jedi().forward(clean)[0], clean)
 
 
 @pytest.mark.parametrize(

@@ -68,8 +68,11 @@ class PatchDefence(Evadable):
     def painted(self, images: Tensor) -> Tensor:
         """The gradient goes straight through."""
         with torch.no_grad():
-            flagged = self.flagged(images)
-        return images.detach().masked_fill(flagged, self.fill) + (images - images.detach())
+            filled = self._filled(images, self.flagged(images))
+        return filled + (images - images.detach())
+
+    def _filled(self, images: Tensor, flagged: Tensor) -> Tensor:
+        return images.masked_fill(flagged, self.fill)
 
     @property
     def _armed(self) -> Mapping[str, Tensor]:

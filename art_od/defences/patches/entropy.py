@@ -56,6 +56,15 @@ def _regions(mask: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
     return sizes[labels].to(mask.device), (sums / sizes.clamp(min=1))[labels].to(mask.device)
 
 
+def _inpainted(images: Tensor, known: Tensor) -> Tensor:
+    """Each pixel that is not `known` takes the colour of its surroundings, from the finest halving that has any."""
+    if max(images.shape[2:]) == 1:
+        return images
+    sums, shares = (avg_pool2d(each, 2, ceil_mode=True) for each in (images * known, known.to(images.dtype)))
+    coarse = _inpainted(sums / shares.clamp(min=1e-6), shares > 0)
+    return images.where(known, interpolate(coarse, images.shape[2:], mode="bilinear"))
+
+
 class _EntropyDefence(PatchDefence):
     @torch.no_grad()
     def disguised(self, clean: Tensor, attacked: Tensor) -> Tensor:
@@ -69,7 +78,7 @@ class _EntropyDefence(PatchDefence):
 
 
 class Jedi(_EntropyDefence):
-    """Paints grey the large regions whose grey values have a high entropy, in windows of three sizes.
+    """Inpaints the large, solid regions whose grey values have a high entropy, in windows of three sizes.
 
     `arm` is optional, and replaces the authors' statistics of clean images. A patch attack that knows it keeps its
     patch to 16 grey values.
@@ -85,10 +94,13 @@ class Jedi(_EntropyDefence):
     """
 
     kind, needs_data = "jedi", False
+    params = [*PatchDefence.params, "_VERSION"]  # noqa: RUF012
 
+    _VERSION = 2  # Keeps a resumed run from taking over the rows of another rule.
     _PATCH = ((5.32, 0.32), (6.06, 0.34), (6.47, 0.35))  # The mean and deviation of the entropy, by window.
     _CLEAN = ((2.75, 1.16), (3.19, 1.13), (3.47, 1.07))
     _SMALLEST_REGION = 0.005
+    _COMPLETION = 0.3  # Deviations above a patch's mean entropy.
 
     def learn(self, detector: Detector, data: Dataset) -> Mapping[str, Tensor]:
         maps = [self._entropies(image) for image in self._images(data, detector.device)]
@@ -96,15 +108,23 @@ class Jedi(_EntropyDefence):
         return {"clean": torch.stack([torch.stack([own.mean(), own.std().clamp(min=0.1)]) for own in values])}
 
     def flagged(self, images: Tensor) -> Tensor:
-        mask = torch.zeros_like(images[:, :1], dtype=torch.bool)
+        seeds, maps = torch.zeros_like(images[:, :1], dtype=torch.bool), self._entropies(images)
         clean = self.learnt["clean"].tolist() if self.learnt else self._CLEAN
-        for (side, entropy), (patch, spread), (usual, deviation) in zip(
-            self._entropies(images), self._PATCH, clean, strict=True
-        ):
+        for (side, entropy), (patch, spread), (usual, deviation) in zip(maps, self._PATCH, clean, strict=True):
             busyness = (entropy.mean((1, 2, 3), keepdim=True) - usual) / deviation
             threshold = patch + spread * (1.5 - 2 * (patch - usual) / patch + busyness)
-            mask |= _over_pixels(entropy > threshold, side, images)
-        return mask & (_regions(mask, mask.float())[0] >= self._SMALLEST_REGION * mask[0].numel())
+            seeds |= _over_pixels(entropy > threshold, side, images)
+        # Those thresholds cut through the middle of a patch's values, so its mask is full of holes. In place of the
+        # paper's autoencoder, seeds grow to the solid region around them. The edges of objects are too thin for that.
+        (side, entropy), (patch, spread) = maps[-1], self._PATCH[-1]
+        calm = (entropy <= patch + self._COMPLETION * spread).float()
+        solid = _over_pixels(max_pool2d(1 - max_pool2d(calm, 3, 1, 1), 3, 1, 1), side, images)
+        sizes, seeded = _regions(solid, seeds.float())
+        return solid & (seeded > 0) & (sizes >= self._SMALLEST_REGION * solid[0].numel())
+
+    def _filled(self, images: Tensor, flagged: Tensor) -> Tensor:
+        """A grey square hides an object nearly as well as the patch did."""
+        return _inpainted(images, ~flagged)
 
     def _entropies(self, images: Tensor) -> list[tuple[int, Tensor]]:
         grey, least = grey_levels(images), max(8, 2 * math.ceil(max(images.shape[2:]) / 200))
