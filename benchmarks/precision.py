@@ -18,8 +18,8 @@ import art_od
 from art_od.api.evaluating import DEFAULT_VICTIM, first_images
 from art_od.core import devices
 from art_od.datasets.images import read_picture
+from art_od.evaluation.results.row_data import RowData
 from art_od.evaluation.results.store import REFERENCE, open_store
-from art_od.evaluation.results.summary import RowData
 from art_od.metrics.bootstrap import draw_resamples
 from art_od.metrics.precision import average_precision
 

@@ -11,7 +11,7 @@ from art_od.datasets.base import Dataset, content_keys
 from art_od.estimators.detector import Detector
 from art_od.evaluation import checks
 from art_od.evaluation.planning.selection import pick
-from art_od.evaluation.results.provenance import about_data, now, provenance
+from art_od.evaluation.results.provenance import about_data, data_digest, now, provenance
 from art_od.report import sources
 from art_od.report.findings import Telling
 from art_od.report.page import Conclusion, Listing
@@ -45,8 +45,8 @@ class Origin:
         return [f"{caution}." for caution in checks.few_images(len(self._images))]
 
     def listing(self) -> Listing:
-        keys = sorted(image.key for image in self._images)
-        return sources.about_images(self.name, digest(keys), len(keys), about_data(self._first))
+        keys = [image.key for image in self._images]
+        return sources.about_images(self.name, data_digest(keys), len(keys), about_data(self._first))
 
 
 def telling(

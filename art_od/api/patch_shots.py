@@ -8,7 +8,7 @@ from torch import Tensor
 
 from art_od.core.detections import Detections
 from art_od.estimators.detector import Detector
-from art_od.evaluation.execution.exhibits import thumbnails
+from art_od.evaluation.execution.exhibits import thumbnail
 from art_od.evaluation.execution.patch_trials import Showing
 from art_od.metrics.fooling import CONFIDENCE, fooling_events
 from art_od.report.shots import Shot, before_and_after
@@ -41,7 +41,7 @@ def _shot_of(victim: Detector, showing: Showing) -> Shot:
     title, (patched, *clean) = f"{showing.patch.name} in image {showing.image}", showing.pixels
     if clean:
         return pasted_shot(title, victim, clean[0], patched, showing.sighting.found, CONFIDENCE)
-    jpegs = thumbnails(*[_in_levels(patched)] * 2)[:2]
+    jpegs = [_jpeg(patched)] * 2
     shot = before_and_after(title, patched.shape[1:], jpegs, (Detections.empty(), _events(showing)), victim.class_names)
     return replace(shot, panes=[replace(shot.panes[1], name="Photograph")])
 
@@ -51,9 +51,9 @@ def pasted_shot(
     title: str, victim: Detector, clean: Tensor, patched: Tensor, found: Detections, confidence: float
 ) -> Shot:
     before = victim.query(clean[None]).predictions()[0].to("cpu").above(confidence)
-    jpegs = thumbnails(_in_levels(clean), _in_levels(patched))[:2]
+    jpegs = _jpeg(clean), _jpeg(patched)
     return before_and_after(title, clean.shape[1:], jpegs, (before, found.above(confidence)), victim.class_names)
 
 
-def _in_levels(image: Tensor) -> Tensor:
-    return (image.cpu() * 255).round().byte()
+def _jpeg(image: Tensor) -> bytes:
+    return thumbnail((image.cpu() * 255).round().byte())

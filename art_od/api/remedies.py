@@ -29,8 +29,8 @@ from art_od.evaluation.planning.trials import Named, Trial
 from art_od.evaluation.protocol import Protocol
 from art_od.evaluation.results.breaking import Ladder, curve_of, ladder_of
 from art_od.evaluation.results.remedies import REMEDIES, ap50_change, breaking_change, is_gain
+from art_od.evaluation.results.row_data import RowData
 from art_od.evaluation.results.store import RunStore, open_store
-from art_od.evaluation.results.summary import RowData
 from art_od.evaluation.studies.study import Remedy, Study
 from art_od.registry.loading import load_defence
 

@@ -51,11 +51,12 @@ def print_ending(remarks: list[str], conclusion: Conclusion, folder: Path) -> No
 
 
 def print_findings(findings: Findings, out: Path) -> None:
-    from art_od.report.findings import page_of
+    from art_od.report.findings import conclusion_and_rest
 
     for table in findings.tables[:1]:
         print_table(table)
-    print_ending([*findings.remarks, *findings.notes][2:], page_of(findings).conclusion, out)
+    conclusion, rest = conclusion_and_rest(findings)
+    print_ending(rest, conclusion, out)
 
 
 def print_result(result: Result, tables: list[Table] | None = None) -> None:
@@ -72,4 +73,4 @@ def print_result(result: Result, tables: list[Table] | None = None) -> None:
         print(f"art-od: {row['attack']} on {row['victim']} failed: {row['error']}", file=sys.stderr)
     if result.failed and (log := result.out / "run.log").exists():
         print(f"art-od: the tracebacks are in {log}", file=sys.stderr)
-    print_ending(remarks(result.requested), conclusion_of(result.out, vars(result)), result.out)
+    print_ending(remarks(result.requested, result.breaking_points), conclusion_of(result.out, vars(result)), result.out)

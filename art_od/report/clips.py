@@ -12,8 +12,8 @@ from art_od.core.boxes import rescale
 from art_od.evaluation.execution.exhibits import clip_key
 from art_od.evaluation.execution.referee import decode
 from art_od.evaluation.results.combining import Row
+from art_od.evaluation.results.row_data import RowData
 from art_od.evaluation.results.store import CLEAN
-from art_od.evaluation.results.summary import RowData
 from art_od.report.cells import Cell, change
 from art_od.report.drawing import drawn
 from art_od.report.table import Table

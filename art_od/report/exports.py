@@ -7,13 +7,15 @@ from torchvision.ops import box_convert
 
 from art_od.core.files import slug, write_atomically
 from art_od.evaluation.results.combining import Row
+from art_od.evaluation.results.row_data import RowData
 from art_od.evaluation.results.store import CLEAN, RunStore
-from art_od.evaluation.results.summary import RowData
+from art_od.report.comparisons import classes_table
 from art_od.report.run_page import Report
 
 
 def write_tables(report: Report, folder: Path) -> None:
-    for name, table in report.tables.items():
+    rows = report.figures.attacked
+    for name, table in (report.tables | ({"classes": classes_table(rows)} if rows else {})).items():
         write_atomically(folder / f"{name}.csv", table.to_spreadsheet())
         write_atomically(folder / f"{name}.md", table.to_markdown())
         write_atomically(folder / f"{name}.tex", table.to_latex())

@@ -49,8 +49,14 @@ class Findings:
         write_atomically(folder / "report.html", page_of(self).html())
 
 
+def conclusion_and_rest(findings: Findings) -> tuple[Conclusion, list[str]]:
+    """The first remarks are part of the conclusion, and the others are left over."""
+    remarks = [*findings.remarks, *findings.notes]
+    return Conclusion(doubts=remarks[:2]) + findings._telling.conclusion, remarks[2:]
+
+
 def page_of(findings: Findings) -> Page:
-    telling, remarks = findings._telling, [*findings.remarks, *findings.notes]
+    telling, (conclusion, _) = findings._telling, conclusion_and_rest(findings)
     chart = next((each for each in findings.pictures if each.pdf), None)
     pictures: list[Part] = [
         *[LEGEND] * bool(telling.shots),
@@ -60,10 +66,9 @@ def page_of(findings: Findings) -> Page:
     sections = [
         Section("Results", [*findings.tables[:1], *(fold for table in findings.tables[1:] for fold in folded(table))]),
         Section("Pictures", pictures),
-        Section("Remarks", remarks),
+        Section("Remarks", [*findings.remarks, *findings.notes]),
         Section("What was measured", telling.sources or [sources.software(findings.environment)]),
     ]
-    conclusion = Conclusion(doubts=remarks[:2]) + telling.conclusion
     return Page(title=findings.title, subject=telling.subject, conclusion=conclusion, chart=chart, sections=sections)
 
 

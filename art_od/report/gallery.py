@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from art_od.evaluation.results.combining import Row
+from art_od.evaluation.results.row_data import RowData
 from art_od.evaluation.results.store import RunStore
-from art_od.evaluation.results.summary import RowData
 from art_od.report.shots import Shot, before_and_after, shrunk
 
 BYTES = 4_500_000

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from art_od.evaluation.results.breaking import rungs_of
 from art_od.evaluation.results.combining import grouped
 from art_od.report.comparisons import answers
 from art_od.report.runs import Run
@@ -22,7 +23,7 @@ class Gathered:
         self.attacked = [row for row in self.rows if not row["corruption"]]
         """Corruptions have tables of their own, since they give 75 rows for each detector."""
         self.answers = answers(of("worst_cases"), self.rows)
-        rungs = {(each["row"], point["run"]) for point in self.points for each in point["curve"]}
+        rungs = {(slot, run.name) for run in runs for slot in rungs_of(run.results["breaking_points"])}
         self.chosen = [row for row in self.attacked if (row["id"], row["run"]) not in rungs]
         """The rows that are not just a step of a search."""
         cases = [case for case in self.answers if (case["row"]["id"], case["run"]) not in rungs]

@@ -8,8 +8,8 @@ from torchvision.ops import box_area
 
 from art_od.evaluation.results.breaking import Ladder, finished_ladders
 from art_od.evaluation.results.combining import Row
+from art_od.evaluation.results.row_data import RowData
 from art_od.evaluation.results.store import RunStore
-from art_od.evaluation.results.summary import RowData
 from art_od.metrics.outcomes import match, matched_scores, object_fates
 from art_od.report.cells import Cell
 from art_od.report.table import Table

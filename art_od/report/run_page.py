@@ -7,7 +7,7 @@ from art_od.report import sources, tables
 from art_od.report.breaking import breaking_curves, breaking_table
 from art_od.report.charts import Picture
 from art_od.report.clips import each_track_table, tracks_table
-from art_od.report.comparisons import class_tables, classes_table, transfer_table, worst_case_table
+from art_od.report.comparisons import class_tables, transfer_table, worst_case_table
 from art_od.report.conclusions import runs as conclusions
 from art_od.report.corruptions import corruption_tables
 from art_od.report.gathered import Gathered
@@ -49,7 +49,6 @@ class Report:
             "nms": tables.nms_table(rows),
             "transfer": transfer_table(rows),
             "sizes": tables.sizes_table(rows),
-            "classes": classes_table(rows),
         }
         return {name: table for name, table in made.items() if table and (table.rows or rows)}
 
@@ -62,7 +61,7 @@ class Report:
             Section("Curves", self._curves()),
             Section("Pictures", self._pictures()),
             Section("Sizes and classes", [*folded(self.tables.get("sizes")), *self._classes()]),
-            Section("Remarks", _first(tables.remarks(figures.rows), _SHORT, "remarks")),
+            Section("Remarks", _first(tables.remarks(figures.rows, figures.points), _SHORT, "remarks")),
             Section("What was measured", sources.of_runs(figures)),
         ]
         chart = conclusions.chart(figures)
@@ -72,7 +71,7 @@ class Report:
 
     def _results(self) -> list[Part]:
         """The tables that answer the run's question are open, and the others folded."""
-        own = {name: each for name, each in self.tables.items() if each.rows and name not in ("sizes", "classes")}
+        own = {name: each for name, each in self.tables.items() if each.rows and name != "sizes"}
         leading = [name for name in own if name.startswith(_LEADING)][: 1 if self.figures.cards else 4]
         if not leading:
             leading = [

@@ -6,8 +6,8 @@ from typing import Any
 from art_od.evaluation.results.combining import Row, collect
 from art_od.evaluation.results.contests import Contest, most_telling_contest
 from art_od.evaluation.results.provenance import about_key
+from art_od.evaluation.results.row_data import RowData
 from art_od.evaluation.results.store import RunStore
-from art_od.evaluation.results.summary import RowData
 from art_od.report.clips import animation
 from art_od.report.gallery import BYTES, gallery
 from art_od.report.remedies import remedy_tables

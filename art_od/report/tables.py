@@ -4,12 +4,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from art_od.core.errors import abridged
+from art_od.evaluation.results.breaking import rungs_of
 from art_od.evaluation.results.combining import Row, grouped
 from art_od.report.cells import Cell, between, change, number, shown, with_interval
 from art_od.report.table import Table
 
 SIZES = ("small", "medium", "large")
 UPPER_BOUND = "A few queries give an upper bound on robustness: a stronger or longer attack may do more harm."
+_SEARCHED = "A breaking point is found from rows with RMS bounds, which are not standard (†)."
 
 
 def short_names(labels: Iterable[str]) -> dict[str, str]:
@@ -240,9 +242,9 @@ def nms_table(rows: Sequence[Row]) -> Table | None:
     )
 
 
-def remarks(rows: Sequence[Row]) -> list[str]:
+def remarks(rows: Sequence[Row], breaking_points: list[dict[str, Any]]) -> list[str]:
     """Whatever a reader must know before trusting the figures, each said once."""
-    names, found = Names(rows), []
+    names, rungs, found = Names(rows), rungs_of(breaking_points), []
     for row in rows:
         name, victim = f"{names.victim(row)}, {names.attack(row)}", names.detectors[row["victim"]]
         several_victims, several_data = names.is_one_of_several(row)
@@ -254,7 +256,9 @@ def remarks(rows: Sequence[Row]) -> list[str]:
             found.append(f"{name} has no scores: {row['error'] or 'it is incomplete; run the same command again'}.")
         elif row["clean"]["ap50"] == 0 or (row["clean"]["ap50"] is None and row["labels"] != "annotations"):
             found.append(f"{victim} finds nothing in the clean images, so no drop can be measured.")
-        found += [f"Not standard (†): {reason}." for reason in row["reasons"]]
+        for reason in row["reasons"]:
+            is_searched = row["id"] in rungs and row["threat"] in reason  # A search has many bounds, and one remark.
+            found.append(_SEARCHED if is_searched else f"Not standard (†): {reason}.")
         if row["view_ranges"]:
             found.append(f"{row['attack']} has its own constraint in place of the bound: {row['threat']}.")
         found += [f"{name}: {warning}." for warning in row["warnings"]]

@@ -68,7 +68,7 @@ def test_routed_kernels_start_as_the_detector_and_survive_a_file(toy, toy_spec, 
 
 @pytest.mark.long
 def test_robustdets_router_learns_to_tell_attacked_images(small_yolo, coco):
-    tuned = adversarial_fine_tuning(small_yolo, coco.select(range(76, 113)), method="robustdet", distil=True, steps=30)
+    tuned = adversarial_fine_tuning(small_yolo, coco.select(range(76, 113)), method="robustdet", distil=True, steps=100)
     attack, router = art_od.attacks.Auto(small_yolo.accelerated(), seed=0), router_of(tuned.model)
     images = [sample.image[None] / 255 for sample in coco.select(range(8))]
     clean, attacked = (torch.cat([router(change(x)) for x in images]) for change in (torch.clone, attack.generate))

@@ -10,6 +10,7 @@ from art_od.evaluation.execution.attacker import Attacker
 from art_od.evaluation.results.scorecards import PARTS
 from art_od.testing.toy import ToyDetector
 from benchmarks import leaderboard
+from tests.report.test_conclusions import conclusion
 
 
 @pytest.fixture(autouse=True)
@@ -38,6 +39,14 @@ def test_each_part_has_the_figure_of_its_own_command_and_nothing_is_done_twice(c
     assert card["breaking_point"]["figure"] == point["rms"]
     (means,) = json.loads(Path("run/results.json").read_text())["corruptions"]
     assert means["complete"] and card["corruptions"]["figure"] == means["rpc"]
+
+    told = conclusion("run")
+    figures = {part: f"{card[part]['figure']:.1f} %" for part in PARTS}
+    assert f"RMS of {point['rms']:.3g}, which is its breaking point" in told
+    assert f"white-box attack at L-inf 10/255 takes {figures['standard']}" in told
+    assert f"black-box one takes {figures['black_box']}" in told and f"object take {figures['patch']}" in told
+    assert f"compression leave {figures['corruptions']}" in told and "Not everything" not in told
+    assert out.count("not standard") == 1 and "Not standard" not in out
 
     monkeypatch.setattr(Attacker, "attack", None)
     assert cli(*command)[:2] == (0, out)

@@ -2,7 +2,9 @@
 
 import csv
 import io
+import json
 import shutil
+import sys
 
 import numpy as np
 import pypdfium2
@@ -12,6 +14,8 @@ from PIL import Image
 import art_od
 from art_od import Protocol, apricot
 from art_od.api.evaluating import as_dataset
+from art_od.api.studies import run_study
+from art_od.attacks.auto import transfer
 from art_od.defences import ColourResidual
 from art_od.patches.flying import write_flying_patches
 from art_od.testing.toy import ToyDetector
@@ -19,7 +23,7 @@ from tests.report.test_files import HOSTILE
 
 pytestmark = pytest.mark.slow
 playwright = pytest.importorskip("playwright.sync_api", reason="needs the browser extra")
-KINDS = ("evaluation", "breaking", "comparison", "patch", "flagging")
+KINDS = ("evaluation", "breaking", "comparison", "audit", "study", "patch", "flagging")
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +44,20 @@ def reports(tmp_path_factory):
     art_od.evaluate(toys, ["tog-untargeted", "noise"], protocol=sweep, out=root / "evaluation")
     art_od.breaking_point(toys[1], limit=2, out=root / "breaking")
     art_od.compare(root / "evaluation", root / "evaluation", out=root / "comparison")
+    with pytest.MonkeyPatch.context() as brief:  # The page also has to show a part that was not measured.
+        brief.setitem(transfer._STEPS, 3, 4)
+        brief.setitem(sys.modules, "imagecorruptions", None)
+        art_od.audit(toys, limit=2, out=root / "audit")
+    remedies = {"<i>jpeg": {"defence": "jpeg"}, "jedi": {"defence": "jedi", "patches": "auto-patch"}}
+    study = {"format": 1, "title": HOSTILE, "design": "remedies", "remedies": remedies, "images": 2, "victims": "it"}
+    (root / "study.yaml").write_text(
+        json.dumps({**study, "detectors": {"it": "python:art_od.testing.toy:ToyDetector"}})
+    )
     data = as_dataset(None)
+    (root / "photos").mkdir()
+    for record in data.records:
+        shutil.copy(record.path, root / "photos")
+    run_study(root / "study.yaml", data=str(root / "photos"), train_data="rest", out=root / "study")
     patch = apricot.train_patch(toys[1], data, "cat", size=16, steps=2)
     apricot.measure_fooling(toys[1], [patch], data).write(root / "patch")
     flying = write_flying_patches(data.select([0, 1]), root / "flying", source="gaussian")

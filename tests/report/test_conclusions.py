@@ -13,6 +13,7 @@ import art_od
 from art_od import Detections, Protocol, evaluate
 from art_od.metrics.fooling import Sighting, fooling_intervals
 from art_od.metrics.outcomes import box_fates
+from art_od.report.conclusions import remedies
 from art_od.testing.toy import ToyDetector
 from tests.defences.test_defences import Rounding
 
@@ -74,6 +75,21 @@ def test_a_comparison_has_a_page_that_names_both_models(toy_data, tmp_path):
     assert all(each in (tmp_path / "both" / "report.html").read_text("utf-8") for each in digests)
     with pytest.raises(art_od.UsageError, match="run folder"):
         art_od.compare(tmp_path / "old", tmp_path / "new", out=tmp_path / "new")
+
+
+def test_only_a_gain_that_survives_is_said_to_help():
+    def finding(remedy, verdict, error=None):
+        figures = {"clean_ap50": {"before": 40.0, "after": 38.0}, "breaking_point": {"before": 0.1, "after": 0.25}}
+        return {"victim": "it", "remedy": remedy, "verdict": verdict, "error": error, **figures}
+
+    others = [finding("blind", "its gain does not survive the checks"), finding("same", "no gain shown")]
+    told = remedies.conclusion([finding("free", "helps"), *others, finding("absent", None, "no")])
+    assert told.found == [
+        "Of the 3 remedies tried, 1 helps against an attack that knows the remedy.",
+        "With free the breaking point rises from 0.1 to 0.25, while the clean AP50 goes from 40.0 to 38.0.",
+        "The gain of blind is gone under an attacker who adapts.",
+    ]
+    assert "absent could not be tried." in told.doubts and "none helps" in remedies.conclusion(others).found[0]
 
 
 def boxes(*objects):

@@ -20,7 +20,7 @@ Method = Literal["components", "class-wise", "both", "free", "context", "robustd
 _SCHEDULES: dict[str, dict[str, Any]] = {
     "free": {"batch": 2, "learning_rate": 1e-3},
     "context": {"batch": 2, "steps": 300, "learning_rate": 2e-4},
-    "robustdet": {"batch": 2, "steps": 300, "learning_rate": 5e-4},
+    "robustdet": {"batch": 2, "steps": 300, "learning_rate": 1e-3},
 }
 """Where a method's defaults differ from `Schedule`'s."""
 
@@ -47,8 +47,6 @@ class Recipe:
         check_fields(self)
         if self.epsilon and self.rms:
             raise UsageError("training has one bound: give epsilon or rms")
-        if self.method == "robustdet" and self.batch == 1:
-            raise UsageError("robustdet compares the images of a batch, so batch must be at least 2")
 
     def hardened(self, detector: Detector, data: Dataset, state: Path | None = None) -> Detector:
         given = {name: getattr(self, name) for name in vars(Schedule()) if getattr(self, name) is not None}

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import nll_loss
 
 from art_od.core.draws import Draws
 from art_od.defences.fine_tuning import Example, training_loss
@@ -14,12 +15,16 @@ from art_od.defences.hardening.strongest import Strongest
 from art_od.estimators.detector import Detector
 from art_od.estimators.frames import MixedPass
 
-_MARGIN, _TRIPLET_WEIGHT = 0.6, 3
+_ROUTER_WEIGHT = 3
 
 
 @dataclass(frozen=True, kw_only=True)
 class RobustDet(Strongest):
-    """The router learns to tell clean from attacked images, so that each kind gets kernels of its own."""
+    """The router learns to send clean images to one half of the kernels, and attacked ones to the other.
+
+    The paper's triplet loss leaves the halves open. In a short training that only makes all mixtures alike: two
+    photographs start further apart than an image and its attacked copy, and squared distances have no slope at zero.
+    """
 
     def prepared(self, tuned: Detector) -> Detector:
         return tuned if router_of(tuned.model) else routed(tuned, pretrained=True)
@@ -39,6 +44,9 @@ class RobustDet(Strongest):
         for place, (each, pair) in enumerate(zip(examples, pairs, strict=True)):
             with mixing(held[place, [0, 1, 1]]):  # The clean image is also shown with the attacked one's kernels.
                 training_loss(MixedPass(tuned, [pair[:1], pair[1:], pair[:1]]), [each] * 3).backward()
-        same, other = ((mixtures - each).square().sum(2) for each in (mixtures.roll(1, 0), mixtures.flip(1)))
-        (_TRIPLET_WEIGHT * (same - other + _MARGIN).relu().mean() + (mixtures * held.grad).sum()).backward()  # type: ignore[operator]
+        # An image that could not be attacked stands twice in its pair, and is clean both times.
+        kinds = torch.tensor([[0, not torch.equal(*pair)] for pair in pairs], device=mixtures.device)
+        halves = mixtures.unflatten(2, (2, -1)).sum(3)
+        misrouting = nll_loss((halves + 1e-6).log().flatten(0, 1), kinds.flatten())
+        (_ROUTER_WEIGHT * misrouting + (mixtures * held.grad).sum()).backward()  # type: ignore[operator]
         yield

@@ -23,15 +23,15 @@ def offer_exhibit(
     others = [exhibit for exhibit in store.exhibits(craft) if exhibit.image != image]
     if sum((-other.damage, other.image) < (-damage, image) for other in others) >= KEPT:
         return
-    exhibit = Exhibit(image, damage, *thumbnails(crafted.original, crafted.image))
+    exhibit = Exhibit(image, damage, *_with_change(crafted.original, crafted.image))
     store.put_exhibits(craft, sorted([*others, exhibit], key=lambda each: (-each.damage, each.image))[:KEPT])
 
 
-def thumbnails(original: Tensor, attacked: Tensor) -> tuple[bytes, bytes, bytes]:
+def _with_change(original: Tensor, attacked: Tensor) -> tuple[bytes, bytes, bytes]:
     """JPEGs of two 8-bit images, and of their difference on grey, stretched to the full range."""
     change = _sparser(attacked).float() - _sparser(original)
     amplified = (127.5 + change * 127.5 / change.abs().max().clamp(min=1)).byte()
-    return _thumbnail(original), _thumbnail(attacked), _thumbnail(amplified)
+    return thumbnail(original), thumbnail(attacked), thumbnail(amplified)
 
 
 def clip_key(craft: str) -> str:
@@ -40,7 +40,7 @@ def clip_key(craft: str) -> str:
 
 
 def keep_frame(store: RunStore, craft: str, image: str, crafted: Crafted) -> None:
-    before, after = (_thumbnail(each, _OF_A_FRAME) for each in (crafted.original, crafted.image))
+    before, after = (thumbnail(each, _OF_A_FRAME) for each in (crafted.original, crafted.image))
     store.put_exhibit(clip_key(craft), Exhibit(image, 0, before, after, b""))
 
 
@@ -50,7 +50,7 @@ def _sparser(image: Tensor) -> Tensor:
     return image[:, ::step, ::step]
 
 
-def _thumbnail(image: Tensor, longest: int = _LONGEST_SIDE) -> bytes:
+def thumbnail(image: Tensor, longest: int = _LONGEST_SIDE) -> bytes:
     image = _sparser(image)
     scale = min(1, longest / max(image.shape[1:]))
     return encode(resize(image, [max(1, round(side * scale)) for side in image.shape[1:]]), "JPEG", quality=80)

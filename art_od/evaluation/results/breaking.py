@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from art_od.core.identity import digest
+from art_od.evaluation.results.row_data import RowData
 from art_od.evaluation.results.store import RunStore, StoredRow
-from art_od.evaluation.results.summary import RowData
 from art_od.metrics.bootstrap import draw_resamples
 from art_od.metrics.breaking import Curve
 from art_od.metrics.robustness import drop
@@ -77,6 +77,11 @@ def breaking_points(store: RunStore, rows: Sequence[dict[str, Any]]) -> list[dic
             and their_curve.estimate()
         ]
     return [entry for entry, *_ in sorted(found, key=lambda each: -[*each[1].estimate(), -np.inf][0])]
+
+
+def rungs_of(points: list[dict[str, Any]]) -> set[str]:
+    """The ids of the rows that are steps of a search."""
+    return {rung["row"] for point in points for rung in point["curve"]}
 
 
 def _entry(curve: Curve, rows: list[dict[str, Any]]) -> dict[str, Any]:

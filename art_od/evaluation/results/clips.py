@@ -12,7 +12,7 @@ from art_od.metrics.outcomes import match
 from art_od.metrics.tracks import misses
 
 if TYPE_CHECKING:
-    from art_od.evaluation.results.summary import RowData
+    from art_od.evaluation.results.row_data import RowData
 
 _ENOUGH_CLIPS, _MOST_BLOCKS = 5, 20
 

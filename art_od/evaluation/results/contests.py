@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from art_od.evaluation.results.breaking import rungs_of
 from art_od.evaluation.results.combining import CONDITIONS, Row, grouped
+from art_od.evaluation.results.row_data import RowData
 from art_od.evaluation.results.store import RunStore
-from art_od.evaluation.results.summary import RowData
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,9 @@ class Contest:
 
 def most_telling_contest(store: RunStore, results: dict[str, Any]) -> Contest | None:
     """Among the budgets at which several detectors faced the same attacks, that whose drops are nearest to a half."""
-    rungs = {each["row"] for point in results["breaking_points"] for each in point["curve"]}
+    if results["scorecards"] or results["remedies"]:
+        return None
+    rungs = rungs_of(results["breaking_points"])
     direct = [
         row
         for row in results["rows"]
@@ -37,7 +40,7 @@ def most_telling_contest(store: RunStore, results: dict[str, Any]) -> Contest | 
     ]
     shared = ("faced", "seed", "labels", *CONDITIONS)
     contests = [own for own in grouped(worst, lambda row: [row[key] for key in shared]) if len(own) > 1]
-    if not contests or results["scorecards"] or results["remedies"]:
+    if not contests:
         return None
     chosen = min(contests, key=lambda own: abs(statistics.fmean(row["ap50_drop"] for row in own) - 50))
     chosen.sort(key=lambda row: row["ap50_drop"])

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from art_od.core.identity import digest
+from art_od.evaluation.results.row_data import RowData
 from art_od.evaluation.results.store import RunStore, StoredRow
-from art_od.evaluation.results.summary import RowData
 from art_od.metrics.bootstrap import draw_resamples
 from art_od.metrics.outcomes import harm
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from art_od.evaluation.results.row_data import RowData
 from art_od.evaluation.results.store import RunStore
-from art_od.evaluation.results.summary import RowData
 from art_od.threats.corruption import CORRUPTIONS, SEVERITIES
 
 _NAMES = ("victim", "victim_digest", "data", "data_digest", "defences", "classes", "images", "labels", "seed")

@@ -13,8 +13,8 @@ from art_od.core.errors import UsageError, abridged
 from art_od.core.identity import digest
 from art_od.evaluation.results.breaking import Ladder, finished_ladders
 from art_od.evaluation.results.clips import units_of
+from art_od.evaluation.results.row_data import RowData
 from art_od.evaluation.results.store import RunStore
-from art_od.evaluation.results.summary import RowData
 from art_od.metrics.bootstrap import draw_resamples
 from art_od.metrics.breaking import Curve
 from art_od.metrics.outcomes import matched_scores

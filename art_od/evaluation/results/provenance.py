@@ -23,7 +23,11 @@ def envelope(kind: str, environment: dict[str, Any] | None, content: dict[str, A
 
 def provenance(victim: str | None, images: Iterable[str], created: str | None, device: str | None) -> dict[str, Any]:
     """`victim` is the detector's digest, and `images` are the keys of the images with their annotations."""
-    return {"victim_digest": victim, "data_digest": digest(sorted(images)), "created": created, "device": device}
+    return {"victim_digest": victim, "data_digest": data_digest(images), "created": created, "device": device}
+
+
+def data_digest(images: Iterable[str]) -> str:
+    return digest(sorted(images))
 
 
 def about_key(slot: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from art_od.evaluation.results.breaking import Ladder, curve_of
-from art_od.evaluation.results.summary import RowData
+from art_od.evaluation.results.row_data import RowData
 
 REMEDIES = "remedies"
 """The key of the store's document that holds the findings of each study of remedies, by its title."""

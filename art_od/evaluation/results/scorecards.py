@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from art_od.evaluation.results.breaking import rungs_of
 from art_od.evaluation.results.store import RunStore
 
 VERSION = "audit-v1"
@@ -48,7 +49,7 @@ def _why_not(rows: list[dict[str, Any]], first: dict[str, Any] | None) -> str | 
 def _figure(name: str, rows: list[dict[str, Any]], results: dict[str, Any]) -> dict[str, Any]:
     slot = rows[0]["id"]
     if name == "breaking_point":
-        points = [each for each in results["breaking_points"] if slot in (rung["row"] for rung in each["curve"])]
+        points = [each for each in results["breaking_points"] if slot in rungs_of([each])]
         point = next((each for each in points if each["rms"] or each["off_ladder"]), None)
         return {"figure": point["rms"], **{key: point[key] for key in ("interval", "off_ladder")}} if point else {}
     if name == "corruptions":

@@ -12,7 +12,7 @@ victims: DETR
 remedies:
   free: {harden: {method: free}}
   both: {harden: {method: both, rms: 1, distil: true, steps: 300, batch: 2, learning_rate: 0.001}}
-  robustdet: {harden: {method: robustdet, rms: 1, distil: true}}
+  robustdet: {harden: {method: robustdet, distil: true}}
   jpeg: {defence: jpeg}
   spatial-smoothing: {defence: spatial-smoothing}
   feature-squeezing: {defence: feature-squeezing}
