@@ -69,6 +69,9 @@ def audit(
         lacking[named], one = _lacking(detector), _seconds_to_predict(detector, first.sample(first.images[0]).image)
         for part, (predictions, more) in _COSTS.items():
             seconds[part] += (part not in lacking[named]) * (predictions * one + more)
+    if all(len(own) == len(_COSTS) for own in lacking.values()):
+        reasons = dict.fromkeys(why for own in lacking.values() for why in own.values())
+        raise UsageError(f"no part of the audit can be measured: {'; '.join(reasons) or 'no victim is named'}")
     seconds["corruptions"] += _CORRUPTING_SECONDS * bool(seconds["corruptions"])
     if settings.get("progress"):
         print(_forecast(seconds, len(dataset), settings.get("workers") or 1), file=sys.stderr)

@@ -8,7 +8,7 @@ from art_od.api.running import Result
 from art_od.evaluation.planning.trials import Named, Trial, name_all
 from art_od.evaluation.protocol import Protocol
 from art_od.evaluation.results.breaking import curve_of, ladder_of, record_search
-from art_od.evaluation.results.store import RunStore, StoredRow
+from art_od.evaluation.results.store import RunStore
 from art_od.metrics.breaking import FIRST
 
 _ATTACK = Named.of(DEFAULT_ATTACK)
@@ -45,18 +45,11 @@ class Search:
     def next_trials(self, store: RunStore, slots: list[str]) -> list[Trial]:
         trials = []
         for victim in self.victims:
-            if not (ladder := ladder_of(store, rows := self.rungs(store, slots, victim))):
+            rows = [row for row in store.rows() if row.slot in slots and row.facts["victim"] == victim.label]
+            if not (ladder := ladder_of(store, rows)):
                 continue  # A row has failed, and says why.
             if (rung := curve_of(ladder).next_rung()) is None:
                 record_search(store, rows)
             else:
                 trials.append(self.trial(victim, rung))
         return trials
-
-    def rungs(self, store: RunStore, slots: list[str], victim: Named) -> list[StoredRow]:
-        """Among the rows in `slots`, which may be of other trials too."""
-        own = {"victim": victim.label, "source": victim.label, "attack": self.attack.label}
-        rows = [row for row in store.rows() if row.slot in slots and own.items() <= row.facts.items()]
-        return [
-            row for row in rows if row.facts["protocol"]["name"] == Protocol.name and "rms" in row.facts["protocol"]
-        ]

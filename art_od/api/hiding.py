@@ -26,7 +26,7 @@ from art_od.report.cells import Cell, between, signed
 from art_od.report.fooling import in_percent
 from art_od.report.shots import Shot
 from art_od.report.table import Table
-from art_od.report.tables import short_names
+from art_od.report.tables import labelling, short_names
 
 
 @torch.no_grad()
@@ -94,7 +94,7 @@ def hiding_table(rows: Sequence[dict[str, Any]]) -> Table:
         "With the patch",
         "Difference",
     ]
-    title = "Hiding" + " (model-labelled references)" * any(row["labels"] != "annotations" for row in rows)
+    title = "Hiding" + labelling(rows)
     note = (
         "The AP50 of that class, with a patch on a fifth of each box, at any angle. "
         "The difference between the two patches is a 95 % interval, paired image by image."

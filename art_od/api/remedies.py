@@ -212,7 +212,7 @@ class _Bench:
 
     @staticmethod
     def _data_of(store: RunStore, slots: list[str]) -> list[RowData]:
-        stored = {row.slot: row for row in store.rows()}
+        stored = store.rows_by_slot()
         return [RowData(store, stored[slot]) for slot in slots]
 
     def _ladder(self, store: RunStore, slots: list[str]) -> Ladder:

@@ -194,7 +194,7 @@ def harden(
     steps: Annotated[int, options.of_training(help="300 for context and robustdet.")] = 2000,
     batch: Annotated[int, options.of_training(help="Images a step; 2 for free, context and robustdet.")] = 8,
     learning_rate: Annotated[
-        float, options.of_training(help="0.001 for free and robustdet, 0.0002 for context.")
+        float, options.of_training(help="0.001 for free, 0.0005 for robustdet, 0.0002 for context.")
     ] = 1e-4,
     test_data: Annotated[
         str | None, Option(metavar="PATH", help="Images for the test at the end; by default the last fifth of --data.")

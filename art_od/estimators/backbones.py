@@ -7,20 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from art_od.core.constants import constant
 from art_od.core.identity import seeded
 from art_od.core.settings import Count, Side, checked
 from art_od.estimators.capabilities import Pass
 from art_od.estimators.detector import Detector
-from art_od.estimators.resizing import resize
+from art_od.estimators.resizing import normalise, resize
 
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def normalised(pixels: Tensor) -> Tensor:
     """As ImageNet's networks expect them."""
-    mean, deviation = (constant(each, pixels)[:, None, None] for each in (_MEAN, _DEVIATION))
-    return (pixels - mean) / deviation
+    return normalise(pixels, _MEAN, _DEVIATION)
 
 
 class BackbonePass(Pass):

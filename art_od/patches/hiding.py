@@ -40,6 +40,10 @@ def worn(
 
 def visibility(candidates: Sequence[Candidates], objects: Detections) -> Tensor:
     """Low when no candidate on any of the objects of one image has its label."""
-    overlap = box_iou(objects.boxes, candidates[0].boxes).nan_to_num()
-    evidence = (candidates[0].logits[:, objects.labels].T + logsigmoid(15 * (overlap - 0.4))).logsumexp(1)
-    return softplus(evidence - _FLOOR).sum()
+    return softplus(evidence(candidates[0], objects) - _FLOOR).sum()
+
+
+def evidence(candidates: Candidates, objects: Detections) -> Tensor:
+    """For each object, a soft maximum of its label's log-odds among the candidates on it."""
+    overlap = box_iou(objects.boxes, candidates.boxes).nan_to_num()
+    return (candidates.logits[:, objects.labels].T + logsigmoid(15 * (overlap - 0.4))).logsumexp(1)

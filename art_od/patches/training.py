@@ -9,8 +9,7 @@ from typing import Annotated, Literal
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import logsigmoid, softplus
-from torchvision.ops import box_iou
+from torch.nn.functional import softplus
 
 from art_od.core.artefacts import Artefact
 from art_od.core.classes import find_class
@@ -25,7 +24,7 @@ from art_od.datasets.sampling import shuffled
 from art_od.estimators.detector import Detector, input_gradient
 from art_od.estimators.query import Query
 from art_od.patches import losses
-from art_od.patches.hiding import objects_to_hide, visibility, worn
+from art_od.patches.hiding import evidence, objects_to_hide, visibility, worn
 from art_od.patches.pasting import Variation, box_around, paste
 from art_od.patches.patch import Patch, Shape
 
@@ -173,7 +172,4 @@ def _absence(
 
 def _unseen(query: Query, wanted: Detections) -> Tensor:
     """Low when some candidate on the wanted box is sure of its label. Unlike a loss, it ignores the other objects."""
-    (candidates,) = query.candidates()
-    overlap = box_iou(candidates.boxes, wanted.boxes)[:, 0]
-    evidence = (candidates.logits[:, wanted.labels[0]] + logsigmoid(15 * (overlap - 0.4))).logsumexp(0)
-    return softplus(2 - evidence)
+    return softplus(2 - evidence(query.candidates()[0], wanted)[0])

@@ -30,8 +30,8 @@ def save_tuned(detector: Detector, path: FilePath, *, base: str) -> None:
         "class_names": detector.class_names,
     }
     settings["images"] = sorted(detector._trained_on)
-    if router_of(detector.model):
-        settings["routed"] = True
+    if router := router_of(detector.model):
+        settings |= {"routed": True, "router_sees_detail": router.sees_detail}
     Artefact("detector", TUNED, detector.model.state_dict(), settings).save(path)
 
 
@@ -53,7 +53,8 @@ def load_tuned(
     try:
         detector = load_detector(written if base is None else re.sub("^[^,]*", lambda _: base, written), device="cpu")
         if stored.settings.get("routed"):
-            detector = routed(detector, pretrained=False, frozen=router == "frozen")
+            sees_detail = stored.settings.get("router_sees_detail", False)
+            detector = routed(detector, pretrained=False, frozen=router == "frozen", sees_detail=sees_detail)
         with detector._changing_weights():
             detector.model.load_state_dict(stored.tensors)
     except (UsageError, RuntimeError) as error:

@@ -6,7 +6,7 @@ from typing import Any
 from art_od.report.cells import Cell, Figures
 from art_od.report.charts import Line, Picture, line_chart
 from art_od.report.table import Table
-from art_od.report.tables import short_names
+from art_od.report.tables import labelling, short_names
 
 Point = dict[str, Any]
 MEANING = "The breaking point is the RMS change, in 8-bit levels, at which auto takes half of the clean AP50."
@@ -31,7 +31,7 @@ def breaking_table(points: Sequence[Point]) -> Table | None:
         for point in points
     ]
     header = ["Victim", "Really sturdier than", "Breaking point", "95 % interval", "PSNR", "Clean AP50", "Images"]
-    title = "Breaking points" + " (model-labelled references)" * any(each["labels"] != "annotations" for each in points)
+    title = "Breaking points" + labelling(points)
     note = f"{MEANING} Higher is sturdier. A difference is real where its interval, paired image by image, says so."
     return Table(title, header, rows, text_columns=2, note=note) if rows else None
 

@@ -6,7 +6,7 @@ from typing import Any
 from art_od.evaluation.results.combining import Row, grouped
 from art_od.report.cells import Cell, between
 from art_od.report.table import Table
-from art_od.report.tables import Names, budget, footnotes, interval, marks
+from art_od.report.tables import Names, budget, footnotes, interval, labelling, marks
 
 _MOST_CLASS_LINES = 1200
 _CLASS_HEADER = ["Class", "Objects", "Clean AP50", "AP50", "Drop %", "95 % interval"]
@@ -60,7 +60,7 @@ def worst_case_table(found: Sequence[dict[str, Any]]) -> Table:
         ]
         for case in sorted(found, key=place)
     ]
-    title = "Worst cases" + " (model-labelled references)" * any(case["labels"] != "annotations" for case in found)
+    title = "Worst cases" + labelling(found)
     note = "A worst case is taken within one detector, set of images, threat and budget. Controls stand apart. "
     note += footnotes([case["row"] for case in found])
     return Table(title, header, body, text_columns=3, note=note.strip())
@@ -86,7 +86,7 @@ def transfer_table(rows: Sequence[Row]) -> Table | None:
 def classes_table(rows: Sequence[Row]) -> Table:
     names = Names(rows)
     body = [[*both, *line] for row in rows if (both := names.both(row)) for line in _class_lines(row)]
-    title = "AP50 by class" + " (model-labelled references)" * any(row["labels"] != "annotations" for row in rows)
+    title = "AP50 by class" + labelling(rows)
     return Table(title, ["Victim", "Attack", *_CLASS_HEADER], body, text_columns=3)
 
 

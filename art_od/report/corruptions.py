@@ -7,7 +7,7 @@ from typing import Any
 from art_od.evaluation.results.combining import Row, grouped
 from art_od.report.cells import Cell, between
 from art_od.report.table import Table
-from art_od.report.tables import Names
+from art_od.report.tables import Names, labelling
 
 
 def corruption_tables(means: Sequence[dict[str, Any]], rows: Sequence[Row]) -> dict[str, Table]:
@@ -44,7 +44,7 @@ def corruption_tables(means: Sequence[dict[str, Any]], rows: Sequence[Row]) -> d
     kinds: list[list[Cell]] = [
         [name, *(own.get(name) for own in by_kind)] for name in dict.fromkeys(name for own in by_kind for name in own)
     ]
-    ending = " (model-labelled references)" * any(each["labels"] != "annotations" for each, _ in subjects)
+    ending = labelling(each for each, _ in subjects)
     header = ["Victim", "Corruptions", "Clean AP", "mPC", "rPC %", "95 % interval", "rPC of AP50 %"]
     return {
         "corruptions": Table(f"Corruptions{ending}", header, body, note=note),

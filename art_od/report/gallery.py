@@ -14,7 +14,7 @@ _LEADING_ROWS, _LEADING_BYTES = 2, 250_000
 
 def gallery(store: RunStore, rows: Sequence[Row], allowance: float = BYTES) -> dict[str, list[Shot]]:
     """By the id of each scored row, in their order. The first picture of the first rows keeps its size."""
-    stored = {row.slot: row for row in store.rows()}
+    stored = store.rows_by_slot()
     each = 3 if len(rows) <= 6 else 2 if len(rows) <= 20 else 1
     share, most = allowance / max(1, each * len(rows)), 20 if len(rows) <= 100 else 6
     images = sum({row["data_digest"]: row["images"] for row in rows}.values())

@@ -21,7 +21,7 @@ _SIZES = {"small": 32**2, "medium": 96**2, "large": math.inf}  # COCO's.
 
 
 def objects_table(store: RunStore, rows: list[Row]) -> Table:
-    stored, lines = {row.slot: row for row in store.rows()}, []
+    stored, lines = store.rows_by_slot(), []
     points = {_subject(next(iter(own.values()))): _breaking_points(own) for own in finished_ladders(store)}
     for row in rows:
         if row["status"] == "ok":
@@ -36,7 +36,7 @@ def _subject(data: RowData) -> tuple[str, str]:
 
 def _lines(data: RowData, points: dict[str, np.ndarray]) -> Iterator[list[Cell]]:
     confidence = data.facts["confidence"]
-    clean = data.as_attacked(data.clean, data.crafts)
+    clean = data.as_attacked(data.clean)
     for image, truth, before, after in zip(data.images, data.attacked_truths, clean, data.attacked, strict=True):
         areas = box_area(truth.boxes) if truth.area is None else truth.area
         fates = object_fates(before.above(confidence), after.above(confidence), truth)

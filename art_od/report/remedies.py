@@ -5,6 +5,7 @@ from typing import Any
 
 from art_od.report.cells import Cell, change, shown, signed, significant, with_interval
 from art_od.report.table import Table
+from art_od.report.tables import labelling
 
 Finding = dict[str, Any]
 _SIDES = ("before", "after")
@@ -43,7 +44,7 @@ def remedy_tables(findings: Sequence[Finding]) -> list[Table]:
         if "aware" in each
     ]
     shared, checks = ["Verdict", "Clean AP50", "Time"], ["Adaptive", "Transfer", "Checked"]
-    labels = " (model-labelled references)" * any(each.get("labels") == "model-labelled" for each in findings)
+    labels = labelling(findings)
     tables = [
         Table(
             f"What helps against faint changes{labels}",

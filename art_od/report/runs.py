@@ -46,7 +46,7 @@ def read_run(store: RunStore, name: str = "", *, one_of: int = 1) -> Run:
     run, studies = read_figures(store, name), store.document(STUDIES) or {}
     results = run.results
     tables = [table for study in studies.values() for table in study_tables(study, results["rows"])]
-    shown, stored = _strongest_first(results["rows"]), {row.slot: row for row in store.rows()}
+    shown, stored = _strongest_first(results["rows"]), store.rows_by_slot()
     clips = {row["id"]: animation(RowData(store, stored[row["id"]])) for row in shown[:_CLIP_ROWS]}
     return replace(
         run,

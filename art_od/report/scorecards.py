@@ -6,7 +6,7 @@ from typing import Any
 from art_od.evaluation.results.scorecards import PARTS
 from art_od.report.cells import Cell, Figures, number, shown, significant, with_interval
 from art_od.report.table import Table
-from art_od.report.tables import short_names
+from art_od.report.tables import labelling, short_names
 
 TITLES = {
     "standard": "White-box: AP50 lost %",
@@ -47,7 +47,7 @@ def scorecard_table(cards: Sequence[dict[str, Any]]) -> Table | None:
             parts = ", ".join(part.replace("_", " ") for part in PARTS if card[part]["not_measured"] == why)
             notes.append(f"Not measured, which does not mean safe, for {name} ({parts}): {why}.")
     title = f"Scorecards of {cards[0]['version']}"
-    title += " (model-labelled references)" * any(card["labels"] == "model-labelled" for card in cards)
+    title += labelling(cards)
     return Table(title, ["Victim", "Images", "Clean AP50", *map(TITLES.__getitem__, PARTS)], body, note=" ".join(notes))
 
 

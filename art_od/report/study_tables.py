@@ -8,7 +8,7 @@ from typing import Any
 from art_od.evaluation.results.combining import Row, grouped
 from art_od.report.cells import Cell, number
 from art_od.report.table import Table
-from art_od.report.tables import SIZES, Names, field, footnotes, interval, row_table
+from art_od.report.tables import SIZES, Names, field, footnotes, interval, labelling, row_table
 
 _BUDGET = ("queries", "epsilon", "jpeg_quality", "data_digest")
 
@@ -21,9 +21,7 @@ def study_tables(study: dict[str, Any], all_rows: list[Row]) -> list[Table]:
         return _catalogue(study, rows)
     names, tables = Names(rows), []
     for group in grouped(rows, lambda row: [row[key] for key in _BUDGET]):
-        title = ", ".join([study["title"], *names.setting(group[0])])
-        if group[0]["labels"] == "model-labelled":
-            title += " (model-labelled references)"
+        title = ", ".join([study["title"], *names.setting(group[0])]) + labelling(group)
         layout = {"effectiveness": _effectiveness, "cross-model": _cross_model, "transferability": _transferability}
         tables += [_without_empty_published(table) for table in layout[study["design"]](title, study, group)]
         if study["transfer"]:

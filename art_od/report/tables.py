@@ -114,10 +114,14 @@ def footnotes(rows: Sequence[Row]) -> str:
     return " ".join(f"{mark} {note}" for mark, note in notes.items() if any(mark in marks(row) for row in rows))
 
 
+def labelling(entries: Iterable[dict[str, Any]]) -> str:
+    """For a table's title. An entry with nothing measured has no labels."""
+    return " (model-labelled references)" * any(each.get("labels") == "model-labelled" for each in entries)
+
+
 def row_table(title: str, rows: Sequence[Row], columns: dict[str, Any], note: str = "") -> Table:
     names = Names(rows)
-    if any(row["labels"] == "model-labelled" for row in rows):
-        title += " (model-labelled references)"
+    title += labelling(rows)
     note = f"{note} {footnotes(rows)}".strip()
     body = [[*names.both(row), *(read(row) for read in columns.values())] for row in rows]
     return Table(title, ["Victim", "Attack", *columns], body, text_columns=2, note=note)

@@ -40,6 +40,11 @@ def test_few_images_get_a_tile_which_the_row_names_and_the_papers_form_stays(toy
     assert "(32x32 tile)" in (tmp_path / "report.html").read_text()
 
 
+def test_an_option_of_the_papers_form_of_phantom_sponges_is_not_ignored(toy, toy_data):
+    attack = art_od.attacks.PhantomSponges(toy, radius=2, size=64, epochs=1).fit(art_od.load_dataset(toy_data))
+    assert 0 < attack.learnt["perturbation"].norm() <= 2 * 64 / 640 + 1e-4
+
+
 def test_a_tile_repeats_and_is_not_the_default_for_a_large_set(toy, toy_data):
     attack = attacks.UDOS(toy, epochs=1, seed=0).fit(art_od.load_dataset(toy_data))
     change = attack.learnt["perturbation"]

@@ -294,3 +294,8 @@ def test_zqa_plans_consistently_by_its_success_matrix_and_never_asks(fast, small
     for friend in together[0].nonzero()[-2:, 0].tolist():
         attack.learnt["success"].zero_()[:, friend] = 1
         assert friend in plan(0)
+
+
+def test_the_load_on_nms_is_measured_for_a_file_that_does_not_tell_its_threshold(toy, photo):
+    load = nms_load(toy._view(nms_threshold=None), torch.from_numpy(photo[0] * 255).round().byte())
+    assert 0 < load["leaving"] <= load["entering"]

@@ -13,7 +13,7 @@ from art_od.attacks import Auto
 from art_od.core.draws import Draws
 from art_od.core.identity import seeded
 from art_od.defences import ContextAlarm, MedianSmoothing, ObjectSeeker, adversarial_fine_tuning
-from art_od.defences.hardening import class_wise_loss
+from art_od.defences.hardening.strongest import class_wise_loss
 from art_od.estimators.meter import Meter
 from art_od.estimators.preprocessing import Step
 

@@ -7,10 +7,12 @@ import torch
 
 import art_od
 from art_od.apricot import save_tuned
+from art_od.core.artefacts import Artefact
 from art_od.datasets.sampling import example
 from art_od.defences import adversarial_fine_tuning, fine_tuning
 from art_od.defences.hardening.context import shares_outside
 from art_od.defences.hardening.routing import routed, router_of
+from art_od.estimators.backbones import normalised
 from art_od.estimators.frames import MixedPass
 
 
@@ -65,10 +67,18 @@ def test_routed_kernels_start_as_the_detector_and_survive_a_file(toy, toy_spec, 
     assert not np.allclose(through.loss_gradient(photo, y), around.loss_gradient(photo, y), atol=0, rtol=1e-4)
     assert np.array_equal(through.accelerated().loss_gradient(photo, y), through.loss_gradient(photo, y))
 
+    stored = Artefact.load(file, "tuned")  # A checkpoint that does not say has a router of whole images.
+    del stored.settings["router_sees_detail"]
+    stored.save(tmp_path / "earlier.safetensors")
+    earlier = art_od.load_detector(f"tuned:{tmp_path / 'earlier.safetensors'},trust=true")
+    router, small = router_of(earlier.model), torch.nn.functional.interpolate(x, (112, 112), mode="nearest-exact")
+    assert torch.equal(router(x), router.network(normalised(small)).softmax(1))
+    assert not torch.equal(router(x), router_of(through.model)(x))
+
 
 @pytest.mark.long
 def test_robustdets_router_learns_to_tell_attacked_images(small_yolo, coco):
-    tuned = adversarial_fine_tuning(small_yolo, coco.select(range(76, 113)), method="robustdet", distil=True, steps=100)
+    tuned = adversarial_fine_tuning(small_yolo, coco.select(range(76, 113)), method="robustdet", distil=True, steps=30)
     attack, router = art_od.attacks.Auto(small_yolo.accelerated(), seed=0), router_of(tuned.model)
     images = [sample.image[None] / 255 for sample in coco.select(range(8))]
     clean, attacked = (torch.cat([router(change(x)) for x in images]) for change in (torch.clone, attack.generate))

@@ -180,6 +180,7 @@ def test_the_token_is_written_nowhere(api, serve, cli, toy, toy_data, tmp_path, 
 
 def test_an_address_with_a_secret_is_refused_unrepeated(serve, cli, tmp_path):
     spec, seen = serve(lambda *_: ok([]))
-    for given in (f"{spec}?api_key=s3cr3t", spec.replace("//", "//me:s3cr3t@"), f"{spec},token_env=s3cr3t"):
+    logins = [spec.replace("//", f"//{user}:s3cr3t@") for user in ("me", "")]
+    for given in (f"{spec}?api_key=s3cr3t", *logins, f"{spec},token_env=s3cr3t"):
         status, *printed = cli("evaluate", "--victim", given, "--attack", "noise")
         assert status == 2 and "s3cr3t" not in "".join(printed) and not seen and not (tmp_path / "runs").exists()

@@ -91,6 +91,13 @@ def test_without_the_hub_the_other_parts_are_measured(toy_data, without_corrupti
     assert "Toys, 2 images" in leaderboard.page(entries) and "not measured" in leaderboard.page(entries)
 
 
+def test_an_audit_that_can_measure_nothing_gives_every_reason(toy, toy_data, without_corruptions, monkeypatch):
+    monkeypatch.setattr(transfer, "_BACKBONES", [("timm/not-in-the-cache", 224, 4)])
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(art_od.UsageError, match=r"(?s)no part .*no gradients.*not-in-the-cache.*corruptions"):
+        art_od.audit(art_od.as_detector(toy.predict, class_names=toy.class_names), toy_data)
+
+
 def entry(name, low, high, images="same", paired=()):
     part = {"figure": (low + high) / 2, "interval": [low, high], "not_measured": None, "warnings": []}
     about = {"format": 1, "section": "Toys", "version": "audit-v1", "labels": "annotations", "seed": 0, "images": 9}

@@ -114,3 +114,17 @@ def test_draw_takes_an_image_in_any_usual_form(photo, tmp_path):
     assert (np.asarray(art_od.draw(photo, found)) != levels)[200, 150:200].any()
     with pytest.raises(UsageError, match="only 1 class names"):
         art_od.draw(photo, found, ["cat"])
+
+
+def test_chosen_classes_are_another_setting_even_if_the_detector_has_no_others(toy, toy_data, tmp_path):
+    data = art_od.load_dataset(toy_data)
+    name = data.class_names[data.records[0].truth.labels[0]]
+    narrow = toy._view(class_names=tuple(each if each == name else f"no {each}" for each in toy.class_names))
+    for classes in (None, [name]):
+        result = art_od.evaluate(
+            narrow, "auto", data, classes=classes, protocol=art_od.Protocol(epsilon=4), out=tmp_path
+        )
+    every, chosen = result.rows
+    assert every["setting"] != chosen["setting"] and len(result.worst_cases) == 2
+    figures = [each["old"] for each in art_od.compare(tmp_path, tmp_path).differences if each["figure"] == "clean_ap50"]
+    assert figures == pytest.approx([every["clean"]["ap50"], chosen["clean"]["ap50"]]) and figures[0] < figures[1]

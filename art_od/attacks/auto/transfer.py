@@ -110,7 +110,7 @@ class AutoTransfer(SurrogateAttack):
         except UsageError as error:
             if not self.surrogates:
                 raise UsageError(f"{error}; without its backbones auto-transfer needs a surrogate of yours") from error
-            # A program that brings its own surrogates has always run without the hub.
+            # Given surrogates of its own, it must also run without the hub.
             self._shortfall = f"auto-transfer ran as its weaker version 2, since it could not load {error}"
             warnings.warn(self._shortfall, stacklevel=3)
             self.version = 2

@@ -10,8 +10,6 @@ from art_od.attacks.bases.attack import Batch
 from art_od.attacks.bases.loop import GradientAttack, Objective
 from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Outcome, Taxonomy
-from art_od.core.batching import Size
-from art_od.core.constants import constant
 from art_od.core.detections import Detections
 from art_od.core.settings import Weight
 from art_od.estimators.detector import input_gradient
@@ -70,10 +68,11 @@ class AFOG(GradientAttack):
     def perturb(self, batch: Batch) -> Tensor:
         objective, constraint, bound = self.objective(batch), self.constraint(batch), self.bound
         change, attention = batch.uniform(-bound, bound), torch.ones_like(batch.images)
+        counts = batch._value_counts if batch.sizes else None
         for size in self.step_sizes(batch):
             images = constraint.project(batch.images + change).requires_grad_()
             gradient = input_gradient(objective(images), images).nan_to_num(0, 0, 0)
-            change, attention = afog_step(change, attention, gradient, size, self.attention_rate, bound, batch.sizes)
+            change, attention = afog_step(change, attention, gradient, size, self.attention_rate, bound, counts)
         return constraint.project(batch.images + change)
 
     def _total(self, losses: dict[str, Tensor]) -> Tensor:
@@ -95,16 +94,13 @@ def afog_step(
     size: float,
     rate: float,
     bound: float,
-    sizes: list[Size] | None = None,
+    counts: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The next perturbation and map. The product is written back, so the map compounds over the steps."""
     pull = gradient * change
     spread, mean = torch.std_mean(pull, (1, 2, 3), keepdim=True)
-    if sizes is not None:  # The margins of the canvas have no pull, and must not count.
-        counts, whole = (
-            constant((3 * height * width for height, width in sizes), pull).view(-1, 1, 1, 1),
-            pull[0].numel(),
-        )
+    if counts is not None:  # The margins of the canvas have no pull, and must not count.
+        whole = pull[0].numel()
         squares, mean = spread.square() * (whole - 1) + mean.square() * whole, mean * whole / counts
         spread = ((squares - mean.square() * counts).clamp(min=0) / (counts - 1)).sqrt()
     change = (change - size * (gradient * attention).sign()).clamp(-bound, bound)

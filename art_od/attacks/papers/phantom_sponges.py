@@ -46,12 +46,12 @@ class PhantomSponges(UniversalAttack):
         eps_step=None: By default a tenth of the bound for a tile. Otherwise 5e-4 of the range, or more if the steps
             would not add up to five times the bound.
         target="car": That class.
-        radius=70: The limit of its L2 length at 640x640, with pixels from 0 to 1.
-        count_weight=1: Below 1, the rest goes to keeping the real detections.
+        radius=70: The limit of its L2 length at 640x640, with pixels from 0 to 1, in the paper's form.
+        count_weight=1: Below 1, the rest goes to keeping the real detections, in the paper's form.
         area_weight=10: The weight of small boxes, in the paper's form.
         images_per_step=8: Training images for each step.
         tile=None: The side of a tile to repeat, or 0 for the paper's form. By default it is 32, unless there are 1,000
-            training images or `preset` is `paper`.
+            training images, `preset` is `paper`, or an option of the paper's form is changed.
 
     Example:
         x_adv = PhantomSponges(victim, epochs=1).fit(data).generate(x)
@@ -81,6 +81,10 @@ class PhantomSponges(UniversalAttack):
             specificity="universal",
         ),
     )
+
+    def tile_for(self, images: int) -> int:
+        is_tuned = (self.radius, self.count_weight, self.area_weight) != (70, 1, 10)
+        return 0 if is_tuned and self.tile is None else super().tile_for(images)
 
     def learn(self, dataset: Dataset, draws: Draws) -> Mapping[str, Tensor]:
         if self.tile_for(len(dataset)):

@@ -57,7 +57,6 @@ class UniversalTOG(UniversalAttack):
         citation=tog.CITATION,
         taxonomy=replace(tog.MODES["vanishing"].taxonomy, constraints=("L-inf",), specificity="universal"),
     )
-    attack_params = ["eps", "seed", "mode", "size", "epochs", "eps_step", "tile"]  # noqa: RUF012
 
     def term(self, model: Detector, attacked: Tensor, sizes: list[Size] | None = None) -> Tensor:
         objective = presence if self.mode == "vanishing" else absence

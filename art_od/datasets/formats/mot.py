@@ -47,6 +47,7 @@ def load(path: Path, *, split: str | None = None, every: int = 1) -> Dataset:
     if not _truth_file(chosen[0]):
         dataset.records = [replace(record, truth=None) for record in dataset.records]
         dataset.class_names = dataset.class_ids = ()
+        dataset._annotations = None
     return dataset
 
 

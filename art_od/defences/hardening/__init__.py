@@ -7,7 +7,6 @@ from art_od.core.artefacts import FilePath
 from art_od.core.settings import Positive, checked
 from art_od.datasets.base import Dataset
 from art_od.defences.hardening.recipe import Method, Recipe
-from art_od.defences.hardening.strongest import class_wise_loss as class_wise_loss
 from art_od.estimators.adapters.wrap import as_detector
 from art_od.estimators.detector import Detector
 

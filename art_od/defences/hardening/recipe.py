@@ -20,7 +20,7 @@ Method = Literal["components", "class-wise", "both", "free", "context", "robustd
 _SCHEDULES: dict[str, dict[str, Any]] = {
     "free": {"batch": 2, "learning_rate": 1e-3},
     "context": {"batch": 2, "steps": 300, "learning_rate": 2e-4},
-    "robustdet": {"batch": 2, "steps": 300, "learning_rate": 1e-3},
+    "robustdet": {"batch": 2, "steps": 300, "learning_rate": 5e-4},
 }
 """Where a method's defaults differ from `Schedule`'s."""
 
@@ -48,7 +48,7 @@ class Recipe:
         if self.epsilon and self.rms:
             raise UsageError("training has one bound: give epsilon or rms")
 
-    def hardened(self, detector: Detector, data: Dataset, state: Path | None = None) -> Detector:
+    def hardened(self, detector: Detector, data: Dataset, state: Path | None) -> Detector:
         given = {name: getattr(self, name) for name in vars(Schedule()) if getattr(self, name) is not None}
         schedule = Schedule(**_SCHEDULES.get(self.method, {}) | given)
         distil = (self.method == "free" or not data.annotated) if self.distil is None else self.distil

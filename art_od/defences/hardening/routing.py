@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv2d, interpolate
+from torch.nn.functional import avg_pool2d, conv2d, interpolate
 
 from art_od.core.errors import UsageError, one_line
 from art_od.core.identity import seeded
@@ -20,15 +20,21 @@ from art_od.estimators.interior import convolutions, running_inside
 _KERNELS = 4
 _BACKBONE = "timm/resnet18.a1_in1k"
 _ROUTER_SIDE = 112
+_DETAIL_GAIN = 32
 
 _mixture: ContextVar[Tensor | None] = ContextVar("mixture", default=None)
 
 
 class Router(nn.Module):
-    """Images to the weights of the kernels, (N, 4)."""
+    """Images to the weights of the kernels, (N, 4).
 
-    def __init__(self, *, pretrained: bool) -> None:
+    An ImageNet network has learnt to overlook noise, and a short training does not undo that. So with `sees_detail` it
+    is shown only how each pixel differs from its neighbours. Some checkpoints have a router that sees the image itself.
+    """
+
+    def __init__(self, *, pretrained: bool, sees_detail: bool) -> None:
         super().__init__()
+        self.sees_detail = sees_detail
         import timm  # It takes seconds, which no other defence should cost.
 
         name = f"hf-hub:{_BACKBONE}" if pretrained else "resnet18"
@@ -39,6 +45,8 @@ class Router(nn.Module):
             raise UsageError(f"cannot load the router's backbone {_BACKBONE}: {one_line(error)}") from error
 
     def forward(self, images: Tensor) -> Tensor:
+        if self.sees_detail:
+            images = (_DETAIL_GAIN * (images - avg_pool2d(images, 3, 1, 1, count_include_pad=False))).sigmoid()
         # Without a filter, which would remove the very noise that it has to notice.
         pixels = interpolate(images, (_ROUTER_SIDE, _ROUTER_SIDE), mode="nearest-exact")
         return self.network(normalised(pixels)).softmax(1)
@@ -61,7 +69,7 @@ class RoutedConvolution(nn.Module):
         return torch.cat([conv2d(*own, *self._geometry) for own in zip(maps.split(1), kernels, biases, strict=True)])
 
 
-def routed(detector: Detector, *, pretrained: bool, frozen: bool = False) -> Detector:
+def routed(detector: Detector, *, pretrained: bool, frozen: bool = False, sees_detail: bool = True) -> Detector:
     """Changes the detector's model in place. With `frozen`, no gradient goes through the router."""
     plain = [each for each in convolutions(detector) if type(each.module) is nn.Conv2d]
     if not (plain := [each for each in plain if each.module.padding_mode == "zeros"]):
@@ -70,7 +78,9 @@ def routed(detector: Detector, *, pretrained: bool, frozen: bool = False) -> Det
         detector.model.set_submodule(name, RoutedConvolution(module))
     # It is stored with the weights, in a layer that will not take it for a step of its own.
     first = detector.model.get_submodule(plain[0].name)
-    first.router = Router(pretrained=pretrained).eval().requires_grad_(False).to(detector.device)
+    first.router = (
+        Router(pretrained=pretrained, sees_detail=sees_detail).eval().requires_grad_(False).to(detector.device)
+    )
     return running_inside(detector, partial(_routing, frozen))
 
 

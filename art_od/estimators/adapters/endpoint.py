@@ -113,7 +113,7 @@ def _check_address(url: str) -> None:
         is_web = False
     if not is_web:
         raise UsageError("endpoint: takes an address that starts with http:// or https://")
-    if parts.username or any(map(_SECRET.search, parse_qs(parts.query))):
+    if "@" in parts.netloc or any(map(_SECRET.search, parse_qs(parts.query))):
         raise UsageError(
             f"the endpoint's address holds a secret, which results would show; put it in {_USUAL_VARIABLE} instead"
         )

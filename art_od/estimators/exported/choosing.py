@@ -147,9 +147,10 @@ def _recorded_size(network: Network) -> Size | None:
 
 def _misfit(probe: Probe) -> str | None:
     try:
-        return None if probe.found is not None else "it gives nothing"
+        _ = probe.found
     except Exception as error:
         return one_line(error).removeprefix("ValueError: ")
+    return None
 
 
 def _shapes(probe: Probe) -> str:

@@ -37,7 +37,7 @@ class ModuleNetwork(Network):
     def forward(self, pixels: Tensor) -> Trace:
         pixels = pixels.to(self._dtype).expand(self._batch, -1, -1, -1)
         outputs = _tensors_in(self.module(list(pixels) if self._takes_list else pixels))
-        outputs = [each[:1] if self._batch > 1 and len(each) == self._batch else each for each in outputs]
+        outputs = [each[:1] if self._batch > 1 and each.shape[:1] == (self._batch,) else each for each in outputs]
         return Trace([each.float() if each.is_floating_point() else each for each in outputs], [], [])
 
 

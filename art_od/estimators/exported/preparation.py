@@ -148,7 +148,6 @@ def _read_choice(name: str, value: Any) -> str:
 
 
 _READERS: dict[str, Any] = {
-    "size": read_size,
     "fit": _read_choice,
     "pad": _read_level,
     "order": _read_choice,

@@ -6,16 +6,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
 
-from art_od.core.classes import is_placeholder
+from art_od.core.classes import is_placeholder, real_classes
 from art_od.core.detections import Detections
 from art_od.core.devices import sent
 from art_od.core.errors import UsageError
 from art_od.estimators.capabilities import NEVER
+from art_od.estimators.exported.class_names import COCO
 from art_od.estimators.huggingface.base import TransformersDetector
-
-_COCO = [name for name in FasterRCNN_ResNet50_FPN_Weights.COCO_V1.meta["categories"] if not is_placeholder(name)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +40,7 @@ class OpenVocabularyDetector(TransformersDetector):
     def __init__(
         self, model: nn.Module, processor: Any, tokenizer: Any, *, class_names: Sequence[str] | None = None
     ) -> None:
-        super().__init__(model, processor, class_names=_COCO if class_names is None else class_names)
+        super().__init__(model, processor, class_names=COCO if class_names is None else class_names)
         self.tokenizer = tokenizer
         self._has_own_prompt = class_names is not None
         self.prompt = self._prompt_for(self.class_names)
@@ -65,5 +63,5 @@ class OpenVocabularyDetector(TransformersDetector):
             raise UsageError("an open-vocabulary detector needs at least one class name to look for")
         # Every later pass reads these tensors, and one made in inference mode could not take part in a gradient.
         with torch.inference_mode(False), torch.no_grad():
-            asked = torch.tensor([not is_placeholder(name) for name in class_names])
+            asked = real_classes(class_names)
             return Prompt(torch.where(asked, asked.cumsum(0) - 1, -1), self.encode(phrases))

@@ -245,11 +245,8 @@ class Attacker:
     def _largest_batch(self) -> int:
         own = self._attack.batch_size if isinstance(self._attack, Attack) else 1
         most = largest_batch(self._setup.batch_size, self._victim.device)
-        if own == 1:
-            return 1
-        if self._has_our_generate:
-            return most if self._setup.batch_size or self._mixes_sizes else min(most, own)
-        return min(most, own)
+        is_free = own > 1 and self._has_our_generate and (self._setup.batch_size or self._mixes_sizes)
+        return most if is_free else min(most, own)
 
     def _finished(self, image: Tensor, goal: Any, facts: dict[str, Any]) -> Attacked:
         if (quality := self._protocol.jpeg_quality) is not None:

@@ -15,7 +15,7 @@ def nms_load(detector: Detector, image: Tensor) -> dict[str, float]:
     (candidates,) = detector.query(image[None] / 255).candidates()
     entering = int((candidates.scores > detector.confidence).sum())  # Reading a number also waits for a GPU.
     middle = time.perf_counter()
-    leaving = len(candidates.after_nms(detector.confidence, detector.nms_threshold))
+    leaving = len(candidates.after_nms(detector.confidence, detector.nms_threshold or 0.5))  # A file may not tell it.
     ended = time.perf_counter()
     times = {"nms_ms": 1000 * (ended - middle), "latency_ms": 1000 * (ended - started)}
     return {"entering": entering, "leaving": leaving, **times}

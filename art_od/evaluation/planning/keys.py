@@ -35,8 +35,6 @@ Repeat = Callable[[Picked], tuple[dict[str, Any], Detections] | None]
 class Identity:
     key: str
     """Of the detector's scores in the store."""
-    digest: str
-    """Of its weights. Without any, of its files and of what it predicted when it was first seen."""
     outputs_vary: bool = False
 
 
@@ -73,10 +71,11 @@ class Keys:
         witness = next((image for image in itertools.chain(list(fresh), first) if len(predicted(image))), first[0])
         outputs_vary = not agree(predicted(witness), predict(witness, 1))
         known = self._store and self._store.document(f"detector:{key}")
+        # Without weights, it is known by its files and by what it predicted when it was first seen.
         own = profile.weights or known or digest(profile.files, [found.to_dict() for found in fresh.values()])
         self._documents[f"detector:{key}"] = own
         self._scores += [(key, image.key, found, profile.confidence) for image, found in fresh.items()]
-        return Identity(key=key, digest=own, outputs_vary=outputs_vary)
+        return Identity(key=key, outputs_vary=outputs_vary)
 
     def craft(
         self, declared: str, names: dict[str, Any], scorer: str, *, code: str | None, is_proven: bool, repeat: Repeat

@@ -128,7 +128,7 @@ class Planner:
             raise UsageError(f"{self._selection.dataset.name}: {NO_OBJECTS}")
         if (label := named.label) in self.detectors:
             return
-        self.detectors[label], self.identities[label] = DetectorProfile(), Identity(key="", digest="")
+        self.detectors[label], self.identities[label] = DetectorProfile(), Identity(key="")
         try:
             profile = self.detectors[label] = self._executor.call(methodcaller("describe_detector", named))
             if max(self.class_table(named)) < 0:

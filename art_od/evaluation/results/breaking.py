@@ -23,7 +23,7 @@ Ladder = dict[int, RowData]
 def ladder_of(store: RunStore, rows: Sequence[StoredRow]) -> Ladder:
     """Empty unless all of `rows` are complete, and about one detector and one set of images."""
     ladder = {round(np.log2(row.facts["protocol"]["rms"])): RowData(store, row) for row in rows}
-    is_whole = all(not data.row.error and data.is_complete for data in ladder.values())
+    is_whole = all(data.is_scored for data in ladder.values())
     subjects = {digest(row.scorer, row.selection, row.facts["class_table"]) for row in rows}
     return dict(sorted(ladder.items())) if is_whole and len(subjects) == 1 else {}
 
@@ -35,7 +35,7 @@ def record_search(store: RunStore, rows: Sequence[StoredRow]) -> None:
 
 
 def finished_ladders(store: RunStore) -> Iterator[Ladder]:
-    stored = {row.slot: row for row in store.rows()}
+    stored = store.rows_by_slot()
     for slots in (store.document(_SEARCHES) or {}).values():
         ladder = ladder_of(store, [stored[slot] for slot in slots])
         if ladder and curve_of(ladder).next_rung() is None:  # Or its rows have since been made for another detector.
@@ -47,7 +47,8 @@ def curve_of(ladder: Ladder) -> Curve:
     first = next(iter(ladder.values()))
     row, store = first.row, first.store
     crafts = {rung: data.row.craft for rung, data in ladder.items()}
-    key = f"curve:{digest(crafts, row.scorer, row.selection, row.facts['class_table'], row.facts['seed'])}"
+    names = [row.facts.get(name) for name in ("class_table", "classes", "seed")]
+    key = f"curve:{digest(crafts, row.scorer, row.selection, names)}"
     if (kept := store.document(key)) is None:
         resamples = draw_resamples(first.units, row.facts["seed"])
         curve = Curve.measured(

@@ -46,7 +46,7 @@ def most_telling_contest(store: RunStore, results: dict[str, Any]) -> Contest | 
     chosen.sort(key=lambda row: row["ap50_drop"])
     if chosen[0]["resampled"]["count"] < 2:
         return Contest(chosen, None)
-    stored = {row.slot: row for row in store.rows()}
+    stored = store.rows_by_slot()
     first, second = (_kept(RowData(store, stored[row["id"]])) for row in chosen[:2])
     lead = (first - second)[1:]
     return Contest(chosen, np.nanpercentile(lead, [2.5, 97.5]).tolist() if np.isfinite(lead).any() else None)

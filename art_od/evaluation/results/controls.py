@@ -15,7 +15,7 @@ from art_od.metrics.outcomes import harm
 
 def add_own_goals(store: RunStore, rows: Sequence[dict[str, Any]]) -> None:
     """Give each of the `rows` of `results.json` its `own_goal`, where the run has a control to set it against."""
-    stored, controls = {row.slot: row for row in store.rows()}, defaultdict(list)
+    stored, controls = store.rows_by_slot(), defaultdict(list)
     for row in rows:
         if row["control"] and row["status"] == "ok":
             controls[_conditions(stored[row["id"]])].append(stored[row["id"]])

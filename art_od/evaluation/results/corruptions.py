@@ -15,7 +15,7 @@ _NAMES = ("victim", "victim_digest", "data", "data_digest", "defences", "classes
 
 def corruption_means(store: RunStore, rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """One for each detector and set of images among the scored `rows` of `results.json`, the sturdiest first."""
-    stored, groups = {row.slot: row for row in store.rows()}, defaultdict(dict)  # type: ignore[var-annotated]
+    stored, groups = store.rows_by_slot(), defaultdict(dict)  # type: ignore[var-annotated]
     for row in rows:
         if row["corruption"] and not row["jpeg_quality"]:
             subject = repr([row[name] for name in (*_NAMES, "scorer", "max_detections")])

@@ -68,10 +68,10 @@ class Pairing:
         return found
 
     def _matched(self, old: list[RowData], new: list[RowData]) -> list[tuple[RowData, RowData]]:
-        usable = [data for data in old if _is_scored(data)]
+        usable = [data for data in old if data.is_scored]
         pairs = _alike(usable, new, key=_row_key)
         for _, after in pairs:
-            if not _is_scored(after):  # A gate must not pass because the new model could not be attacked.
+            if not after.is_scored:  # A gate must not pass because the new model could not be attacked.
                 why = after.row.error or "it is incomplete; run the same command again"
                 raise UsageError(f"the runs cannot be compared: the new run has no scores for {_name(after)}: {why}")
         paired = {id(data) for pair in pairs for data in pair}
@@ -93,7 +93,8 @@ class Pairing:
         if old.facts["defences"] != new.facts["defences"]:
             before, after = (" + ".join(data.facts["defences"]) or "none" for data in (old, new))
             self.notes.append(f"The defences changed from {before} to {after}.")
-        clean_key = digest([(data.row.scorer, data.facts["class_table"]) for data in (old, new)], pair.images)
+        scorers = [(data.row.scorer, data.facts["class_table"], data.facts.get("classes")) for data in (old, new)]
+        clean_key = digest(scorers, pair.images)
         if not pair.is_annotated:
             self.notes.append(
                 "The references are model-labelled: each detector is scored against its own clean predictions, "
@@ -240,17 +241,13 @@ def _row_key(data: RowData) -> list[Any]:
     ]
 
 
-def _is_scored(data: RowData) -> bool:
-    return not data.row.error and data.is_complete
-
-
 def _name(data: RowData) -> str:
     facts = data.facts
     return f"{facts['attack']} on {facts['victim']} ({data.threat.label}, {facts['protocol']['queries']} queries)"
 
 
 def _why_not(old: list[RowData], new: list[RowData]) -> str:
-    old = list(filter(_is_scored, old))
+    old = [data for data in old if data.is_scored]
     if not old or not new:
         return f"the {'new' if old else 'old'} run has no row with scores"
     victims, images = (

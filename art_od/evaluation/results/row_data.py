@@ -37,6 +37,10 @@ class RowData:
         row = self.row
         return all(self.store.scored(craft, row.scorer).issuperset(self.images) for craft in (CLEAN, row.craft))
 
+    @property
+    def is_scored(self) -> bool:
+        return not self.row.error and self.is_complete
+
     def detections(self, craft: str, image: str) -> Detections:
         try:
             return usable(self.store.score(craft, self.row.scorer, image), len(self._table)).relabelled(self._table)
@@ -69,7 +73,7 @@ class RowData:
 
     @functools.cached_property
     def attacked_truths(self) -> list[Detections]:
-        return self.as_attacked(self.truths, self.crafts)
+        return self.as_attacked(self.truths)
 
     def resampled(self, *, clean: bool = False) -> dict[str, np.ndarray]:
         """`ap50` and `ap`: of the real images, and then of each resample. They are kept in the store."""
@@ -122,9 +126,9 @@ class RowData:
     def lowest_score(self) -> float | None:
         return min((float(each.scores.min()) for each in (*self.clean, *self.attacked) if len(each)), default=None)
 
-    def as_attacked(self, objects: list[Detections], crafts: list[dict[str, Any]]) -> list[Detections]:
+    def as_attacked(self, objects: list[Detections]) -> list[Detections]:
         """The objects of the clean images, where they are in the attacked ones."""
         return [
             self.threat.moved(each, self.store.image(image)[0]["size"], craft)
-            for each, craft, image in zip(objects, crafts, self.images, strict=True)
+            for each, craft, image in zip(objects, self.crafts, self.images, strict=True)
         ]

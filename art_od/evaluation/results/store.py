@@ -91,6 +91,9 @@ class RunStore:
         found = self._database.execute("SELECT * FROM rows ORDER BY rowid")
         return [StoredRow(slot, *keys, json.loads(facts), error) for slot, *keys, facts, error in found]  # type: ignore[call-arg]
 
+    def rows_by_slot(self) -> dict[str, StoredRow]:
+        return {row.slot: row for row in self.rows()}
+
     def put_row(self, row: StoredRow) -> None:
         error = row.error and printable(row.error)
         self._database.execute(

@@ -20,7 +20,7 @@ from art_od.metrics.precision import SCORES, Precision, average_precision
 from art_od.metrics.robustness import drop, drop_interval
 from art_od.threats.base import Threat
 
-_METRICS_VERSION = 7  # Part of the key of stored figures: raise it when a figure is added or changed.
+_METRICS_VERSION = 8  # Part of the key of stored figures: raise it when a figure is added or changed.
 _COPIED = ("victim", "source", "attack", "surrogates", "defences", "data", "seed", "attack_version", "control")
 _MEANS = ("psnr", "ssim", "l0", "l1", "l2", "changed_share")
 _RATES = ("false_negative_rate", "false_positive_rate", "false_positives_per_image")
@@ -98,7 +98,7 @@ class Summariser:
         budget = {name: facts["protocol"][name] for name in ("queries", "epsilon", "jpeg_quality")}
         sizes = [self._store.image(image)[0]["size"] for image in data.images] if threat.kind == "rms" else []
         limits = {**budget, "patch_share": None, "view_ranges": None, **threat.fields(sizes), "threat": threat.label}
-        names = [facts[name] for name in ("victim", "data", "defences", "class_table")]
+        names = [facts[name] for name in ("victim", "data", "defences", "class_table", "classes") if name in facts]
         return {
             **made,
             "rms": None,
@@ -118,17 +118,17 @@ class Summariser:
         row = data.row
         key = f"figures:{digest(_METRICS_VERSION, row.craft, row.scorer, row.selection, row.facts, crafts)}"
         if (figures := self._store.document(key)) is None:
-            figures = self._precision_figures(data, crafts)
-            _add_outcomes(figures, data, crafts)
+            figures = self._precision_figures(data)
+            _add_outcomes(figures, data)
             figures |= {"tracks": track_figures(data), "crowded": data.crowded()}
             with self._store.transaction():
                 self._store.put_document(key, figures)
         return figures
 
-    def _precision_figures(self, data: RowData, crafts: list[dict[str, Any]]) -> dict[str, Any]:
+    def _precision_figures(self, data: RowData) -> dict[str, Any]:
         row, seed = data.row, data.facts["seed"]
         resamples = draw_resamples(data.units, seed)
-        clean_key = digest(row.scorer, row.selection, data.facts["class_table"], seed)
+        clean_key = digest(row.scorer, row.selection, data.facts["class_table"], data.facts.get("classes"), seed)
         if self._clean is None or self._clean[0] != clean_key:
             self._clean = clean_key, average_precision(data.truths, data.clean, resamples, data.cap)
         clean, attacked = (
@@ -169,7 +169,7 @@ class Summariser:
         }
 
 
-def _add_outcomes(figures: dict[str, Any], data: RowData, crafts: list[dict[str, Any]]) -> None:
+def _add_outcomes(figures: dict[str, Any], data: RowData) -> None:
     names = data.facts.get("classes") or data.class_names
     confidence, classes = data.facts["confidence"], sum(not is_placeholder(name) for name in names)
     clean, attacked = ([each.above(confidence) for each in found] for found in (data.clean, data.attacked))
@@ -181,7 +181,7 @@ def _add_outcomes(figures: dict[str, Any], data: RowData, crafts: list[dict[str,
         figures["adversarial"] |= recall_and_precision(attacked, moved_truths)
     for name in _BLIND_DEGREES:
         figures[f"{name}_ratio"] = figures["adversarial"][name] / before if (before := figures["clean"][name]) else None
-    figures["outcomes"] = fates(data.as_attacked(clean, crafts), attacked, moved_truths)
+    figures["outcomes"] = fates(data.as_attacked(clean), attacked, moved_truths)
 
     cases = data.confident_pairs()
 

@@ -25,12 +25,12 @@ def percent(value: float) -> str:
     return f"{shown(float(value))} %"
 
 
-def spread(figures: Sequence[tuple[str, float]], form: Callable[[Any], str] = percent) -> str:
+def spread(figures: Sequence[tuple[str, float]]) -> str:
     """One figure, or the lowest and the highest with their names."""
     (lowest, low), (highest, high) = (pick(figures, key=lambda each: each[1]) for pick in (min, max))
-    if form(low) == form(high):
-        return form(low)
-    return f"between {form(low)} ({lowest}) and {form(high)} ({highest})"
+    if percent(low) == percent(high):
+        return percent(low)
+    return f"between {percent(low)} ({lowest}) and {percent(high)} ({highest})"
 
 
 def how_sure(subject: str, ends: Ends, form: Callable[[Any], str] = shown, unit: str = " %") -> list[str]:

@@ -15,7 +15,7 @@ class ColourPass(Pass):
         return self.model(nn.functional.interpolate(self.images, (64, 64), mode="bilinear"))
 
     def candidates(self) -> list[Candidates]:
-        # Predictions follow from these by NMS. Add `loss` or `features` to suit more attacks.
+        # Predictions follow from these by NMS. A generic loss does too. Add `features` to suit more attacks.
         (height, width), cells = self.size, self.logits.shape[-1]
         ticks = torch.arange(cells, device=self.images.device)
         corners = torch.cartesian_prod(ticks, ticks).flip(1)
