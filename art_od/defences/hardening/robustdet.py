@@ -15,15 +15,13 @@ from art_od.defences.hardening.strongest import Strongest
 from art_od.estimators.detector import Detector
 from art_od.estimators.frames import MixedPass
 
-_ROUTER_WEIGHT = 3
-
 
 @dataclass(frozen=True, kw_only=True)
 class RobustDet(Strongest):
     """The router learns to send clean images to one half of the kernels, and attacked ones to the other.
 
-    The paper's triplet loss leaves the halves open. In a short training that only makes all mixtures alike: two
-    photographs start further apart than an image and its attacked copy, and squared distances have no slope at zero.
+    It learns from that alone. The paper has a triplet loss and lets the detection loss through too, but in a short
+    training the latter is far steeper, and sends every image to the same kernels.
     """
 
     def prepared(self, tuned: Detector) -> Detector:
@@ -39,14 +37,11 @@ class RobustDet(Strongest):
         router: Any = router_of(tuned.model)
         pairs = [torch.cat([each.image, *(self.attacked(tuned, each, draws) or [each.image])]) for each in examples]
         mixtures = torch.stack([router(pair) for pair in pairs])
-        # The detector's passes are freed one by one, and the router's is gone through once.
-        held = mixtures.detach().requires_grad_()
-        for place, (each, pair) in enumerate(zip(examples, pairs, strict=True)):
-            with mixing(held[place, [0, 1, 1]]):  # The clean image is also shown with the attacked one's kernels.
+        for each, pair, own in zip(examples, pairs, mixtures.detach(), strict=True):
+            with mixing(own[[0, 1, 1]]):  # The clean image is also shown with the attacked one's kernels.
                 training_loss(MixedPass(tuned, [pair[:1], pair[1:], pair[:1]]), [each] * 3).backward()
         # An image that could not be attacked stands twice in its pair, and is clean both times.
         kinds = torch.tensor([[0, not torch.equal(*pair)] for pair in pairs], device=mixtures.device)
         halves = mixtures.unflatten(2, (2, -1)).sum(3)
-        misrouting = nll_loss((halves + 1e-6).log().flatten(0, 1), kinds.flatten())
-        (_ROUTER_WEIGHT * misrouting + (mixtures * held.grad).sum()).backward()  # type: ignore[operator]
+        nll_loss((halves + 1e-6).log().flatten(0, 1), kinds.flatten(), reduction="sum").backward()
         yield
