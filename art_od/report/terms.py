@@ -5,7 +5,7 @@ import re
 _TERMS = {
     r"AP50": "AP50 is average precision, a detector's usual score from 0 to 100. It rewards finding every object, "
     "with a box that overlaps it by half, and no false ones.",
-    r"\bAP\b": "AP is the same score averaged over stricter overlaps, from 0.50 to 0.95.",
+    r"(?<!patch )\bAP\b": "AP is average precision, taken over required overlaps of the boxes from 0.50 to 0.95.",
     r"[Dd]rop\b": "A drop is the share of the clean score that is lost, so 100 % leaves nothing.",
     r"L-inf": "L-inf 10/255 means that no colour value of any pixel changes by more than 10 of its 255 levels.",
     r"\bRMS\b": "RMS is the root mean square of the change over all colour values, in levels of 255.",

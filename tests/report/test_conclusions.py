@@ -42,6 +42,11 @@ def test_equal_detectors_are_not_told_apart(toy_data, tmp_path):
     assert "The lead of A could be chance: its 95 % interval is 0.0 to 0.0 points" in conclusion(tmp_path)
 
 
+def test_no_detector_is_called_the_sturdiest_on_a_lead_that_could_be_chance(toy_data, tmp_path):
+    art_od.breaking_point([ToyDetector()._view(name=name) for name in "AB"], toy_data, limit=2, out=tmp_path)
+    assert "Beside it stands B" in conclusion(tmp_path) and "sturdiest" not in conclusion(tmp_path)
+
+
 def test_a_real_lead_is_called_real_at_the_budget_that_tells_most(toy, toy_data, tmp_path):
     sturdy = ToyDetector()._view(name="sturdy")
     sturdy.set_params(preprocessing_defences=[Rounding()])  # It hides the gradient, so the attack takes nothing.

@@ -21,14 +21,17 @@ def conclusion(points: Sequence[Point]) -> Conclusion:
     found.append(
         f"{name} loses half of its AP50 to a change with an RMS of {figure_of(best)}, which is its breaking point."
     )
-    if others:
-        figures = listed([f"{name_of(each, each, points)} at {figure_of(each)}" for each in others])
-        opening = "That makes it the sturdiest, ahead of" if best["against"] else "Beside it stand"
-        found.append(f"{opening} {figures}.")
     beaten, level = (
         [name_of(each, best, points) for each in best["against"] if (each["real"] and each["ratio"] > 1) == is_real]
         for is_real in (True, False)
     )
+    if others:
+        figures = listed([f"{name_of(each, each, points)} at {figure_of(each)}" for each in others])
+        is_sturdiest = len(beaten) == len(others)
+        opening = (
+            "That makes it the sturdiest, ahead of" if is_sturdiest else "Beside it stand" + "s" * (len(others) == 1)
+        )
+        found.append(f"{opening} {figures}.")
     sure = [f"Paired image by image, {name} is really sturdier than {listed(beaten)}."] * bool(beaten)
     sure += [f"{'Its lead' if beaten else f'The lead of {name}'} over {listed(level)} could be chance."] * bool(level)
     sure = sure or how_sure("the breaking point", best["interval"], significant, "")
