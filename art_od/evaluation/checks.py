@@ -5,6 +5,7 @@ from typing import Any
 
 Facts = dict[str, Any]
 
+OWN_THRESHOLD = "applies its own score threshold, which lowers AP"
 FEW_IMAGES = 30
 LITTLE_AP50 = 5
 """Below this, a detector is more likely loaded wrongly than that weak."""
@@ -39,8 +40,7 @@ def notes_of(facts: Facts, lowest_score: float | None) -> list[str]:
     """What a reader should know about the detector, though nothing is wrong with it."""
     notes = [f"{facts['victim']}: {note}" for note in facts.get("loading_notes", ())]
     if lowest_score is not None:
-        cause = f"{facts['victim']} applies its own score threshold, which lowers AP"
-        notes.append(f"{cause}; the lowest score seen was {lowest_score:.3g}")
+        notes.append(f"{facts['victim']} {OWN_THRESHOLD}; the lowest score seen was {lowest_score:.3g}")
     for name in facts.get("generic_loss_of", ()):
         notes.append(
             f"{name} has no training loss here, so attacks that need one used the generic loss of its candidates"

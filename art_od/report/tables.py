@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from art_od.core.errors import abridged
+from art_od.evaluation.checks import OWN_THRESHOLD
 from art_od.evaluation.results.breaking import rungs_of
 from art_od.evaluation.results.combining import Row, grouped
 from art_od.report.cells import Cell, between, change, number, shown, with_interval
@@ -249,6 +250,8 @@ def nms_table(rows: Sequence[Row]) -> Table | None:
 def remarks(rows: Sequence[Row], breaking_points: list[dict[str, Any]]) -> list[str]:
     """Whatever a reader must know before trusting the figures, each said once."""
     names, rungs, found = Names(rows), rungs_of(breaking_points), []
+    thresholded = sorted((row for row in rows if row["lowest_score"] is not None), key=lambda row: -row["lowest_score"])
+    lowest = {row["victim"]: row for row in thresholded}  # Each row has a figure of its own, and the least will do.
     for row in rows:
         name, victim = f"{names.victim(row)}, {names.attack(row)}", names.detectors[row["victim"]]
         several_victims, several_data = names.is_one_of_several(row)
@@ -266,7 +269,8 @@ def remarks(rows: Sequence[Row], breaking_points: list[dict[str, Any]]) -> list[
         if row["view_ranges"]:
             found.append(f"{row['attack']} has its own constraint in place of the bound: {row['threat']}.")
         found += [f"{name}: {warning}." for warning in row["warnings"]]
-        found += [f"{note}." for note in (*row["notes"], *row["data_notes"])]
+        notes = [note for note in row["notes"] if OWN_THRESHOLD not in note or lowest.get(row["victim"], row) is row]
+        found += [f"{note}." for note in (*notes, *row["data_notes"])]
         if row["labels"] == "model-labelled":
             found.append(
                 "The data has no annotations, so the references are model-labelled: confident clean predictions."

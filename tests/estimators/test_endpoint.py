@@ -16,6 +16,7 @@ from PIL import Image
 
 import art_od
 from art_od import UsageError
+from art_od.report.tables import remarks
 
 TOKEN = "s3cr3t/t0ken+"
 
@@ -109,6 +110,14 @@ def test_a_retry_is_no_query_and_the_row_notes_the_lowest_score(serve, toy, toy_
     (row,) = art_od.evaluate(spec, "prfa", toy_data, limit=1).rows
     assert row["status"] == "ok" and 0 < row["queries_max"] <= 10 and len(seen) > 2 * row["queries_max"]
     assert row["lowest_score"] > 0.4 and any(f"seen was {row['lowest_score']:.3g}" in note for note in row["notes"])
+
+
+def test_the_threshold_is_remarked_on_once_with_the_lowest_score_of_all_rows(serve, toy, toy_data):
+    spec, _ = serve(service(toy, threshold=0.4))
+    rows = art_od.evaluate(spec, "noise", toy_data, protocol=[art_od.Protocol(epsilon=e) for e in (4, 30, 60)]).rows
+    (remark,) = (each for each in remarks(rows, []) if "own score threshold" in each)
+    scores = {f"{row['lowest_score']:.3g}" for row in rows}
+    assert len(scores) > 1 and remark.endswith(f"seen was {min(scores, key=float)}.")
 
 
 def test_retries_are_bounded_and_wait_as_they_are_told(serve, photo):
