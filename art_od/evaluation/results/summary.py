@@ -51,10 +51,9 @@ class Summariser:
         notes = list(dict.fromkeys(note for craft in crafts for note in craft.get("not_accelerated", ())))
         lowest_score = data.lowest_score() if crafts and facts.get("has_own_threshold") else None
         figures, resampled = self._figures(data, crafts) if crafts else _no_figures(), resampling(data.frames)
-        # A corruption's images are deleted once they are scored, and users delete others to make room.
-        has_images = (
-            crafts and all("png" in each for each in crafts) and (self._store.folder / facts["folder"]).is_dir()
-        )
+        # A corruption's images are deleted once they are scored.
+        is_cleared = "observed_on" in facts and not (self._store.folder / facts["folder"]).is_dir()
+        has_images = crafts and all("png" in each for each in crafts) and not is_cleared
         notes += checks.cap_bites(figures.pop("crowded", 0), len(data.images), data.cap)
         return {
             **{name: facts[name] for name in _COPIED},
