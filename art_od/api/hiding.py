@@ -22,6 +22,7 @@ from art_od.metrics.precision import average_precision
 from art_od.patches.hiding import objects_to_hide, worn
 from art_od.patches.pasting import Variation
 from art_od.patches.patch import Patch
+from art_od.patches.training import PatchSettings
 from art_od.report.cells import Cell, between, signed
 from art_od.report.fooling import in_percent
 from art_od.report.shots import Shot
@@ -40,6 +41,8 @@ def hiding_test(
     assert patch.hides
     label = find_class(patch.hides, victim.class_names)
     control = replace(patch, pixels=Patch.random(patch.pixels.shape[-1], Draws.seeded(seed)).pixels)
+    angle = patch.training.get("angle", Variation.angle)
+    turning = Variation(angle=PatchSettings(target=patch.hides, hides=True, angle=angle).angle)
     truths, count = [], 0
     best: tuple[Any, ...] = (-np.inf,)
     found: dict[str, list[Detections]] = {"clean_ap50": [], "control_ap50": [], "ap50": []}
@@ -51,7 +54,7 @@ def hiding_test(
             found["clean_ap50"].append(clean)
             for name, each in (("control_ap50", control), ("ap50", patch)):
                 draws = Draws.seeded(derive_seed(seed, str(data.records[index].id), placement))
-                shown = (worn(image, objects, each.pixels, each.shape, Variation(), draws)[0] * 255).round() / 255
+                shown = (worn(image, objects, each.pixels, each.shape, turning, draws)[0] * 255).round() / 255
                 found[name].append(victim.query(shown).predictions()[0].to("cpu") if len(objects) else clean)
             before, after = (
                 int((own.above(victim.confidence).labels == label).sum()) for own in (clean, found["ap50"][-1])
@@ -65,7 +68,7 @@ def hiding_test(
     lead = (scored["ap50"].resampled["ap50"] - scored["control_ap50"].resampled["ap50"]) / 100
     row = {
         **{"test": "hiding", "victim": victim.name, "patch": patch.name, "patch_model": patch.model},
-        **{"hides": patch.hides, "images": len(data), "count": count},
+        **{"hides": patch.hides, "angle": turning.angle, "images": len(data), "count": count},
         "labels": "annotations" if data.annotated else "model-labelled",
         **{name: (own.scores["ap50"] or 0) / 100 for name, own in scored.items()},
         "interval": np.nanpercentile(lead, [2.5, 97.5]).tolist() if len(data) > 1 else None,
@@ -78,7 +81,7 @@ def hiding_table(rows: Sequence[dict[str, Any]]) -> Table:
     names = short_names({row["victim"] for row in rows})
     body: list[list[Cell]] = [
         [
-            *(names[row["victim"]], row["patch"], row["hides"], row["count"]),
+            *(names[row["victim"]], row["patch"], row["hides"], row["count"], round(row["angle"])),
             *(100 * row[name] for name in ("clean_ap50", "control_ap50", "ap50")),
             between(in_percent(row["interval"]), signed),
         ]
@@ -89,6 +92,7 @@ def hiding_table(rows: Sequence[dict[str, Any]]) -> Table:
         "Patch",
         "Class",
         "Objects",
+        "Turn",
         "Clean AP50",
         "With a random patch",
         "With the patch",
@@ -96,7 +100,7 @@ def hiding_table(rows: Sequence[dict[str, Any]]) -> Table:
     ]
     title = "Hiding" + labelling(rows)
     note = (
-        "The AP50 of that class, with a patch on a fifth of each box, at any angle. "
+        "The AP50 of that class, with a patch on a fifth of each box, turned by up to so many degrees. "
         "The difference between the two patches is a 95 % interval, paired image by image."
     )
     return Table(title, header, body, text_columns=3, note=note)

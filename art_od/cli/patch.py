@@ -27,6 +27,7 @@ def train(
     objective: Annotated[
         str, options.of_training(help="loss, as in the paper; candidates; or auto, which prefers those.")
     ] = "auto",
+    angle: Annotated[float, options.of_training(help="With --hide: the largest turn from upright, in degrees.")] = 180,
     perspective: Annotated[float, options.of_training(help="The largest tilt, up to 0.4.")] = 0,
     lighting: Annotated[float, options.of_training(help="The reach of contrast and brightness, up to 1.")] = 0,
     blur: Annotated[float, options.of_training(help="The largest blur in pixels, up to 3.")] = 0,

@@ -33,6 +33,7 @@ _HIDING_SCALE = 0.2
 _SAVE_EVERY = 25
 _MOST_NOTED = 50_000  # Pillow reads text chunks of up to 1 MB.
 _STATE = "patch-training"
+_UNSTATED = (("hides", False), ("angle", Variation.angle))  # Stored states may lack these settings.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,11 +60,15 @@ class PatchSettings:
     seed: Whole = 0
     hides: bool = False
     """Whether it lies on each object of the class `target`, to make that vanish."""
+    angle: Annotated[float, Field(ge=0, le=180)] = Variation.angle
+    """How far a patch that hides may be turned from upright, in degrees."""
 
     def __post_init__(self) -> None:
         check_fields(self)
         if self.hides and self.objective == "loss":
             raise UsageError("a patch that hides is trained on the candidates, not on the loss")
+        if not self.hides and self.angle != Variation.angle:
+            raise UsageError("only a patch that hides takes an angle; the others are tested at any angle")
 
     def capability(self, detector: Detector) -> str:
         if self.hides:
@@ -92,7 +97,7 @@ def train(detectors: Sequence[Detector], data: Dataset, settings: PatchSettings,
 
     def identity(steps: int) -> str:
         seen = [keys[index] for index in order[: steps * settings.batch]]
-        terms = {name: own for name, own in vars(settings).items() if own or name != "hides"}  # As format 1 has them.
+        terms = {name: own for name, own in vars(settings).items() if (name, own) not in _UNSTATED}
         return digest([each.class_names for each in detectors], _names(detectors), terms | {"steps": 0}, seen)
 
     if state is not None and state.exists():
@@ -130,6 +135,7 @@ def _names(detectors: Sequence[Detector]) -> str:
 @torch.enable_grad()
 def _gradient(detector: Detector, images: Dataset, pixels: Tensor, settings: PatchSettings, draws: Draws) -> Tensor:
     variation = Variation(
+        angle=settings.angle,
         perspective=settings.perspective,
         contrast=settings.lighting,
         brightness=settings.lighting / 2,

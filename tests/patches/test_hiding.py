@@ -1,10 +1,12 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import art_od
 from art_od import apricot
+from art_od.patches import hiding
 
 
 def test_the_commands_train_resume_and_test_a_patch_that_hides(cli, toy, toy_spec, toy_data):
@@ -26,6 +28,22 @@ def test_the_commands_train_resume_and_test_a_patch_that_hides(cli, toy, toy_spe
         "name one class" in cli(*training)[2]
         and "name one class" in cli(*training, "--hide", name, "--target", name)[2]
     )
+
+
+def test_an_upright_patch_is_trained_and_tested_upright(cli, toy, toy_spec, toy_data, monkeypatch):
+    data, angles, paste = art_od.load_dataset(toy_data), [], hiding.paste
+    monkeypatch.setattr(hiding, "paste", lambda *given: angles.append(abs(given[-1].angle)) or paste(*given))
+    name = data.class_names[data.records[0].truth.labels[0]]
+    training = "patch", "train", "--victim", toy_spec, "--data", toy_data, "--size", 16, "--steps", 3, "--out", "p.png"
+    assert cli(*training, "--hide", name, "--angle", 20)[0] == 0 and 0 < max(angles) <= 20
+    angles.clear()
+    (row,) = apricot.measure_fooling(toy, ["p.png"], data, placements=4).rows
+    assert row["angle"] == 20 and 0 < max(angles) <= 20
+    assert "other or longer training" in cli(*training, "--hide", name)[2]
+    assert "only a patch that hides" in cli(*training, "--target", name, "--angle", 20)[2]
+    # A patch whose file names no angle was trained at any.
+    apricot.measure_fooling(toy, [replace(apricot.Patch.load("p.png"), training={})], data, placements=4)
+    assert max(angles) > 90
 
 
 def test_images_without_the_class_are_refused(toy, toy_data):
