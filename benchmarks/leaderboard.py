@@ -22,7 +22,8 @@ Entry = dict[str, Any]
 _OPENING = """# Leaderboard
 
 These are the scorecards of [`art-od audit`](audit.md) for public detectors, with 95 % intervals in brackets. Each table
-is one set of images, and its figures compare only with each other.
+is one set of images, and its figures compare only with each other. A table of fewer than 30 images is a rough guide,
+and with only a handful the intervals are too narrow. A `?` is an end of an interval beyond the sizes that were tried.
 
 The rank is by the breaking point. It is one more than the number of detectors that are shown to be sturdier, and `=`
 marks a tie. Detectors that were audited together are compared by the paired interval of their ratio, and others by
