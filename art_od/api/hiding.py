@@ -14,6 +14,7 @@ from art_od.core.draws import Draws
 from art_od.core.errors import UsageError
 from art_od.core.identity import derive_seed
 from art_od.core.progress import tracked
+from art_od.core.settings import checked
 from art_od.datasets.base import Dataset
 from art_od.datasets.spellings import as_spelled
 from art_od.estimators.detector import Detector
@@ -22,7 +23,7 @@ from art_od.metrics.precision import average_precision
 from art_od.patches.hiding import objects_to_hide, worn
 from art_od.patches.pasting import Variation
 from art_od.patches.patch import Patch
-from art_od.patches.training import PatchSettings
+from art_od.patches.training import Turn
 from art_od.report.cells import Cell, between, signed
 from art_od.report.fooling import in_percent
 from art_od.report.shots import Shot
@@ -41,8 +42,7 @@ def hiding_test(
     assert patch.hides
     label = find_class(patch.hides, victim.class_names)
     control = replace(patch, pixels=Patch.random(patch.pixels.shape[-1], Draws.seeded(seed)).pixels)
-    angle = patch.training.get("angle", Variation.angle)
-    turning = Variation(angle=PatchSettings(target=patch.hides, hides=True, angle=angle).angle)
+    turning = Variation(angle=checked("angle", patch.training.get("angle", Variation.angle), Turn))
     truths, count = [], 0
     best: tuple[Any, ...] = (-np.inf,)
     found: dict[str, list[Detections]] = {"clean_ap50": [], "control_ap50": [], "ap50": []}

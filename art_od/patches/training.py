@@ -28,6 +28,8 @@ from art_od.patches.hiding import evidence, objects_to_hide, visibility, worn
 from art_od.patches.pasting import Variation, box_around, paste
 from art_od.patches.patch import Patch, Shape
 
+Turn = Annotated[float, Field(ge=0, le=180)]
+
 _SHARES = (0.05, 0.5)
 _HIDING_SCALE = 0.2
 _SAVE_EVERY = 25
@@ -60,7 +62,7 @@ class PatchSettings:
     seed: Whole = 0
     hides: bool = False
     """Whether it lies on each object of the class `target`, to make that vanish."""
-    angle: Annotated[float, Field(ge=0, le=180)] = Variation.angle
+    angle: Turn = Variation.angle
     """How far a patch that hides may be turned from upright, in degrees."""
 
     def __post_init__(self) -> None:
