@@ -1,26 +1,29 @@
-"""Options that several commands share."""
+"""The command line's options. Those that Python takes too are made from their one definition."""
 
+import dataclasses
 import functools
+import inspect
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+import typer
 
 from art_od.core.errors import UsageError
 from art_od.core.files import slug
+from art_od.core.options import DATA, MODELS, OUTPUT, THREAT, TRAINING, Option
+from art_od.run.options import RunOptions
 
+Command = Callable[..., None]
 
-def _group(title: str) -> Callable[..., Any]:
-    return functools.partial(Option, rich_help_panel=title)
-
-
-of_models, of_data, of_threats = _group("Detectors and attacks"), _group("Data and scoring"), _group("Threat")
-of_training, of_speed, of_output = _group("Training"), _group("Speed"), _group("Output")
+of_data = functools.partial(typer.Option, rich_help_panel=DATA)
+of_threats = functools.partial(typer.Option, rich_help_panel=THREAT)
+of_training = functools.partial(typer.Option, rich_help_panel=TRAINING)
+of_output = functools.partial(typer.Option, rich_help_panel=OUTPUT)
 
 
 def specs(name: str, help: str) -> Any:
-    return of_models(name, metavar="SPEC", help=f"{help} May be repeated.", show_default=False)
+    return typer.Option(name, metavar="SPEC", help=f"{help} May be repeated.", show_default=False, rich_help_panel=MODELS)
 
 
 def examples(*commands: str) -> str:
@@ -29,35 +32,54 @@ def examples(*commands: str) -> str:
 
 
 Data = Annotated[str | None, of_data(metavar="PATH", help="The images and annotations to evaluate on.")]
-TrainData = Annotated[
-    str | None, of_data(metavar="PATH", help="Other images, for attacks and alarms that learn first.")
-]
-Defences = Annotated[list[str] | None, specs("--defence", "A defence in front of the detectors.")]
-ClassMap = Annotated[
-    list[str] | None, of_data(metavar="MODEL=DATA", help="Pair a detector's class with one of the data's.")
-]
-Classes = Annotated[str | None, of_data(metavar="NAMES", help="Attack and score only these, such as person,car.")]
-Confidence = Annotated[
-    float | None, of_data(metavar="SCORE", help="The deployed threshold, for recall, precision and false alarms.")
-]
-MaxDetections = Annotated[int, of_data(metavar="N", help="Score up to N detections an image; only 100 is standard.")]
-Limit = Annotated[int | None, of_data(metavar="N", help="Use the first N images in id order.")]
-Device = Annotated[str, of_speed(help="auto is CUDA where present, then MPS, then the CPU.")]
-Precision = Annotated[str, of_speed(help="auto lets attacks use bfloat16 where the hardware has it; float32 does not.")]
-NoAcceleration = Annotated[
-    bool, of_speed("--no-acceleration", help="Attack the model itself, and not its accelerated copy.")
-]
-BatchSize = Annotated[
-    int | None, of_speed(metavar="N", help="Images in one pass; by default 1 on the CPU, and elsewhere as many as fit.")
-]
-Debug = Annotated[bool, of_output("--debug", help="Show tracebacks on the screen too.")]
-Workers = Annotated[int | None, of_speed(metavar="N", help="Run N workers on Ray: one a GPU, or on CPU cores.")]
-RayAddress = Annotated[str | None, of_speed(metavar="HOST:PORT", help="Join this Ray cluster instead of starting one.")]
-SaveImages = Annotated[bool, of_output("--save-images", help="Keep each attacked image as a PNG.")]
-SkipBadImages = Annotated[bool, of_data("--skip-bad-images", help="Leave out and list images that cannot be used.")]
-Seed = Annotated[int, of_data(metavar="N", help="Fixes every random draw.")]
-Out = Annotated[Path | None, of_output(metavar="DIR", help="The run folder; by default one under runs/. It resumes.")]
-ResultsOut = Annotated[Path, of_output(metavar="DIR", help="Where results.json and report.html go.")]
+
+
+def taking(*names: str, of: type = RunOptions) -> Callable[[Command], Command]:
+    """Adds the options of these `names`, or all, that the dataclass `of` defines.
+
+    The command gets them in its `**keywords` as Python would: by their fields' names, and parsed.
+    """
+    fields = [each for each in dataclasses.fields(of) if Option in each.metadata and (not names or each.name in names)]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_options(**typed: Any) -> None:
+            for field in fields:
+                typed[field.name] = _value(field, typed[field.name])
+            command(**typed)
+
+        signature = inspect.signature(command)
+        own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
+        parameters = [*own, *map(_parameter, fields)]
+        with_options.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        with_options.__annotations__ = {each.name: each.annotation for each in parameters}
+        return with_options
+
+    return decorate
+
+
+def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
+    option: Option = field.metadata[Option]
+    default = field.default
+    kind = option.typed_as
+    if kind is bool:
+        default = False
+    elif default is None or default == ():
+        default = None
+        kind = kind | None
+    flag = option.flag or f"--{field.name.replace('_', '-')}"
+    described = typer.Option(flag, help=option.help, metavar=option.metavar, rich_help_panel=option.panel)
+    annotation: Any = Annotated[kind, described]
+    return inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def _value(field: dataclasses.Field[Any], typed: Any) -> Any:
+    option: Option = field.metadata[Option]
+    if typed is None:
+        return field.default
+    if field.default is True:
+        return not typed
+    return option.parse(typed) if option.parse else typed
 
 
 def numbers(option: str, text: str) -> list[Any]:
@@ -72,17 +94,13 @@ def numbers(option: str, text: str) -> list[Any]:
 def fractions(option: str, text: str) -> list[float]:
     """A list such as `1/8,0.25,1`."""
     try:
-        return [float(count) / float(whole or 1) for count, _, whole in (p.partition("/") for p in text.split(","))]
+        parts = [part.partition("/") for part in text.split(",")]
+        return [float(count) / float(whole or 1) for count, _, whole in parts]
     except (ValueError, ZeroDivisionError):
         raise UsageError(f"{option} takes a number such as 0.25 or 1/4, or a list of them, not {text!r}") from None
 
 
-def default_folder(victim: str, data: str | None) -> Path:
-    return Path("runs", f"{slug(victim)}--{slug(data or 'bundled')}")
-
-
-def class_pairs(pairs: list[str]) -> dict[str, str]:
-    for pair in pairs:
-        if "=" not in pair:
-            raise UsageError(f"--class-map takes MODEL_CLASS=DATA_CLASS, not {pair!r}")
-    return {model.strip(): data.strip() for model, data in (pair.split("=", 1) for pair in pairs)}
+def in_run_folder(keywords: dict[str, Any], victim: str, data: str | None) -> dict[str, Any]:
+    """A command's keywords with progress bars, and a folder under `runs/` unless one is named."""
+    default = Path("runs", f"{slug(victim)}--{slug(data or 'bundled')}")
+    return {**keywords, "out": keywords["out"] or default, "progress": True}

@@ -1,1 +1,1 @@
-"""Presenting results: tables, plots and the HTML page."""
+"""A toolkit for reports, which knows no analysis: pages, tables, charts, photographs and sentences."""

@@ -25,9 +25,15 @@ class Figures(str):
 
 def shown(cell: Cell, column: str = "") -> str:
     if isinstance(cell, float):
-        places = 3 if column in _SHARES else 2 if column.startswith("Seconds") else 1
+        places = _places(column)
         return f"{round(cell, places) + 0:.{places}f}"  # Adding zero drops the sign of -0.0.
     return "-" if cell is None else printable(" ".join(str(cell).split()))
+
+
+def _places(column: str) -> int:
+    if column in _SHARES:
+        return 3
+    return 2 if column.startswith("Seconds") else 1
 
 
 def signed(value: float) -> str:
@@ -60,4 +66,5 @@ def change(
 
 def with_interval(figures: Figures, ends: Ends, form: Callable[[Any], str] = shown, ending: str = "") -> Figures:
     interval = between(ends, form)
-    return Figures.of(figures + f" ({interval})" * bool(ends) + ending, figures.parts | interval.parts)
+    text = f"{figures} ({interval})" if ends else figures
+    return Figures.of(text + ending, figures.parts | interval.parts)

@@ -13,6 +13,7 @@ MOST_BARS = 12
 _WIDTH = 5.4  # Inches. At this width the text can still be read on a phone.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#b8860b", "#56b4e9", "#444444")
 _MARKERS = "os^DvPX*"
+_DASHES = ("-", "--", "-.")
 
 
 @dataclass(frozen=True)
@@ -53,24 +54,30 @@ class Line:
 
 
 def bar_chart(caption: str, panels: Sequence[Panel], note: str = "") -> Picture | None:
-    if not (panels := [panel for panel in panels if panel.bars]):
+    panels = [panel for panel in panels if panel.bars]
+    if not panels:
         return None
     counts = [min(len(panel.bars), MOST_BARS) for panel in panels]
     figure = _figure(sum(0.42 * count + 0.75 for count in counts))
     figure.get_layout_engine().set(h_pad=0.12)
     for panel, axes in zip(panels, figure.subplots(len(panels), squeeze=False, height_ratios=counts).flat, strict=True):
         _draw_bars(axes, panel)
-    notes = [note, *["The lines are 95 % intervals."] * any(bar.interval for each in panels for bar in each.bars)]
-    notes += [f"Only the first {MOST_BARS} are drawn."] * any(len(each.bars) > MOST_BARS for each in panels)
+    notes = [note]
+    if any(bar.interval for panel in panels for bar in panel.bars):
+        notes.append("The lines are 95 % intervals.")
+    if any(len(panel.bars) > MOST_BARS for panel in panels):
+        notes.append(f"Only the first {MOST_BARS} are drawn.")
     return _saved(figure, caption, " ".join(notes).strip())
 
 
 def _draw_bars(axes: Any, panel: Panel) -> None:
     bars = panel.bars[:MOST_BARS]
     values = [each for bar in bars for each in (bar.value, *(bar.interval or ())) if each is not None]
-    left, right = min(0, *values), max(panel.top or 0, *values) or 1
+    left = min(0, *values)
+    right = max(panel.top or 0, *values) or 1
     for place, bar in enumerate(bars):
-        axes.barh(place, bar.value, 0.34, color="0.7" if bar.is_baseline else "#56b4e9", hatch="///" * bar.is_baseline)
+        look = {"color": "0.7", "hatch": "///"} if bar.is_baseline else {"color": "#56b4e9", "hatch": ""}
+        axes.barh(place, bar.value, 0.34, **look)
         if bar.interval:
             ends = [edge if end is None else end for end, edge in zip(bar.interval, (left, right), strict=True)]
             axes.plot(ends, [place] * 2, color="0.1", marker="|", clip_on=False)
@@ -85,12 +92,16 @@ def line_chart(
     caption: str, lines: Sequence[Line], x: str, y: str, *, note: str = "", log_ticks: bool = False, **limits: Any
 ) -> Picture:
     """A line with `intervals` has a marker at each point. `limits` are matplotlib's, such as `ylim`."""
-    figure, drawn = _figure(3.2 + 0.2 * len(lines)), []
+    figure = _figure(3.2 + 0.2 * len(lines))
     axes = figure.subplots()
+    drawn = []
     for index, line in enumerate(lines):
         style = index if line.style is None else line.style
-        colour, marker = _COLOURS[style % len(_COLOURS)], _MARKERS[style % len(_MARKERS)] if line.intervals else None
-        dashes = ":" if line.is_control else "-" if marker else ("-", "--", "-.")[style % 3]
+        colour = _COLOURS[style % len(_COLOURS)]
+        marker = _MARKERS[style % len(_MARKERS)] if line.intervals else None
+        dashes = "-" if marker else _DASHES[style % len(_DASHES)]
+        if line.is_control:
+            dashes = ":"
         drawn += axes.plot(line.x, line.y, color=colour, marker=marker, linestyle=dashes, clip_on=False)
         if line.intervals:
             low, high = zip(*(ends or (math.nan, math.nan) for ends in line.intervals), strict=True)
@@ -114,7 +125,7 @@ def curves_chart(caption: str, curves: Mapping[str, Any], x: str, y: str) -> Pic
 
 
 def _fitted(label: str, width: int) -> str:
-    """Labels differ at their ends as often as at their starts."""
+    """A long label without its middle, since labels differ at their ends as often as at their starts."""
     label = shown(label)
     return label if len(label) <= width else f"{label[: width // 2]}…{label[1 - width // 2 :]}"
 
@@ -128,7 +139,8 @@ def _figure(height: float) -> Any:
 def _saved(figure: Any, caption: str, note: str) -> Picture:
     from matplotlib import rc_context
 
-    svg, pdf = io.BytesIO(), io.BytesIO()
+    svg = io.BytesIO()
+    pdf = io.BytesIO()
     # The browser sets the SVG's text, and has glyphs that matplotlib's font lacks.
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "art-od"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")

@@ -35,7 +35,7 @@ def document(caption: str, lines: Sequence[Sequence[str]], text_columns: int) ->
     """One that compiles by itself, on pages as wide as the table."""
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     columns = "".join(
-        f"p{{{_WIDEST // 2}em}}" if width > _WIDEST else "lr"[index >= text_columns]
+        f"p{{{_WIDEST // 2}em}}" if width > _WIDEST else _alignment(index, text_columns)
         for index, width in enumerate(widths)
     )
     paper = min(5000, max(210, 40 + sum(2 * min(width, _WIDEST) + 5 for width in widths)))
@@ -50,10 +50,15 @@ def document(caption: str, lines: Sequence[Sequence[str]], text_columns: int) ->
     return "\n".join([*opening, r"\begin{document}", body, r"\end{longtable}", r"\end{document}", ""])
 
 
+def _alignment(column: int, text_columns: int) -> str:
+    return "l" if column < text_columns else "r"
+
+
 def _stand_in(character: str) -> str:
-    """pdfLaTeX stops at a character that it has no glyph for."""
+    """What is printed for a character that is not ASCII. pdfLaTeX would stop at one that it has no glyph for."""
     parts = unicodedata.normalize("NFD", character)
-    letter, accent = parts[0], parts[1:2]
+    letter = parts[0]
+    accent = parts[1:2]
     if letter.isascii() and accent in _ACCENTS:
         return f"\\{_ACCENTS[accent]}{{{letter}}}"
     return f"(U+{ord(character):04X})"

@@ -3,38 +3,21 @@
 import base64
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from art_od.core.files import slug
+from art_od.core.files import slug, write_atomically, write_json
 from art_od.report.cells import shown
 from art_od.report.charts import Picture
-from art_od.report.shots import Shot
+from art_od.report.photographs import BeforeAndAfter
+from art_od.report.sentences import ADVICE, Conclusion
 from art_od.report.table import Table
 from art_od.report.terms import Glossary
-
-_ADVICE = "What to do next"
-
-
-@dataclass(frozen=True)
-class Conclusion:
-    """Plain sentences, made from the figures. In the `advice`, backticks enclose a command."""
-
-    found: Sequence[str] = ()
-    sure: Sequence[str] = ()
-    doubts: Sequence[str] = ()
-    advice: Sequence[str] = ()
-
-    def __add__(self, other: "Conclusion") -> "Conclusion":
-        return Conclusion(*([*own, *more] for own, more in zip(vars(self).values(), vars(other).values(), strict=True)))
-
-    def paragraphs(self) -> dict[str, str]:
-        headings = ("What was found", "How sure it is", "What to doubt", _ADVICE)
-        texts = (shown(" ".join(dict.fromkeys(own))) for own in vars(self).values())
-        return {heading: text for heading, text in zip(headings, texts, strict=True) if text}
 
 
 @dataclass(frozen=True)
@@ -54,43 +37,68 @@ class Fold:
     is_open: bool = False
 
 
-Part = str | Table | Picture | Shot | Listing | Fold
+Part = str | Table | Picture | BeforeAndAfter | Listing | Fold
 
 
-@dataclass(frozen=True)
-class Section:
+class _Section(NamedTuple):
     title: str
     parts: Sequence[Part]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Page:
+    """Every report is one of these. A section without parts is left out."""
+
     title: str
     subject: str
     """One line that says what was measured, on what, and when."""
     conclusion: Conclusion
-    chart: Picture | None
-    sections: Sequence[Section]
+    chart: Picture | None = None
+    results: Sequence[Part] = ()
+    curves: Sequence[Part] = ()
+    pictures: Sequence[Part] = ()
+    breakdown: Sequence[Part] = ()
+    remarks: Sequence[Part] = ()
+    sources: Sequence[Part] = ()
 
     def html(self) -> str:
+        sections = [
+            _Section("Results", self.results),
+            _Section("Curves", self.curves),
+            _Section("Pictures", self.pictures),
+            _Section("Sizes and classes", self.breakdown),
+            _Section("Remarks", self.remarks),
+            _Section("What was measured", self.sources),
+        ]
         script = (files("art_od.report") / "templates" / "viewer.js").read_text("utf-8")
-        return (
-            _environment()
-            .get_template("page.html.j2")
-            .render(
-                page=self,
-                advice=_ADVICE,
-                sections=[each for each in self.sections if each.parts],
-                glossary=Glossary(),
-                photographs=_Photographs(),
-                script=script,
-                script_digest=_base64(hashlib.sha256(script.encode()).digest()),
-            )
+        template = _environment().get_template("page.html.j2")
+        return template.render(
+            page=self,
+            advice=ADVICE,
+            sections=[each for each in sections if each.parts],
+            glossary=Glossary(),
+            photographs=_Photographs(),
+            script=script,
+            script_digest=_base64(hashlib.sha256(script.encode()).digest()),
         )
 
 
-def folded(table: Table | None) -> list[Part]:
-    return [Fold(table.title, [table])] if table and table.rows else []
+def folded(*tables: Table | None) -> list[Part]:
+    """Each table that has rows, in a fold of its own."""
+    return [Fold(table.title, [table]) for table in tables if table and table.rows]
+
+
+def first_open(parts: Sequence[Part], count: int, noun: str) -> list[Part]:
+    """The first `count` parts, and the others in a fold."""
+    if len(parts) <= count:
+        return list(parts)
+    return [*parts[:count], Fold(f"More {noun} ({len(parts) - count})", parts[count:])]
+
+
+def write_report(folder: Path, content: Mapping[str, Any], page: Page) -> None:
+    """`results.json` and `report.html`."""
+    write_json(folder / "results.json", content)
+    write_atomically(folder / "report.html", page.html())
 
 
 class _Photographs(dict[tuple[bytes, int, int], int]):

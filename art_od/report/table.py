@@ -3,10 +3,16 @@
 import csv
 import io
 import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
 
+from art_od.core.files import write_atomically
 from art_od.report import latex
 from art_od.report.cells import Cell, Figures, shown
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -19,6 +25,20 @@ class Table:
     note: str = ""
     shaded: int = 0
     """How many columns after the names form a heat map."""
+
+    @classmethod
+    def of(
+        cls,
+        title: str,
+        items: Iterable[T],
+        columns: Mapping[str, Callable[[T], Cell]],
+        *,
+        text_columns: int = 1,
+        note: str = "",
+    ) -> "Table":
+        """A line for each of `items`. `columns` has, by heading, the function that gives an item's cell."""
+        rows = [[cell(item) for cell in columns.values()] for item in items]
+        return cls(title, list(columns), rows, text_columns, note)
 
     def texts(self) -> list[list[str]]:
         return [[shown(cell, name) for cell, name in zip(row, self.header, strict=True)] for row in self.rows]
@@ -46,6 +66,12 @@ class Table:
     def to_latex(self, *, standalone: bool = False) -> str:
         write = latex.document if standalone else latex.fragment
         return write(f"{self.title}. {self.note}".strip(), [self.header, *self.texts()], self.text_columns)
+
+    def write(self, folder: Path, stem: str) -> None:
+        """As CSV, Markdown and LaTeX."""
+        write_atomically(folder / f"{stem}.csv", self.to_spreadsheet())
+        write_atomically(folder / f"{stem}.md", self.to_markdown())
+        write_atomically(folder / f"{stem}.tex", self.to_latex())
 
 
 def _not_a_formula(cell: Cell) -> Cell:

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from art_od.estimators.detector import Detector
+from art_od.results.facts import NmsLoad
 
 
 @torch.no_grad()
-def nms_load(detector: Detector, image: Tensor) -> dict[str, float]:
+def nms_load(detector: Detector, image: Tensor) -> NmsLoad:
     """For an 8-bit image, at the detector's confidence and without its cap on detections."""
     started = time.perf_counter()
     (candidates,) = detector.query(image[None] / 255).candidates()
@@ -17,5 +18,4 @@ def nms_load(detector: Detector, image: Tensor) -> dict[str, float]:
     middle = time.perf_counter()
     leaving = len(candidates.after_nms(detector.confidence, detector.nms_threshold or 0.5))  # A file may not tell it.
     ended = time.perf_counter()
-    times = {"nms_ms": 1000 * (ended - middle), "latency_ms": 1000 * (ended - started)}
-    return {"entering": entering, "leaving": leaving, **times}
+    return NmsLoad(entering, leaving, nms_ms=1000 * (ended - middle), latency_ms=1000 * (ended - started))

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,8 +16,19 @@ from art_od.core.errors import ProtocolViolation
 from art_od.datasets.images import to_picture, to_tensor
 from art_od.estimators.conventions import Convention
 from art_od.estimators.excerpts import Excerpt
-from art_od.evaluation.protocol import Protocol
+from art_od.results.protocol import Protocol
+from art_od.threats.base import Evidence
 from art_od.threats.linf import LInfThreat
+
+
+class Accepted(NamedTuple):
+    """An attacked image that keeps to the protocol."""
+
+    image: Tensor
+    """In 8 bits."""
+    evidence: Evidence
+    left_own_limit: bool
+    """No rule is broken if it has, but the row must not claim the limit of the attack's options."""
 
 
 class Referee:
@@ -29,7 +40,7 @@ class Referee:
         self.threat = narrower_threat(attack, protocol.epsilon) if is_linf else self.allowed
         """What its rows name: `allowed`, or the part of it to which the attack's own options keep it."""
 
-    def judged(
+    def accept(
         self,
         attack: EvasionAttack,
         originals: Sequence[Tensor],
@@ -37,30 +48,34 @@ class Referee:
         shape: Any,
         convention: Convention,
         excerpt: Excerpt | None = None,
-    ) -> list[tuple[Tensor, dict[str, Any]]]:
-        """Each image of the `result` for inputs of `shape`, in 8 bits, with the facts to store of it.
-
-        Of an `excerpt`, the whole photograph is judged.
-        """
-        judged, evidence = [], self.threat.evidence(attack, len(originals))
-        levels, is_plain = _in_levels(result, shape, convention), self.threat.rounds_each_value
-        batch = (self.threat.rounded(levels, levels) if is_plain else levels).cpu()
-        images = off_canvas(batch, [(each.shape[1], each.shape[2]) for each in originals])
-        for original, image, own in zip(originals, images, evidence, strict=True):
-            image, facts = image.contiguous() if is_plain else self.threat.rounded(original, image), dict(own)
+    ) -> list[Accepted]:
+        """Each image of the `result` for inputs of `shape`. Of an `excerpt`, the whole photograph is checked."""
+        threat = self.threat
+        levels = in_levels(result, shape, convention)
+        if threat.rounds_each_value:  # On the device, so that fewer bytes leave it.
+            levels = threat.rounded(levels, levels)
+        images = off_canvas(levels.cpu(), [(each.shape[1], each.shape[2]) for each in originals])
+        accepted = []
+        for original, image, evidence in zip(originals, images, threat.evidence(attack, len(images)), strict=True):
+            image = image.contiguous() if threat.rounds_each_value else threat.rounded(original, image)
             if excerpt is not None:
-                original, image = excerpt.photograph, excerpt.whole(image)
-            self.allowed.check(original, image, own)
-            try:
-                if self.threat != self.allowed:
-                    self.threat.check(original, image, own)
-            except ProtocolViolation:
-                facts["left_own_limit"] = True  # No rule is broken, but the row must not claim that limit.
-            judged.append((image, facts))
-        return judged
+                original = excerpt.photograph
+                image = excerpt.whole(image)
+            self.allowed.check(original, image, evidence)
+            accepted.append(Accepted(image, evidence, self._leaves_own_limit(original, image, evidence)))
+        return accepted
+
+    def _leaves_own_limit(self, original: Tensor, image: Tensor, evidence: Evidence) -> bool:
+        if self.threat == self.allowed:
+            return False
+        try:
+            self.threat.check(original, image, evidence)
+        except ProtocolViolation:
+            return True
+        return False
 
 
-def _in_levels(result: Any, expected_shape: tuple[int, ...], convention: Convention) -> Tensor:
+def in_levels(result: Any, expected_shape: tuple[int, ...], convention: Convention) -> Tensor:
     if not isinstance(result, np.ndarray | Tensor) or tuple(result.shape) != expected_shape:
         got = f"shape {tuple(result.shape)}" if hasattr(result, "shape") else f"a {type(result).__name__}"
         raise ProtocolViolation(f"the attack must return images of shape {expected_shape}, and returned {got}")

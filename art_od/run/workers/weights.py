@@ -20,11 +20,13 @@ class Snapshot:
         for module in model.modules():
             for holder in (module._parameters, module._buffers):
                 for name, tensor in holder.items():
-                    if tensor is not None and not tensor.is_sparse and name not in module._non_persistent_buffers_set:
-                        counts[kind := (tensor.device, tensor.dtype)] += tensor.numel()
-                        is_alone = tensor.is_cpu or tensor.is_quantized
-                        key = (id(holder), name) if is_alone else (kind, counts[kind] // _MOST_VALUES)
-                        groups[key].append((holder, name, tensor, tensor.shape))
+                    if tensor is None or tensor.is_sparse or name in module._non_persistent_buffers_set:
+                        continue
+                    kind = (tensor.device, tensor.dtype)
+                    counts[kind] += tensor.numel()
+                    is_alone = tensor.is_cpu or tensor.is_quantized
+                    key = (id(holder), name) if is_alone else (kind, counts[kind] // _MOST_VALUES)
+                    groups[key].append((holder, name, tensor, tensor.shape))
         self._kept = [(places, _joined([place[2] for place in places]).clone()) for places in groups.values()]
 
     def restore(self) -> bool:

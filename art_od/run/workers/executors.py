@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from art_od.core.errors import FAULTS, UsageError, WorkFailed
-from art_od.evaluation.execution.worker import HOST_THREADS, Worker
-from art_od.evaluation.planning.trials import Setup
+from art_od.run.workers.profiles import Setup
+from art_od.run.workers.worker import Worker
 
 Call = Callable[[Worker], Any]
 
@@ -75,17 +75,3 @@ def _finished(task: Task, result: Any) -> Any:
         return task.then(result)
     except Exception as error:
         raise WorkFailed.of(error, task.tag) from error
-
-
-def read_ahead(
-    read: Callable[[Any], Any], items: Iterable[Any], depth: int = 2, *, in_order: bool = False
-) -> Iterator[Any]:
-    """`map(read, items)`, with the next few read in the background."""
-    with ThreadPoolExecutor(1 if in_order else max(1, min(depth, HOST_THREADS))) as threads:
-        pending: deque[Future[Any]] = deque()
-        for item in items:
-            pending.append(threads.submit(read, item))
-            if len(pending) > depth:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

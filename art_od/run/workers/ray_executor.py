@@ -13,11 +13,12 @@ import torch
 
 from art_od.core.errors import FAULTS, UsageError, WorkFailed, one_line
 from art_od.estimators.acceleration.memory import keeping_freed_memory
-from art_od.evaluation.execution.cluster import scales_to_gpus, share_out
-from art_od.evaluation.execution.executors import Call, Task
-from art_od.evaluation.execution.shipping import pack, unpack
-from art_od.evaluation.execution.worker import Worker
-from art_od.evaluation.planning.trials import Named, Setup, Trial
+from art_od.run.workers.cluster import scales_to_gpus, share_out
+from art_od.run.workers.executors import Call, Task
+from art_od.run.workers.shipping import pack, unpack
+from art_od.run.workers.worker import Worker
+from art_od.run.trials import Named
+from art_od.run.workers.profiles import Setup
 
 _QUEUED = 2  # For each worker, so that it never waits for the coordinator.
 _MOST_DEATHS = 3
@@ -52,7 +53,8 @@ class _Host:
         try:
             if self._parcel is not None:
                 setup, self._shared = unpack(self._parcel, ())
-                self._worker, self._parcel = Worker(setup), None
+                self._worker = Worker(setup)
+                self._parcel = None
             call, then = unpack(packed, self._shared)
             return pack(then(call(self._worker)), ())
         except FAULTS as error:
@@ -77,21 +79,23 @@ class _Job:
 class RayExecutor:
     """Hands tasks to whichever worker is free. A worker that dies is replaced, and its tasks are done again."""
 
-    def __init__(self, ray: Any, setup: Setup, trials: Sequence[Trial], workers: int | None, *, joined: bool) -> None:
+    def __init__(self, ray: Any, setup: Setup, named: Sequence[Named], *, joined: bool) -> None:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        device = "cuda" if setup.device == "auto" and joined and scales_to_gpus(ray) else setup.device
-        self.workers, resources = share_out(nodes, workers, device, may_grow=joined)
+        device = setup.options.device
+        if device == "auto" and joined and scales_to_gpus(ray):
+            device = "cuda"
+        self.workers, resources = share_out(nodes, setup.options.workers, device, may_grow=joined)
         self._needs = " and ".join(f"{count:g} {name[4:-1].upper()}" for name, count in resources.items())
-        # A detector or attack that was given as an object goes to each worker once, and not with every image.
-        named = (each for trial in trials for each in (trial.victim, trial.attack, *trial.surrogates, *trial.score_on))
-        self._shared: list[Named] = list(dict.fromkeys(named))
+        # A detector, attack or defence that was given as an object goes to each worker once, and not with every image.
+        self._shared = [each.source for each in named if each.spec is None]
         try:
             self._parcel = ray.put(pack((setup, self._shared), ()))
         except Exception as error:
             raise UsageError(
                 f"an object cannot be sent to the workers; name it by a spec: {one_line(error)}"
             ) from error
-        self._ray, self._host = ray, ray.remote(_Host).options(**resources)
+        self._ray = ray
+        self._host = ray.remote(_Host).options(**resources)
         self._starting: dict[Any, Any] = {}
         self._queues: dict[Any, deque[tuple[Any, _Job | None]]] = {}
         self._false_starts = 0
@@ -121,7 +125,8 @@ class RayExecutor:
     def _results(self, tasks: Iterable[Task]) -> Iterator[tuple[Any, Any]]:
         # What a failed row left with the workers still runs, and belongs to nobody.
         self._queues = {actor: deque((ref, None) for ref, _ in queue) for actor, queue in self._queues.items()}
-        fresh, waiting = map(_Job, tasks), deque[_Job]()
+        fresh = map(_Job, tasks)
+        waiting: deque[_Job] = deque()
         while True:
             while (job := waiting.popleft() if waiting else next(fresh, None)) is not None:
                 if not self._hand_out(job):
@@ -151,7 +156,8 @@ class RayExecutor:
             yield from self._replace(ref, busy.get(ref), waiting, one_line(error))
             return
         if ref in self._starting:
-            self._queues[self._starting.pop(ref)], self._false_starts = deque(), 0
+            self._queues[self._starting.pop(ref)] = deque()
+            self._false_starts = 0
         elif isinstance(result, _Failure) and result.broke_device:
             yield from self._replace(ref, busy[ref], waiting, result.message)
         elif (job := self._queues[busy[ref]].popleft()[1]) is not None:
@@ -178,7 +184,5 @@ class RayExecutor:
         if running is not None and running.deaths + 1 < _MOST_DEATHS:
             waiting.appendleft(replace(running, deaths=running.deaths + 1))
         elif running is not None:
-            yield (
-                running.task.tag,
-                _Failure(f"{_MOST_DEATHS} workers died on the same image, perhaps out of memory: {cause}", False),
-            )
+            message = f"{_MOST_DEATHS} workers died on the same image, perhaps out of memory: {cause}"
+            yield running.task.tag, _Failure(message, is_usage_error=False)

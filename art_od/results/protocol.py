@@ -1,12 +1,13 @@
 """The rules under which a figure is measured."""
 
 import numbers
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from art_od.core.errors import UsageError, unknown_name
 from art_od.core.settings import Count, checked
+from art_od.results.notices import Kind, Notice
 from art_od.threats.base import Threat
 from art_od.threats.corruption import CorruptionThreat
 from art_od.threats.linf import LInfThreat
@@ -65,13 +66,16 @@ class Protocol:
             if not isinstance(value, numbers.Real) or not 1 <= value <= most or value % 1:  # type: ignore[operator]
                 raise UsageError(f"{name} must be a whole number from 1 to {most}, not {value!r}".removesuffix(".0"))
             object.__setattr__(self, name, int(float(value)))
-        if (self.rms is not None) + (self.l2 is not None) + (self.epsilon != Protocol.epsilon) > 1:
+        given_bounds = [self.rms is not None, self.l2 is not None, self.epsilon != Protocol.epsilon]
+        if given_bounds.count(True) > 1:
             raise UsageError("a protocol has one bound: give epsilon, rms or l2")
         for name, largest in (("rms", 255), ("l2", 10**5)):
-            if (value := getattr(self, name)) is not None:
-                if not isinstance(value, numbers.Real) or not 0 < value <= largest:  # type: ignore[operator]
-                    raise UsageError(f"{name} must be above 0 and at most {largest}, not {value!r}")
-                object.__setattr__(self, name, float(value))
+            value = getattr(self, name)
+            if value is None:
+                continue
+            if not isinstance(value, numbers.Real) or not 0 < value <= largest:  # type: ignore[operator]
+                raise UsageError(f"{name} must be above 0 and at most {largest}, not {value!r}")
+            object.__setattr__(self, name, float(value))
 
     @staticmethod
     def adaptive(
@@ -96,66 +100,83 @@ class Protocol:
         )
 
     @staticmethod
-    def oblivious(**terms: Any) -> "Protocol":
+    def oblivious(
+        *,
+        queries: int = 10,
+        epsilon: int = 10,
+        jpeg_quality: int | None = None,
+        rms: float | None = None,
+        l2: float | None = None,
+        max_detections: int = 100,
+    ) -> "Protocol":
         """The attack is made on the detector without its defences, and scored with them; not standard.
 
-        It shows what a defence is worth against someone who does not know of it. `terms` are `Protocol`'s.
+        It shows what a defence is worth against someone who does not know of it.
         """
-        return ObliviousProtocol(**terms)
+        return ObliviousProtocol(
+            queries=queries, epsilon=epsilon, jpeg_quality=jpeg_quality, rms=rms, l2=l2, max_detections=max_detections
+        )
 
     @property
     def threat(self) -> Threat:
         return RmsThreat(self.rms, self.l2) if self.rms or self.l2 else LInfThreat(self.epsilon)
 
     def terms(self) -> dict[str, Any]:
-        """As they are stored. Those that format 1 lacked are left out unless they are set, so that its keys hold."""
+        """As `results.json` shows them. `rms` and `l2` replace `epsilon`, so they appear only where they are set."""
         return {name: value for name, value in asdict(self).items() if value is not None or name not in ("rms", "l2")}
 
     def threat_for(self, kinds: Sequence[str], asked: Threat | None = None) -> Threat:
         """What an attack may change that works under `kinds`. It gets what it has `asked` for, standard or not."""
         offered = {self.threat.kind: self.threat, **_OTHER_THREATS}
-        if threat := asked or next((offered[kind] for kind in offered if kind in kinds), None):
-            return threat
+        if asked:
+            return asked
+        for kind, threat in offered.items():
+            if kind in kinds:
+                return threat
         raise UsageError(f"the attack works under {', '.join(kinds)}, and the protocol offers {', '.join(offered)}")
 
-    def departures_of(self, threat: Threat) -> list[str]:
+    def departures_of(self, threat: Threat) -> list[Notice]:
         """Why figures under `threat` do not compare with the protocol's own."""
         limit = threat if isinstance(threat, CorruptionThreat) else _OTHER_THREATS.get(threat.kind, self.threat)
-        compares = threat.kind == limit.kind and threat.compares_with(limit)
-        return [] if compares else [f"the threat is {threat.label}, where the protocol has {limit.label}"]
+        if threat.kind == limit.kind and threat.compares_with(limit):
+            return []
+        return [Kind.OTHER_THREAT.notice(threat=threat.label, limit=limit.label)]
 
-    def departures(self) -> list[str]:
+    def departures(self) -> list[Notice]:
         """Why figures measured this way are not standard."""
-        reasons = {
-            f"{self.queries} queries instead of 10 or 1": self.queries not in (1, 10),
-            f"a bound of {self.epsilon}/255 instead of 10/255": self.epsilon != 10,
-            f"a bound of {self.threat.label} instead of L-inf 10/255": self.threat.kind != "linf",
-            f"scored after JPEG compression at quality {self.jpeg_quality}": self.jpeg_quality is not None,
-            f"up to {self.max_detections} detections an image instead of 100": self.max_detections != 100,
-        }
-        return [reason for reason, applies in reasons.items() if applies]
+        found = []
+        if self.name in _DESCRIPTIONS:
+            found.append(Kind.OTHER_PROTOCOL.notice(protocol=_DESCRIPTIONS[self.name]))
+        if self.queries not in (1, 10):
+            found.append(Kind.OTHER_QUERIES.notice(queries=self.queries))
+        if self.epsilon != Protocol.epsilon:
+            found.append(Kind.OTHER_EPSILON.notice(epsilon=self.epsilon))
+        if self.threat.kind != "linf":
+            found.append(Kind.OTHER_NORM.notice(threat=self.threat.label))
+        if self.jpeg_quality is not None:
+            found.append(Kind.COMPRESSED.notice(quality=self.jpeg_quality))
+        if self.max_detections != Protocol.max_detections:
+            found.append(Kind.OTHER_CAP.notice(cap=self.max_detections))
+        return found
 
 
 @dataclass(frozen=True, kw_only=True)
 class AdaptiveProtocol(Protocol):
+    """A larger budget, under which a random defence is drawn `samples` times a step. Each draw is a query."""
+
     samples: int
-    """Each is a query."""
     name: str = field(default="adaptive", init=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         checked("samples", self.samples, Count)
 
-    def departures(self) -> list[str]:
-        return ["the adaptive protocol", *super().departures()]
-
 
 @dataclass(frozen=True, kw_only=True)
 class ObliviousProtocol(Protocol):
-    name: str = field(default="oblivious", init=False)
+    """The attack does not know the defences."""
 
-    def departures(self) -> list[str]:
-        return ["the attack does not know the defences", *super().departures()]
+    name: str = field(default="oblivious", init=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,8 +185,19 @@ class PaperProtocol(Protocol):
 
     name: str = field(default="paper", init=False)
 
-    def departures(self) -> list[str]:
-        return ["the paper's own budget", *super().departures()]
+
+_DESCRIPTIONS = {
+    AdaptiveProtocol.name: "the adaptive protocol",
+    ObliviousProtocol.name: "the attack does not know the defences",
+    PaperProtocol.name: "the paper's own budget",
+}
+_BY_NAME = {each.name: each for each in (Protocol, AdaptiveProtocol, ObliviousProtocol, PaperProtocol)}
+
+
+def from_terms(terms: Mapping[str, Any]) -> Protocol:
+    """The inverse of `Protocol.terms`."""
+    kind = _BY_NAME[terms["name"]]
+    return kind(**{each.name: terms[each.name] for each in fields(kind) if each.init and each.name in terms})
 
 
 def check_count(rows: int) -> None:
@@ -175,8 +207,13 @@ def check_count(rows: int) -> None:
 
 def protocol_named(name: str, *, queries: int | None, **terms: Any) -> Protocol:
     """`queries=None` is the protocol's own number."""
-    makers: dict[str, Any] = {Protocol.name: Protocol, AdaptiveProtocol.name: Protocol.adaptive}
-    makers[ObliviousProtocol.name] = ObliviousProtocol
+    makers: dict[str, Any] = {
+        Protocol.name: Protocol,
+        AdaptiveProtocol.name: Protocol.adaptive,
+        ObliviousProtocol.name: Protocol.oblivious,
+    }
     if name not in makers:
         raise unknown_name("protocol", name, makers)
-    return makers[name](**terms, **({} if queries is None else {"queries": queries}))
+    if queries is not None:
+        terms["queries"] = queries
+    return makers[name](**terms)

@@ -1,0 +1,59 @@
+"""Defining an option once, as a field of a dataclass, for the command line and for Python."""
+
+import dataclasses
+import inspect
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+MODELS = "Detectors and attacks"
+DATA = "Data and scoring"
+THREAT = "Threat"
+TRAINING = "Training"
+SPEED = "Speed"
+OUTPUT = "Output"
+
+
+@dataclass(frozen=True)
+class Option:
+    """How an option appears on the command line."""
+
+    help: str
+    panel: str
+    """Its group in the help."""
+    typed_as: Any
+    """The type of what is typed."""
+    metavar: str | None = None
+    flag: str | None = None
+    """By default the field's name. The flag of an option that is on by default turns it off."""
+    parse: Callable[[Any], Any] | None = None
+    """Makes the value of what is typed."""
+
+
+def option(default: Any, described: Option) -> Any:
+    """A dataclass field that the command line offers."""
+    return dataclasses.field(default=default, metadata={Option: described})
+
+
+def showing_keywords(options: type) -> Callable[[F], F]:
+    """Lists the keys of a function's `**keywords: Unpack[...]` in its signature, for `help` and notebooks.
+
+    Their defaults are those of the dataclass `options`.
+    """
+
+    def decorate(function: F) -> F:
+        signature = inspect.signature(function)
+        *parameters, keywords = signature.parameters.values()
+        (typed_dict,) = typing.get_args(keywords.annotation)
+        for name, annotation in typing.get_type_hints(typed_dict).items():
+            default = getattr(options, name)
+            parameters.append(
+                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+            )
+        function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        return function
+
+    return decorate

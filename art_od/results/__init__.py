@@ -1,0 +1,1 @@
+"""What a run folder holds: rows, their notices, and the store."""

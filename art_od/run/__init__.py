@@ -1,0 +1,1 @@
+"""Measuring rows: the options of a run, its planner, and its workers."""

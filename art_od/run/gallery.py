@@ -1,0 +1,60 @@
+"""Keeping small pictures of the images that an attack hurt most, for the report."""
+
+from torch import Tensor
+from torchvision.transforms.v2.functional import resize
+
+from art_od.core.detections import Detections
+from art_od.metrics.outcomes import count_fates
+from art_od.results.facts import GalleryImage
+from art_od.results.store import RunStore
+from art_od.run.workers.referee import encode
+from art_od.run.workers.worker import ScoredImage
+
+KEPT = 3
+CLIP_FRAMES = 24
+_LONGEST_SIDE = 800
+_LONGEST_SIDE_OF_A_FRAME = 480
+
+
+def offer_to_gallery(
+    store: RunStore, attack_key: str, image: str, result: ScoredImage, clean: Detections, confidence: float
+) -> None:
+    """Keep this image if it is among the worst so far. `clean` holds the confident clean predictions."""
+    fates = count_fates(clean, result.found.above(confidence), clean)
+    damage = len(clean) - fates["kept"] + fates["invented"] / 10
+    others = [each for each in store.gallery(attack_key) if each.image != image]
+    worse = [other for other in others if (-other.damage, other.image) < (-damage, image)]
+    if len(worse) >= KEPT:
+        return
+    own = GalleryImage(image, damage, thumbnail(result.original), thumbnail(result.image), _change_picture(result))
+    store.put_gallery(attack_key, sorted([*others, own], key=lambda each: (-each.damage, each.image))[:KEPT])
+
+
+def clip_key(attack_key: str) -> str:
+    """In place of an attack's key: the pictures that are the first frames of a video."""
+    return f"{attack_key}:clip"
+
+
+def keep_frame(store: RunStore, attack_key: str, image: str, result: ScoredImage) -> None:
+    before = thumbnail(result.original, _LONGEST_SIDE_OF_A_FRAME)
+    after = thumbnail(result.image, _LONGEST_SIDE_OF_A_FRAME)
+    store.put_gallery_image(clip_key(attack_key), GalleryImage(image, 0, before, after, b""))
+
+
+def thumbnail(image: Tensor, longest: int = _LONGEST_SIDE) -> bytes:
+    """A small JPEG of an 8-bit image."""
+    image = _sparser(image)
+    scale = min(1, longest / max(image.shape[1:]))
+    return encode(resize(image, [max(1, round(side * scale)) for side in image.shape[1:]]), "JPEG", quality=80)
+
+
+def _change_picture(result: ScoredImage) -> bytes:
+    """The difference on grey, stretched to the full range."""
+    change = _sparser(result.image).float() - _sparser(result.original)
+    return thumbnail((127.5 + change * 127.5 / change.abs().max().clamp(min=1)).byte())
+
+
+def _sparser(image: Tensor) -> Tensor:
+    """Of a large photograph, enough pixels for a thumbnail."""
+    step = max(1, max(image.shape[1:]) // 1920)
+    return image[:, ::step, ::step]

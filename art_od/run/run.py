@@ -1,0 +1,167 @@
+"""`Run`: the one object through which every command measures."""
+
+from __future__ import annotations
+
+import functools
+import math
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from operator import methodcaller
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+
+from art_od.core.batching import LARGE
+from art_od.core.errors import FAULTS, UsageError
+from art_od.core.progress import progress_bars
+from art_od.datasets.base import Dataset
+from art_od.datasets.spellings import merged
+from art_od.estimators.acceleration.memory import keeping_freed_memory
+from art_od.results.protocol import Protocol
+from art_od.results.row import Row, read_rows
+from art_od.results.store import RunStore, is_run_folder, open_store
+from art_od.run.feeding import Feeder
+from art_od.run.inputs import Data, as_dataset
+from art_od.run.options import RunOptions
+from art_od.run.planner import Plan, Planner, Unsuited
+from art_od.run.runner import Runner
+from art_od.run.selection import Selection
+from art_od.run.trials import Named, Trial, check_detectors, check_trials, name_all
+from art_od.run.workers.cluster import ray_session
+from art_od.run.workers.executors import Executor, LocalExecutor
+from art_od.run.workers.models import load_for_protocol
+from art_od.run.workers.profiles import Setup
+from art_od.run.workers.ray_executor import RayExecutor
+from art_od.run.workers.worker import Worker
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Work:
+    """Trials that have been checked, and whose rows are in the store."""
+
+    plans: list[Plan]
+    row_ids: list[str]
+    unsuited: list[Unsuited]
+
+
+class Run:
+    """The options, data, workers and store of one run folder. Open one with `open_run`.
+
+    Each of its parts starts on first use, so that a mistake is found early and leaves no folder behind.
+    """
+
+    def __init__(self, stack: ExitStack, data: Data, detectors: Sequence[Named], options: RunOptions) -> None:
+        self.options = options
+        self.dataset = as_dataset(data, options.limit)
+        self.train_data = None if options.train_data is None else as_dataset(options.train_data)
+        self.protocol = Protocol(max_detections=options.max_detections)
+        """The standard one, with this run's cap on detections."""
+        self.requested: dict[str, None] = {}
+        """The ids of the rows that it has been asked for, in order."""
+        check_detectors(detectors)
+        if self.dataset.spellings:  # Rare, so that loading a detector once more costs little on the whole.
+            self.dataset = merged(self.dataset, *map(_class_names, detectors))
+        (self._defences,) = name_all(options.defences)
+        self._stack = stack
+        self._named = [*detectors, *self._defences]
+        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if options.out is None else options.out)
+        self.progress = stack.enter_context(progress_bars(shown=options.progress))
+
+    def rows(self, trials: Sequence[Trial]) -> list[Row]:
+        """The rows of `trials`, behind the run's defences. Only what the store lacks is measured."""
+        return self.measure(self.plan(trials))
+
+    def plan(self, trials: Sequence[Trial]) -> Work:
+        """The first half of `rows`. It raises for a user's mistake."""
+        check_trials(trials)
+        self._named += [each for trial in trials for each in (trial.attack, *trial.surrogates)]
+        with self.waiting("loading"):
+            plans = self._planner.plan([trial.behind(self._defences) for trial in trials])
+        row_ids = self._runner.register(plans)
+        self.requested |= dict.fromkeys(row_ids)
+        return Work(plans, row_ids, self._planner.unsuited)
+
+    def measure(self, work: Work) -> list[Row]:
+        """The second half of `rows`."""
+        self._runner.run(work.plans)
+        return read_rows(self.store, work.row_ids)
+
+    def ask(self, question: Callable[..., T], *detectors: Named) -> T:
+        """Call `question` with these detectors, on a worker that has loaded them."""
+        return self._executor.call(methodcaller("ask", question, detectors))
+
+    @contextmanager
+    def waiting(self, title: str) -> Iterator[None]:
+        """Show a progress bar without an end."""
+        bar = self.progress.add_task(title, total=None)
+        try:
+            yield
+        finally:
+            self.progress.remove_task(bar)
+
+    @functools.cached_property
+    def selection(self) -> Selection:
+        options = self.options
+        return Selection(self.dataset, skip_bad_images=options.skip_bad_images, up_to_cuts=options.out is not None)
+
+    @functools.cached_property
+    def training(self) -> Selection | None:
+        """The images of `train_data`, none of which is evaluated."""
+        if self.train_data is None:
+            return None
+        training = Selection(self.train_data)
+        self.selection.check_disjoint(training)
+        return training
+
+    @functools.cached_property
+    def store(self) -> RunStore:
+        return self._stack.enter_context(open_store(self.folder, create=True))
+
+    @functools.cached_property
+    def _planner(self) -> Planner:
+        training = self.training
+        earlier = self.store if is_run_folder(self.folder) else None
+        return Planner(self.options, self.selection, training, self._executor, earlier)
+
+    @functools.cached_property
+    def _runner(self) -> Runner:
+        machine = self._executor.call(Worker.describe_machine)
+        with self.store.transaction():
+            self.store.put_document("environment", "", {**machine, "workers": self._executor.workers})
+        return Runner(self.options, self._planner, self.selection, Feeder(self._executor, self.progress), self.store)
+
+    @functools.cached_property
+    def _executor(self) -> Executor:
+        if max(math.prod(image.size) for image in self.selection.images) <= LARGE:  # Copies of those would leave holes.
+            self._stack.enter_context(keeping_freed_memory())
+        # Workers get the training data as it was read, and the defences with each detector.
+        options = replace(self.options, train_data=None, defences=())
+        setup = Setup(class_names=self.dataset.class_names, options=options, train_data=self.train_data)
+        if not options.uses_ray:
+            return self._stack.enter_context(closing(LocalExecutor(setup)))
+        ray, is_joined = self._stack.enter_context(ray_session(options.ray_address))
+        return self._stack.enter_context(closing(RayExecutor(ray, setup, self._named, joined=is_joined)))
+
+
+@contextmanager
+def open_run(data: Data, detectors: Sequence[Named], options: RunOptions) -> Iterator[Run]:
+    """A run of `detectors` on `data`, in the folder `options.out` or else in a temporary one."""
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        run = Run(stack, data, detectors, options)
+        yield run
+    if run.selection.cuts:
+        kept = f"the results of the sound frames are kept in {run.folder}, and --skip-bad-images accepts them"
+        raise UsageError(f"{run.selection.cuts[0]}; {kept}")
+
+
+def _class_names(named: Named) -> Sequence[str]:
+    try:
+        return load_for_protocol(named, (), "cpu").class_names
+    except FAULTS:  # The planner will meet the fault too, and report it.
+        return ()
