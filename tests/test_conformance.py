@@ -150,4 +150,4 @@ class UpdatesStatistics(ToyDetector.pass_type):
 )
 def test_broken_detectors_fail_with_advice(toy, pass_type, advice):
     with pytest.raises(AssertionError, match=advice):
-        check_detector(toy._view(pass_type=pass_type))
+        check_detector(toy.with_changes(pass_type=pass_type))

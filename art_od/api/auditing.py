@@ -118,7 +118,7 @@ def _lacking(detector: Detector) -> dict[str, str]:
     if "candidates" not in offered:
         lacking["patch"] = "the detector does not show its candidates"
     if not offered & {"candidates", "loss"}:
-        why = ", since ".join(filter(None, ["the detector gives no gradients", detector._lacks_gradients]))
+        why = ", since ".join(filter(None, ["the detector gives no gradients", detector.lacks_gradients]))
         lacking |= dict.fromkeys(("standard", "patch", "breaking_point"), why)
     needs = {
         "black_box": lambda: AutoTransfer(detector),

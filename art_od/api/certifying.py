@@ -47,7 +47,7 @@ def certified_recall(victim: Detector, data: Dataset, smoothing: MedianSmoothing
         kind="certificate",
         environment=machine,
         rows=[{**row, **made}],
-        remarks=origin.flattery(detector.name, detector._trained_on),
+        remarks=origin.flattery(detector.name, detector.trained_on),
         notes=origin.cautions(),
         tables=tables,
         pictures=[*filter(None, [chart])],

@@ -15,7 +15,7 @@ from art_od.core.classes import scored_as
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError, abridged, one_line
 from art_od.core.files import write_atomically
-from art_od.datasets.base import Dataset, Sample, judged
+from art_od.datasets.base import Dataset, Sample, box_notes
 from art_od.datasets.spellings import merged
 from art_od.estimators.capabilities import CAPABILITIES
 from art_od.estimators.detector import Detector, input_gradient
@@ -55,8 +55,8 @@ def check(
     dataset = first_images(as_dataset(data), limit)
     detector = pinned(Named.of(victim), dataset.class_names, device)
     dataset = merged(dataset, detector.class_names)
-    checkup = Checkup(_description(detector), list(detector._doubts))
-    if notes := [*dataset.notes, *judged(dataset, dataset.name)]:
+    checkup = Checkup(_description(detector), list(detector.loading_doubts))
+    if notes := [*dataset.notes, *box_notes(dataset, dataset.name)]:
         checkup.facts["Data"] = _sentences(notes)
     samples, found, started = [], [], time.monotonic()
     for sample in dataset:
@@ -81,7 +81,7 @@ def check(
 def _description(detector: Detector) -> dict[str, str]:
     offered = ", ".join(name for name in CAPABILITIES if name in detector.capabilities)
     facts = {
-        "Capabilities": offered + " (the loss is the generic one)" * detector._has_generic_loss,
+        "Capabilities": offered + " (the loss is the generic one)" * detector.has_generic_loss,
         "Classes": f"{len(detector.class_names)}: {abridged(list(detector.class_names), 5)}",
     }
     if isinstance(detector, ExportedDetector):
@@ -89,7 +89,7 @@ def _description(detector: Detector) -> dict[str, str]:
         facts["Read as"] = ",".join(f"{name}={value}" for name, value in options.items())
         if detector.twin_difference is not None:
             facts["Twin"] = f"its agreement with onnxruntime is {1 - detector.twin_difference:.3%}"
-    return facts | ({"Notes": _sentences(detector._notes)} if detector._notes else {})
+    return facts | ({"Notes": _sentences(detector.loading_notes)} if detector.loading_notes else {})
 
 
 def _check_gradient(checkup: Checkup, detector: Detector, sample: Sample, objects: Detections) -> None:
@@ -99,7 +99,7 @@ def _check_gradient(checkup: Checkup, detector: Detector, sample: Sample, object
     meter, image = Meter(), (sample.image[None] / 255).requires_grad_()
     try:
         with torch.enable_grad():
-            gradient = input_gradient(detector._view(_meter=meter).query(image).loss([objects]), image)
+            gradient = input_gradient(detector.with_changes(meter=meter).query(image).loss([objects]), image)
     except UsageError:
         raise
     except Exception as error:

@@ -59,14 +59,14 @@ def measure_flagging(flagger: Detector | DetectionFlagger | WindowAutoencoder | 
     if isinstance(flagger, Detector):
         name, made = flagger.name, origin.of_detector(flagger)
     else:
-        name, made = flagger.kind, origin.of(flagger.fingerprint, flagger._device)
+        name, made = flagger.kind, origin.of(flagger.fingerprint, flagger.device)
     machine = environment(made["device"])
     return replace(
         findings,
         kind="flagging",
         environment=machine,
         rows=[row | made for row in findings.rows],
-        remarks=[*remarks, *findings.remarks, *origin.flattery("The flagger", flagger._trained_on)],
+        remarks=[*remarks, *findings.remarks, *origin.flattery("The flagger", flagger.trained_on)],
         notes=origin.cautions(),
         _telling=telling(findings._telling.conclusion, {name: made["victim_digest"]}, [origin], machine),
     )

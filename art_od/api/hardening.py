@@ -40,5 +40,5 @@ def harden_into(path: Path, victim: str, data: Dataset, recipe: Recipe, device: 
 
 def before_and_after(path: Path, victim: str, data: Dataset, **settings: Any) -> Result:
     """The breaking points of a checkpoint and of the detector that it came from, which is trusted as it just ran."""
-    hardened: Detector = load_tuned(str(path), trust=True)._view(name=f"tuned:{path}")
+    hardened: Detector = load_tuned(str(path), trust=True).with_changes(name=f"tuned:{path}")
     return breaking_point([victim, hardened], data, **settings)

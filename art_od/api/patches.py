@@ -127,7 +127,7 @@ def measure_fooling(
         found = [each.sighting.found for each in showings if each.victim == victim.name]
         for test, origin in origins.items():
             made[test, victim.name] = origin.of_detector(victim, found or None)
-            remarks += origin.flattery(victim.name, victim._trained_on)
+            remarks += origin.flattery(victim.name, victim.trained_on)
         lacking = [name for name in targets if name and match_classes([name], victim.class_names) < 0]
         remarks += [
             f"{victim.name} lacks the class {name}, so those patches have no targeted rate." for name in lacking

@@ -123,7 +123,7 @@ def run_trials(
     if len(caps := {trial.protocol.max_detections for trial in trials}) > 1:
         raise UsageError("the protocols of one run must have the same max_detections")
     scorers = {each for trial in trials for each in (trial.victim, *trial.score_on)}
-    if dataset._spellings:  # Rare, so that loading a detector once more costs little on the whole.
+    if dataset.spellings:  # Rare, so that loading a detector once more costs little on the whole.
         dataset = merged(dataset, *map(_class_names, scorers))
     selection = Selection(dataset, skip_bad_images=skip_bad_images, up_to_cuts=out is not None)
     training = None if train_data is None else Selection(train_data)

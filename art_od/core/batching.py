@@ -70,8 +70,8 @@ def stacked(rows: Sequence[Tensor], fill: float = 0) -> Tensor:
     return torch.cat([*rows, rows[0].new_full((1, *rows[0].shape[1:]), fill)])[sent(places, rows[0].device)]
 
 
-class Room:
-    """How many images fit the device. It doubles while there is room, and is halved for good when there is none."""
+class AdaptiveBatchSize:
+    """How many images fit the device. It doubles while memory lasts, and is halved for good when it runs out."""
 
     def __init__(self, most: int, *, grows: bool = False) -> None:
         self._most, self.size = most, min(most, FIRST_BATCH) if grows else most

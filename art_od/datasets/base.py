@@ -15,12 +15,12 @@ from torch import Tensor
 
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError
-from art_od.datasets.boxes import Judge, Sized, check_inside
+from art_od.datasets.boxes import BoxValidator, Sized, check_inside
 from art_od.datasets.images import Picture, Source
 from art_od.datasets.reading.files import folded
 
 _LONGEST_STEM = 200  # Bytes: file systems allow 255, and a number and a suffix must fit too.
-_JUDGED_IMAGES = 300
+_CHECKED_IMAGES = 300
 
 
 class Sample(NamedTuple):
@@ -50,6 +50,9 @@ class Record:
         size=None: The (height, width) that the annotations assume.
         fault=None: What is wrong with this image's annotations, naming the file. It is raised only when the image is
             used.
+        source=None: Its pixels, if `path` only names them, as for a frame of a video.
+        moment=None: For a frame, where it lies in its clip.
+        tracks=(): For a frame, the id of the object in each box of `truth`.
 
     Example:
         truth = Detections.from_dict({"boxes": [[8, 8, 40, 40]], "labels": [0]})
@@ -61,22 +64,11 @@ class Record:
     truth: Detections | None = None
     size: tuple[int, int] | None = None
     fault: str | None = None
-    _source: Source | None = field(default=None, init=False, repr=False)
-    """Its pixels, if `path` only names them."""
-    _moment: Moment | None = field(default=None, init=False, repr=False)
-    _tracks: tuple[str | None, ...] = field(default=(), init=False, repr=False)
-    """For each box of `truth`."""
+    source: Source | None = field(default=None, repr=False)
+    moment: Moment | None = None
+    tracks: tuple[str | None, ...] = ()
     _as_spelled: Record | None = field(default=None, init=False, repr=False)
     """The record before classes were merged."""
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class FullRecord(Record):
-    """A record that is given what only our own readers know."""
-
-    _source: Source | None = None
-    _moment: Moment | None = None
-    _tracks: tuple[str | None, ...] = ()
 
 
 class DeferredRecord(Record):
@@ -119,13 +111,13 @@ class Dataset(Sequence[Sample]):
         image_id, image, truth = first[0]
     """
 
-    _judge: Judge | None = Judge()
-    """`None` once its boxes have been judged."""
-    _spellings: tuple[tuple[str, ...], tuple[int | str, ...]] | None = None
+    _validator: BoxValidator | None = BoxValidator()
+    """`None` once its boxes have been checked."""
+    spellings: tuple[tuple[str, ...], tuple[int | str, ...]] | None = None
     """The names and ids of the classes before some were merged."""
     _merge_notes: Sequence[str] = ()
-    _annotations: str | None = None
-    """Their file or folder."""
+    annotation_path: str | None = None
+    """The file or folder of its annotations."""
 
     def __init__(
         self,
@@ -158,6 +150,11 @@ class Dataset(Sequence[Sample]):
     def annotated(self) -> bool:
         return self.records[0].truth is not None
 
+    @property
+    def whole_size(self) -> int:
+        """The number of images before any `select`."""
+        return len(self._stems)
+
     def select(self, indices: Sequence[int]) -> Dataset:
         """The same data set with these images only."""
         part = copy.copy(self)
@@ -183,24 +180,24 @@ class Dataset(Sequence[Sample]):
 
 
 def source_of(record: Record) -> Source:
-    return record._source or Picture(record.path)
+    return record.source or Picture(record.path)
 
 
 def spread(items: Sequence[Any]) -> Sequence[Any]:
-    """As many as it takes to judge them all."""
-    return items[:: len(items) // _JUDGED_IMAGES + 1]
+    """As many as it takes to check them all."""
+    return items[:: len(items) // _CHECKED_IMAGES + 1]
 
 
-def judged(dataset: Dataset, source: object) -> list[str]:
-    """The judge's notes on its boxes, unless it has them already. This raises if they cannot be believed."""
-    if dataset._judge is None:
+def box_notes(dataset: Dataset, source: object) -> list[str]:
+    """The validator's notes on its boxes, unless it has them already. This raises if they cannot be believed."""
+    if dataset._validator is None:
         return []
     images: list[Sized] = []
     for record in spread(dataset.records):
         with contextlib.suppress(UsageError):  # The fault of one image is raised when that is used.
             if record.truth:
                 images.append((record.truth.boxes.cpu().numpy(), record.size or source_of(record).size()))
-    return dataset._judge.verdict(images, source)
+    return dataset._validator.notes(images, source)
 
 
 def content_keys(contents: Iterable[str]) -> frozenset[str]:

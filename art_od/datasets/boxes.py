@@ -110,7 +110,7 @@ def boxless_note(counts: Mapping[str, int]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Judge:
+class BoxValidator:
     """The rules for one data set's boxes."""
 
     usual: Form = "xyxy"
@@ -143,7 +143,7 @@ class Judge:
                 )
         return None
 
-    def verdict(self, images: Sequence[Sized], source: object) -> list[str]:
+    def notes(self, images: Sequence[Sized], source: object) -> list[str]:
         """Notes on the boxes of many images. It raises if they are plainly in another form."""
         boxes, limits = _table(images)
         check_in_pixels(boxes, source)

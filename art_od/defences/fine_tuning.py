@@ -49,7 +49,7 @@ class Example:
     taught: Taught | None = None
 
 
-class Lesson:
+class TrainingMethod:
     """What is learnt from each batch. This one lowers the loss on the images as they are."""
 
     updates: ClassVar[int] = 1
@@ -91,7 +91,7 @@ def fine_tune(
     detector: Detector,
     data: Dataset,
     schedule: Schedule,
-    lesson: Lesson | None = None,
+    method: TrainingMethod | None = None,
     *,
     distil: bool = False,
     state: Path | None = None,
@@ -103,36 +103,36 @@ def fine_tune(
     detector.require("loss", needed_by="fine-tuning")
     if not (data.annotated or distil):
         raise UsageError(f"{data.name}: fine-tuning needs annotations, and this data has none")
-    lesson = lesson or Lesson()
-    batches = -(-schedule.steps // lesson.updates)
+    method = method or TrainingMethod()
+    batches = -(-schedule.steps // method.updates)
     order = list(itertools.islice(shuffled(data, Draws.seeded(schedule.seed)), batches * schedule.batch))
     seen = content_keys_of(data.select(sorted(set(order))))
-    tuned = lesson.prepared(detector._view(_model=detector._copied_model().eval()))
-    identity = digest(detector.fingerprint, vars(schedule), type(lesson).__name__, vars(lesson), distil, sorted(seen))
-    with tuned._changing_weights():
+    tuned = method.prepared(detector.with_changes(model=detector.copied_model().eval()))
+    identity = digest(detector.fingerprint, vars(schedule), type(method).__name__, vars(method), distil, sorted(seen))
+    with tuned.changing_weights():
         for each in tuned.model.parameters():
             each.requires_grad_(False)
-        training = _Training(tuned, lesson, schedule, identity, lesson.weights(tuned, EARLY_SHARE if distil else 1))
+        training = _Training(tuned, method, schedule, identity, method.weights(tuned, EARLY_SHARE if distil else 1))
         done = training.resume(state) if state and state.exists() else 0
         for number in tracked(range(done, batches), "fine-tuning", batches, done=done):
             # Each batch has its own generator, so a resumed run draws what an unbroken one does.
             draws = Draws.seeded(derive_seed(schedule.seed, number))
             chosen = order[number * schedule.batch :][: schedule.batch]
-            examples = [_cropped(data, index, tuned, lesson.smallest_crop, draws) for index in chosen]
+            examples = [_cropped(data, index, tuned, method.smallest_crop, draws) for index in chosen]
             training.learn(number, _taught(detector, examples) if distil else examples, draws)
             if state and ((number + 1) % _SAVE_EVERY == 0 or number + 1 == batches):
                 training.save(state, number + 1)
         for each in training.weights:
             each.requires_grad_(False)
-    tuned._trained_on |= seen
+    tuned.trained_on |= seen
     return tuned
 
 
 class _Training:
     def __init__(
-        self, tuned: Detector, lesson: Lesson, schedule: Schedule, identity: str, weights: list[Tensor]
+        self, tuned: Detector, method: TrainingMethod, schedule: Schedule, identity: str, weights: list[Tensor]
     ) -> None:
-        self._tuned, self._lesson, self._schedule, self._identity = tuned, lesson, schedule, identity
+        self._tuned, self._method, self._schedule, self._identity = tuned, method, schedule, identity
         self.weights = [each.requires_grad_() for each in weights]
         if not self.weights:
             raise UsageError(
@@ -141,8 +141,8 @@ class _Training:
         self._optimiser = torch.optim.Adam(self.weights)
 
     def learn(self, number: int, examples: list[Example], draws: Draws) -> None:
-        steps = range(number * self._lesson.updates, self._schedule.steps)
-        for step, _ in zip(steps, self._lesson.steps(self._tuned, examples, draws), strict=False):
+        steps = range(number * self._method.updates, self._schedule.steps)
+        for step, _ in zip(steps, self._method.steps(self._tuned, examples, draws), strict=False):
             if not torch.nn.utils.clip_grad_norm_(self.weights, 1).isfinite():
                 raise UsageError(f"fine-tuning diverged at step {step + 1}; lower the learning rate")
             done = (step + 0.5) / self._schedule.steps

@@ -87,7 +87,7 @@ def fetched(target: str, size: int, depth: int) -> Detector:
     if not cached(target, ("model.safetensors",), None):
         print(f"art-od: downloading the surrogate {target} from the Hugging Face hub", file=sys.stderr)
     with torch.inference_mode(False), seeded(0, torch.device("cpu")):
-        return load(target, size=size, depth=depth)._view(name=f"backbone:{target},size={size},depth={depth}")
+        return load(target, size=size, depth=depth).with_changes(name=f"backbone:{target},size={size},depth={depth}")
 
 
 load.downloads = lambda target, **_: [f"https://huggingface.co/{target}"]  # type: ignore[attr-defined]

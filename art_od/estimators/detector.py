@@ -25,7 +25,7 @@ from art_od.estimators.capabilities import CAPABILITIES, Pass, offered_by
 from art_od.estimators.conventions import Convention, joined_like, spans
 from art_od.estimators.excerpts import Excerpt
 from art_od.estimators.meter import Meter
-from art_od.estimators.preprocessing import Interior, declared
+from art_od.estimators.preprocessing import FeatureDefence, declared
 from art_od.estimators.query import Query
 
 PRECISIONS = ("auto", "float32")
@@ -64,31 +64,32 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
 
     _load_model: Callable[[], nn.Module] | None = None
     """Set on a view whose network is loaded only if someone asks for it."""
-    _not_accelerated: str | None = None
+    not_accelerated: str | None = None
     """Why `accelerated` gave the plain model."""
-    _trained_on: frozenset[str] = frozenset()
+    trained_on: frozenset[str] = frozenset()
     """The content keys of the images that it was fine-tuned on here."""
-    _notes: tuple[str, ...] = ()
+    loading_notes: tuple[str, ...] = ()
     """What its rows should say about how it was loaded."""
-    _doubts: tuple[str, ...] = ()
+    loading_doubts: tuple[str, ...] = ()
     """What had to be guessed to load it, and may be wrong."""
-    _has_own_threshold = False
+    has_own_threshold = False
     """Whether it leaves out low scores, whatever `score_threshold` is."""
-    _reports_best_label = False
+    reports_best_label = False
     """Whether a candidate is reported with no label but its best."""
-    _rounds_inside = False
+    rounds_inside = False
     """Whether it is quantised, so that another order of sums moves its outputs by whole levels."""
-    _lacks_gradients: str | None = None
+    lacks_gradients: str | None = None
     """Why it offers only predictions."""
     _keeps_its_layers = False
     """Whether its passes reach into the network's modules, which an accelerated copy would replace."""
-    _excerpt: Excerpt | None = None
+    excerpt: Excerpt | None = None
     """Set while the images of its queries stand for a large photograph."""
 
     def __init__(self, model: nn.Module, *, class_names: Sequence[str], name: str | None = None) -> None:
         if isinstance(class_names, str) or not len(class_names) or not all(isinstance(n, str) for n in class_names):
             raise UsageError("class_names must be a list of strings in which class_names[i] names label i")
-        self._meter: Meter | None = None
+        self.meter: Meter | None = None
+        """Counts its queries, and refuses those that a protocol forbids."""
         self._input_shape: tuple[int, ...] | None = None
         super().__init__(model=model, clip_values=(0, 1), channels_first=True, device_type="cpu", preprocessing=None)
         self.class_names = tuple(class_names)
@@ -120,6 +121,10 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
         """An open-vocabulary detector that has no prompt of the user's returns a copy that looks for these classes."""
         return self
 
+    def changing_weights(self) -> contextlib.AbstractContextManager[None]:
+        """Training and loading change `self.model` inside this, for a back end that keeps its weights elsewhere too."""
+        return contextlib.nullcontext()
+
     # The tensor interface.
 
     def query(self, images: Tensor, sizes: Sequence[Size] | None = None) -> Query:
@@ -128,18 +133,18 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
         With `sizes`, each image is only the top left corner of its entry that has this height and width.
         """
         images = sent(images, self.device)
-        return Query(self, images if self._meter is None else self._meter.charge(images), sizes)
+        return Query(self, images if self.meter is None else self.meter.charge(images), sizes)
 
     def require(self, *capabilities: str, needed_by: str = "this call") -> None:
         """Raise unless the detector offers all of `capabilities`."""
         for capability in capabilities:
             if capability not in CAPABILITIES:
                 raise unknown_name("capability", capability, CAPABILITIES)
-            if self._meter is not None and self._meter.black_box and capability != "predictions":
-                self._meter.refuse(f"a black-box attack gets predictions only, and no gradient or {capability}")
+            if self.meter is not None and self.meter.black_box and capability != "predictions":
+                self.meter.refuse(f"a black-box attack gets predictions only, and no gradient or {capability}")
             if capability not in self.capabilities:
                 offered = ", ".join(name for name in CAPABILITIES if name in self.capabilities)
-                why = f", since {self._lacks_gradients}" if self._lacks_gradients else ""
+                why = f", since {self.lacks_gradients}" if self.lacks_gradients else ""
                 raise UsageError(f"{needed_by} needs {capability!r}, but {self.name} offers only: {offered}{why}")
 
     def require_nms(self, needed_by: str) -> None:
@@ -153,8 +158,8 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
         """
         if precision not in PRECISIONS:
             raise unknown_name("precision", precision, PRECISIONS)
-        if self._keeps_its_layers or any(isinstance(step, Interior) for step in self.preprocessing_operations):
-            return self._view(_model=self._copied_model())
+        if self._keeps_its_layers or any(isinstance(step, FeatureDefence) for step in self.preprocessing_operations):
+            return self.with_changes(model=self.copied_model())
         try:
             # Imported here, since it rests on private parts of torch, which a release may drop.
             from art_od.estimators.acceleration.rewriting import accelerated_model
@@ -164,20 +169,53 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
             cause = one_line(error).removeprefix("ArithmeticError: ")
             note = f"{self.name} runs without acceleration, since its accelerated copy was given up: {cause}"
             warnings.warn(note, stacklevel=2)
-            plain = self._view(_not_accelerated=note)
+            plain = self.with_changes(not_accelerated=note)
             with contextlib.suppress(Exception):  # Still private if it can be, since a subclass may go on to change it.
-                plain._model = self._copied_model()
+                plain.use_model(self.copied_model())
             return plain
-        return self._view(_model=model)
+        return self.with_changes(model=model)
 
     def to(self: D, device: torch.device | str) -> D:
         """This detector if it is on `device`, and otherwise a copy that is."""
         device = torch.empty(0, device=device).device
         if device == self.device:
             return self
-        moved = self._view(_model=self._copied_model().to(device, non_blocking=copies_ahead(device)))
+        moved = self.with_changes(model=self.copied_model().to(device, non_blocking=copies_ahead(device)))
         moved._note_device(device)
         return moved
+
+    def with_changes(
+        self: D, *, model: nn.Module | None = None, load_model: Callable[[], nn.Module] | None = None, **changes: Any
+    ) -> D:
+        """A detector of the same class with other attributes, such as `name` or `meter`. This one stays as it is.
+
+        It shares the network, unless it is given another `model`, or `load_model` to load one on first use. It is a
+        shallow copy because ART refuses forwarding proxies.
+        """
+        changed = copy.copy(self)
+        changed.preprocessing_operations = list(self.preprocessing_operations)
+        if model is not None:
+            changed.use_model(model)
+        if load_model is not None:
+            changed._load_model = load_model
+        for name, value in changes.items():
+            setattr(changed, name, value)
+        return changed
+
+    def use_model(self, model: nn.Module) -> None:
+        """Swap the network in place, so that whatever holds this detector runs the new one."""
+        self._model = model
+        self._load_model = None
+
+    @torch.no_grad()  # Or the copy of a TorchScript module would hang on the original's graph.
+    def copied_model(self) -> Any:
+        """A deep copy of the network."""
+        return copy.deepcopy(self.model)
+
+    @property
+    def has_generic_loss(self) -> bool:
+        """Whether its loss is the one that is built from candidates, since the back end has none of its own."""
+        return "loss" in self.capabilities and self.pass_type.loss is Pass.loss
 
     @property
     def convention(self) -> Convention:
@@ -195,7 +233,7 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
     @property
     def model(self) -> Any:
         if self._load_model is not None:
-            self._model, self._load_model = self._load_model(), None
+            self.use_model(self._load_model())
         return self._model
 
     @property
@@ -255,18 +293,6 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
     def _use_fast_layers(self) -> None:
         """A back end's own rewriting of the accelerated copy, which `self.model` is."""
 
-    @torch.no_grad()  # Or the copy of a TorchScript module would hang on the original's graph.
-    def _copied_model(self) -> Any:
-        return copy.deepcopy(self.model)
-
-    def _changing_weights(self) -> contextlib.AbstractContextManager[None]:
-        """Training and loading change `self.model` inside this, for a back end that keeps its weights elsewhere too."""
-        return contextlib.nullcontext()
-
-    @property
-    def _has_generic_loss(self) -> bool:
-        return "loss" in self.capabilities and self.pass_type.loss is Pass.loss
-
     def _losses(self, x: Any, y: Any) -> dict[str, Tensor]:
         self.require("loss")
         targets = as_targets(y, len(x))
@@ -278,15 +304,6 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
 
     def _query_outer(self, batch: Any) -> Query:
         return self.query(self.convention.to_inner(self.convention.checked(batch, self.device)))
-
-    def _view(self: D, **changes: Any) -> D:
-        """A detector of the same class that shares the model, since ART refuses forwarding proxies."""
-        view = copy.copy(self)
-        if "_model" in changes:
-            view._load_model = None
-        for name, value in {"preprocessing_operations": list(self.preprocessing_operations), **changes}.items():
-            setattr(view, name, value)
-        return view
 
     def _note_device(self, device: torch.device) -> None:
         self._device, self._device_type = device, "cpu" if device.type == "cpu" else "gpu"

@@ -126,7 +126,7 @@ class FramedPass:
         return self._pass.regions(self._into([sent(each, self._gain.device) for each in boxes]))
 
     def loss(self, targets: list[Detections]) -> list[dict[str, Tensor]]:
-        if self.detector._has_generic_loss:  # It must see the candidates as they are clipped to each image.
+        if self.detector.has_generic_loss:  # It must see the candidates as they are clipped to each image.
             return self.detector.pass_type.loss(self, targets)  # type: ignore[arg-type]
         boxes = self._into([each.boxes for each in targets])
         return self._pass.loss([replace(each, boxes=own) for each, own in zip(targets, boxes, strict=True)])

@@ -39,7 +39,7 @@ def convolutions(detector: Detector) -> list[Convolution]:
     if modules:
         probes = torch.full((_PROBES, 3, _PROBE_SIDE, _PROBE_SIDE), 0.5, device=detector.device)
         with torch.no_grad(), changing_inputs(detector.model, {name: noting(name) for name in modules}):
-            detector._view(preprocessing_operations=[], _meter=None).query(probes).predictions()
+            detector.with_changes(preprocessing_operations=[], meter=None).query(probes).predictions()
     return list(found.values())
 
 
@@ -71,4 +71,4 @@ def running_inside(detector: Detector, scope: Callable[[Pass], AbstractContextMa
         return method
 
     own = {name: scoped(name) for name in CAPABILITIES if getattr(base, name) is not getattr(Pass, name)}
-    return detector._view(pass_type=type(base.__name__, (base,), own), _keeps_its_layers=True)
+    return detector.with_changes(pass_type=type(base.__name__, (base,), own), _keeps_its_layers=True)

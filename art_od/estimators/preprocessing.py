@@ -33,7 +33,7 @@ class Vote(Step):
         raise NotImplementedError
 
 
-class Interior(Step):
+class FeatureDefence(Step):
     """A defence that works on the features inside the network, which therefore cannot be accelerated."""
 
     def inside(self, detector: Any) -> Any:

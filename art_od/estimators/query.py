@@ -18,7 +18,7 @@ from art_od.core.errors import UsageError
 from art_od.estimators.acceleration.memory import heap
 from art_od.estimators.capabilities import Candidates, Proposals, Regions, of_labels, stacked_candidates
 from art_od.estimators.frames import FramedPass, MixedPass
-from art_od.estimators.preprocessing import Interior, Vote, preprocess
+from art_od.estimators.preprocessing import FeatureDefence, Vote, preprocess
 from art_od.estimators.targets import usable_targets
 
 if TYPE_CHECKING:
@@ -39,10 +39,10 @@ class Query:
         defended = [preprocess(part, detector.preprocessing_operations, detector.convention) for part in self._parts]
         self._samples, self._shown = sum(map(len, defended)) // len(images), 0
         for step in detector.preprocessing_operations:
-            detector = step.inside(detector) if isinstance(step, Interior) else detector
+            detector = step.inside(detector) if isinstance(step, FeatureDefence) else detector
         self._pass: Any
-        if detector._excerpt is not None:
-            self._pass = FramedPass(detector, [images], [detector._excerpt.frame])
+        if detector.excerpt is not None:
+            self._pass = FramedPass(detector, [images], [detector.excerpt.frame])
         elif sizes is None:
             self._pass = detector.pass_type(detector, defended[0])
         else:
@@ -107,7 +107,7 @@ class Query:
         place = next((place for place, step in enumerate(steps) if isinstance(step, Vote)), None)
         if place is None:
             return []
-        rest = detector._view(preprocessing_operations=steps[place + 1 :], _meter=None)
+        rest = detector.with_changes(preprocessing_operations=steps[place + 1 :], meter=None)
         batches = [preprocess(part, steps[:place], detector.convention) for part in self._parts]
         return [
             steps[place].predictions(image, lambda views: rest.query(views).predictions())

@@ -34,7 +34,7 @@ def load_detector(spec: str, *, device: str | torch.device = "auto", **options: 
     art_settings = {key: options.pop(key) for key in Detector.estimator_params if key in options}
     parsed, factory, written = detector_factory(spec)
     chosen = pick_device(device)
-    detector = as_detector(factory(parsed.target, **{**written, **options})).to(chosen)._view(name=parsed.label)
+    detector = as_detector(factory(parsed.target, **{**written, **options})).to(chosen).with_changes(name=parsed.label)
     detector.set_params(**art_settings)
     return detector
 

@@ -29,7 +29,7 @@ def save_tuned(detector: Detector, path: FilePath, *, base: str) -> None:
         "base": f"{spec.scheme}:{_absolute(spec.target)}{options}",
         "class_names": detector.class_names,
     }
-    settings["images"] = sorted(detector._trained_on)
+    settings["images"] = sorted(detector.trained_on)
     if router := router_of(detector.model):
         settings |= {"routed": True, "router_sees_detail": router.sees_detail}
     Artefact("detector", TUNED, detector.model.state_dict(), settings).save(path)
@@ -55,14 +55,14 @@ def load_tuned(
         if stored.settings.get("routed"):
             sees_detail = stored.settings.get("router_sees_detail", False)
             detector = routed(detector, pretrained=False, frozen=router == "frozen", sees_detail=sees_detail)
-        with detector._changing_weights():
+        with detector.changing_weights():
             detector.model.load_state_dict(stored.tensors)
     except (UsageError, RuntimeError) as error:
         raise UsageError(
             f"{target}: its base does not load or fit ({one_line(error)}); name it with base=SPEC"
         ) from error
     seen = frozenset(stored.settings.get("images", ()))
-    return detector._view(class_names=tuple(stored.settings["class_names"]), _trained_on=seen)
+    return detector.with_changes(class_names=tuple(stored.settings["class_names"]), trained_on=seen)
 
 
 def remove_patches(*, finder: str | None = None, confidence: float = 0.3, trust: bool = False) -> PatchRemoval:

@@ -87,7 +87,7 @@ class _Bench:
         high: float = 1,
     ) -> torch.Tensor:
         meter = Meter()
-        victim = self._victim._view(_meter=meter)
+        victim = self._victim.with_changes(meter=meter)
         victim.set_params(channels_first=channels_first, clip_values=(0, high))
         given = victim.convention.from_inner(torch.from_numpy(x)).contiguous().numpy().copy(), copy.deepcopy(y)
         before = digest(given)

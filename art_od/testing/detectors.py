@@ -22,7 +22,7 @@ _ON_THE_GRAPH = "resize and normalise with torch operations, and do not detach o
 
 def check_detector(detector: Any) -> None:
     """Check that a detector keeps the contract that attacks and the evaluator rely on. Seeded weights will do."""
-    subject = as_detector(detector)._view()
+    subject = as_detector(detector).with_changes()
     subject.set_params(channels_first=True, clip_values=(0, 1))
     x = photographs(_HEIGHT, _WIDTH)
     expect("predictions" in subject.capabilities, "a detector's Pass must override predictions() or candidates()")
@@ -50,7 +50,7 @@ def _check_predictions(detector: Detector, x: np.ndarray) -> None:
     if "candidates" not in detector.capabilities:
         _check_frame(torch.from_numpy(wide["boxes"]))
 
-    other = detector._view()
+    other = detector.with_changes()
     other.set_params(channels_first=False, clip_values=(0, 255))
     with case("predicting on a batch of two, as NHWC in 0-255", "Take images from `self.images` only, one entry each"):
         together = other.predict(x[::-1].transpose(0, 2, 3, 1) * 255)
@@ -173,7 +173,7 @@ def _check_accelerated_copy(detector: Detector, images: Tensor, objectness: Tens
     advice = "The model must survive copy.deepcopy and channels-last weights"
     with case("running the accelerated copy", advice):
         copy = detector.accelerated("float32")
-        expect(not copy._not_accelerated, f"{copy._not_accelerated}. {advice}")
+        expect(not copy.not_accelerated, f"{copy.not_accelerated}. {advice}")
         (fast,) = copy.query(images).candidates()
     best = min(20, len(objectness), len(fast.objectness))
     expect(

@@ -45,7 +45,9 @@ def test_osfd_uses_the_backbone_alone_and_distorts_it_more_than_pgd(yolo, small_
         return sum(((after - 3 * before) ** 2).mean() for before, after in zip(clean, attacked, strict=True))
 
     (x, y), meter = scenes[0], Meter()
-    attack = OSFD(yolo._view(_meter=meter), surrogates=[small_yolo._view(__class__=BackboneOnly)], steps=15, seed=0)
+    attack = OSFD(
+        yolo.with_changes(meter=meter), surrogates=[small_yolo.with_changes(__class__=BackboneOnly)], steps=15, seed=0
+    )
     assert distance(attack.generate(x, y)) > distance(TOG(small_yolo, max_iter=15, seed=0).generate(x, y))
     assert meter.used == 0
     assert attack.generate(x[..., :50, :60], [Detections.empty()]).shape == (1, 3, 50, 60)

@@ -14,7 +14,7 @@ def scene(small_yolo, photo):
     (found,) = small_yolo.predict(photo)
     assert small_yolo.class_names[found["labels"][0]] == "person"
     with seeded(0, small_yolo.device):
-        yield small_yolo._view(), photo, [{key: value[:1] for key, value in found.items()}]
+        yield small_yolo.with_changes(), photo, [{key: value[:1] for key, value in found.items()}]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from art_od.estimators.meter import Meter
 
 def black_box(detector):
     meter = Meter(black_box=True)
-    return detector._view(_meter=meter), meter
+    return detector.with_changes(meter=meter), meter
 
 
 def with_scaled_loss(detector, factor):
@@ -21,7 +21,7 @@ def with_scaled_loss(detector, factor):
         def loss(self, targets):
             return [{name: factor * value for name, value in parts.items()} for parts in super().loss(targets)]
 
-    return detector._view(pass_type=Scaled)
+    return detector.with_changes(pass_type=Scaled)
 
 
 class WatchedEBAD(EBAD):

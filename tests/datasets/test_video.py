@@ -155,7 +155,7 @@ def test_the_mot_sample(shared):
     for frame, record in enumerate(dataset.records, 1):
         own = table[table[:, 0] == frame]
         assert record.truth.boxes.numpy() == pytest.approx(np.hstack([own[:, 2:4], own[:, 2:4] + own[:, 4:6]]))
-        assert (record.path.name, record._tracks) == (f"{frame:06d}.jpg", tuple(f"{each:.0f}" for each in own[:, 1]))
+        assert (record.path.name, record.tracks) == (f"{frame:06d}.jpg", tuple(f"{each:.0f}" for each in own[:, 1]))
 
 
 def test_what_the_challenge_ignores(tmp_path):
@@ -204,7 +204,7 @@ def test_cvats_tracks(tmp_path, as_video):
     dataset = load_dataset(tmp_path)
     expected = [[] if x is None else [("dog", x, 2, x + 9, 9)] for x in (0, 4, 8, None, 20, None)]
     assert [objects_of(dataset, sample.truth) for sample in dataset] == expected
-    assert dataset.records[0]._tracks == ("0",)
+    assert dataset.records[0].tracks == ("0",)
 
 
 def test_missed_runs_before_and_after(tmp_path, cli):

@@ -36,7 +36,7 @@ class Shaky(Step):
 
 
 def behind(detector, *defences):
-    defended = detector._view()
+    defended = detector.with_changes()
     defended.set_params(preprocessing_defences=list(defences))
     return defended
 
@@ -72,7 +72,7 @@ def test_the_adaptive_protocol_has_100_queries(cli, toy_spec, toy_data):
 def test_auto_averages_over_a_defences_own_samples_for_one_query(toy, photo):
     def step(samples):
         meter = Meter()
-        victim = behind(toy._view(_meter=meter), MedianSmoothing(sigma=0.5, gradient_samples=samples))
+        victim = behind(toy.with_changes(meter=meter), MedianSmoothing(sigma=0.5, gradient_samples=samples))
         attack = Auto(victim, context=art_od.attacks.AttackContext(eps=0.01, queries=1))
         change = np.sign(attack.generate(photo, [{"boxes": [[60, 60, 130, 120]], "labels": [1]}]) - photo)
         assert meter.used == 1

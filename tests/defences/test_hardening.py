@@ -53,7 +53,7 @@ def test_the_command_takes_bare_photographs_and_ends_with_a_test_on_others(cli, 
 @pytest.mark.slow
 def test_routed_kernels_start_as_the_detector_and_survive_a_file(toy, toy_spec, photo, tmp_path):
     x, file = torch.from_numpy(photo), tmp_path / "routed.safetensors"
-    mixed = routed(toy._view(_model=toy._copied_model()), pretrained=False)
+    mixed = routed(toy.with_changes(model=toy.copied_model()), pretrained=False)
     torch.testing.assert_close(*(each.query(x).candidates()[0].logits for each in (toy, mixed)), atol=1e-3, rtol=1e-3)
     for name, weight in mixed.model.named_parameters():
         if name.endswith("kernels"):
@@ -101,6 +101,8 @@ def test_limiting_context_draws_the_gradient_into_the_boxes_of_unseen_images(sma
 @pytest.mark.long
 def test_free_training_raises_the_breaking_point_and_keeps_most_of_the_accuracy(small_yolo, coco):
     hardened = adversarial_fine_tuning(small_yolo, coco.select(range(56, 113)), method="free", steps=400)
-    after, before = art_od.breaking_point([small_yolo, hardened._view(name="hard")], coco, limit=16).breaking_points
+    after, before = art_od.breaking_point(
+        [small_yolo, hardened.with_changes(name="hard")], coco, limit=16
+    ).breaking_points
     assert after["victim"] == "hard" and after["against"][0]["real"] and after["rms"] > 1.5 * before["rms"]
     assert after["clean_ap50"] > 0.7 * before["clean_ap50"]

@@ -184,7 +184,7 @@ def test_each_hardening(method, data):
 @pytest.mark.parametrize("kind", ["autoencoder", "detector"])
 def test_patch_removal_runs_where_the_detector_does(kind, data, counting):
     if kind == "detector":
-        finder = ToyDetector()._view(class_names=("adversarial patch", *ToyDetector().class_names[1:])).to("sim")
+        finder = ToyDetector().with_changes(class_names=("adversarial patch", *ToyDetector().class_names[1:])).to("sim")
     else:
         finder = WindowAutoencoder(width=2, latent=2, device="sim").fit(data[1], steps=1)
     removal, image = PatchRemoval(finder), pictures()[0][None]

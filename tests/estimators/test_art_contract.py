@@ -141,7 +141,7 @@ def test_each_step_queries_the_latest_image(toy, photo):
             seen.append(images.detach().numpy().copy())
             super().__init__(detector, images)
 
-    TOG(toy._view(pass_type=Recording), max_iter=3, seed=0).generate(photo, Y)
+    TOG(toy.with_changes(pass_type=Recording), max_iter=3, seed=0).generate(photo, Y)
     for steps in (1, 2):
         assert np.array_equal(seen[steps], TOG(toy, max_iter=steps, seed=0).generate(photo, Y))
 

@@ -115,7 +115,7 @@ def float64():
 def test_gradients_agree_with_finite_differences(family, request):
     """This fails if the gradient stops where the model detaches its reference boxes, queries or loss weights."""
     detector, image = detector_of(family), pictures(1).double()
-    detector = detector._view(_model=copy.deepcopy(detector.model).double())
+    detector = detector.with_changes(model=copy.deepcopy(detector.model).double())
     if family.startswith("owl"):
         detector.prompt.tensors["embeddings"] = detector.prompt.tensors["embeddings"].double()
     target = Detections.from_dict(OBJECTS)
@@ -179,7 +179,7 @@ def test_the_tuned_copy_gives_the_same_gradient(family):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_bfloat16_keeps_the_features_and_gives_a_gradient(family):
     detector, images = detector_of(family), pictures(1)
-    tuned = detector._view(_model=accelerated_model(detector, bfloat16=True))
+    tuned = detector.with_changes(model=accelerated_model(detector, bfloat16=True))
     exact, rounded = (each.query(images).features()[0][-1] for each in (detector, tuned))
     assert 0 < (rounded - exact).norm() < 0.05 * exact.norm()
     gradient = tuned.loss_gradient(images, [OBJECTS])

@@ -161,7 +161,7 @@ def test_thresholds_start_as_the_models_and_change_on_a_view_only(family):
     assert (detector.score_threshold, detector.max_detections) == (0.3, 3)
     assert detector.confidence == (0.7 if family == "faster_rcnn" else 0.5)
 
-    found = detector._view(score_threshold=0.005, max_detections=40).predict(x)
+    found = detector.with_changes(score_threshold=0.005, max_detections=40).predict(x)
     assert (last_stage.score_thresh, last_stage.detections_per_img) == (0.3, 3)
     assert len(found[0]["labels"]) > 3
     last_stage.score_thresh, last_stage.detections_per_img = 0.005, 40

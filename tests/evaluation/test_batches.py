@@ -11,7 +11,7 @@ from PIL import Image
 import art_od
 from art_od.attacks import TOG, UDOS, Noise, PhantomSponges, UniversalTOG
 from art_od.attacks.auto import transfer as auto_transfer
-from art_od.core.batching import Room, on_canvas
+from art_od.core.batching import AdaptiveBatchSize, on_canvas
 from art_od.estimators.acceleration.replay import Replayed
 from art_od.evaluation.execution.worker import Worker
 from art_od.evaluation.planning.models import Models
@@ -71,7 +71,7 @@ def test_by_default_a_batch_grows_until_the_memory_is_full():
             raise torch.OutOfMemoryError
         return list(range(200))[part]
 
-    assert Room(64, grows=True).in_parts([(4, 4)] * 200, work) == list(range(200))
+    assert AdaptiveBatchSize(64, grows=True).in_parts([(4, 4)] * 200, work) == list(range(200))
     assert tried == [8, 16, 32, 64, 32, 32, 32, 32, 16]
 
 
@@ -135,7 +135,7 @@ def test_a_fault_in_a_batch_names_its_own_image(toy_data):
 @pytest.mark.parametrize("attack", [UniversalTOG, UDOS, PhantomSponges])
 def test_a_fitting_step_is_the_same_in_one_pass_and_when_that_does_not_fit(attack, monkeypatch):
     data, learnt = mixed_pictures(((48, 64), (64, 48), (60, 60), (50, 80))), []
-    monkeypatch.setattr(attack, "room", lambda self: Room(4))
+    monkeypatch.setattr(attack, "adaptive_batch_size", lambda self: AdaptiveBatchSize(4))
     for room in (4, 1):
         toy = ToyDetector()
         sizes = passes_of(toy)

@@ -70,7 +70,7 @@ def test_the_command_ranks_resumes_and_lists_each_object(cli, toy_spec, toy_data
 
 
 def test_a_search_does_not_outlive_its_detector(toy_data, tmp_path):
-    first, second = ToyDetector(), ToyDetector(1)._view(name="toy-0")
+    first, second = ToyDetector(), ToyDetector(1).with_changes(name="toy-0")
     assert len(art_od.breaking_point(first, toy_data, limit=2, out=tmp_path).breaking_points) == 1
     later = art_od.evaluate(second, "auto", toy_data, limit=2, protocol=art_od.Protocol(rms=0.25), out=tmp_path)
     assert later.breaking_points == []

@@ -79,7 +79,7 @@ def test_attacks_on_nms_report_its_load(cli, toy, toy_spec, toy_data):
     assert 0 < flood["nms"]["adversarial"]["nms_ms"] < flood["nms"]["adversarial"]["latency_ms"]
     assert noise["nms"] is None and "Load on NMS" in out and "Load on NMS" in Path("run/report.html").read_text()
     with pytest.raises(art_od.UsageError, match="does not use"):
-        art_od.evaluate(toy._view(uses_nms=False), "daedalus", toy_data)
+        art_od.evaluate(toy.with_changes(uses_nms=False), "daedalus", toy_data)
 
 
 def test_a_view_agrees_with_opencv_and_its_boxes_follow(photo):

@@ -40,7 +40,7 @@ def model(seed, dog_recall=0.8, name="model"):
             }
         ]
 
-    return art_od.as_detector(predict, class_names=NAMES)._view(name=name)
+    return art_od.as_detector(predict, class_names=NAMES).with_changes(name=name)
 
 
 @pytest.fixture(scope="module")

@@ -76,7 +76,7 @@ def test_mpc_and_rpc_are_those_of_pycocotools_on_the_librarys_images(cli, toy, t
 
 def test_runs_are_compared_by_their_mean(toy_data, tmp_path):
     for seed in (0, 1):
-        victim = ToyDetector(seed)._view(name="mine")
+        victim = ToyDetector(seed).with_changes(name="mine")
         result = art_od.evaluate(victim, (), toy_data, corruption="contrast", severity=[1, 2], out=tmp_path / str(seed))
     figures = {each["figure"]: each for each in art_od.compare(tmp_path / "0", tmp_path / "1").differences}
     assert figures.keys() == {"clean_ap50", "clean_ap", "mpc"}

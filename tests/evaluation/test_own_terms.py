@@ -79,7 +79,7 @@ def test_mistakes_are_named(options, cause, cli, toy_spec, toy_data):
 
 
 def test_the_list_of_objects_adds_up_to_the_rows(toy, toy_data, tmp_path):
-    victim, protocol = toy._view(name="=toy"), art_od.Protocol(epsilon=4)
+    victim, protocol = toy.with_changes(name="=toy"), art_od.Protocol(epsilon=4)
     rows = art_od.evaluate(victim, ["auto", "noise"], toy_data, protocol=protocol, out=tmp_path).rows
     with (tmp_path / "tables" / "objects.csv").open(encoding="utf-8-sig") as file:
         lines = list(csv.DictReader(file))
@@ -119,7 +119,7 @@ def test_draw_takes_an_image_in_any_usual_form(photo, tmp_path):
 def test_chosen_classes_are_another_setting_even_if_the_detector_has_no_others(toy, toy_data, tmp_path):
     data = art_od.load_dataset(toy_data)
     name = data.class_names[data.records[0].truth.labels[0]]
-    narrow = toy._view(class_names=tuple(each if each == name else f"no {each}" for each in toy.class_names))
+    narrow = toy.with_changes(class_names=tuple(each if each == name else f"no {each}" for each in toy.class_names))
     for classes in (None, [name]):
         result = art_od.evaluate(
             narrow, "auto", data, classes=classes, protocol=art_od.Protocol(epsilon=4), out=tmp_path

@@ -106,7 +106,7 @@ def test_a_perfect_detector_scores_100_whatever_the_ids(toy, toy_data):
 
 
 def test_classes_are_matched_by_name_or_by_the_map(toy, toy_data):
-    renamed = toy._view(class_names=tuple(f"kind {label}" for label in range(8)))
+    renamed = toy.with_changes(class_names=tuple(f"kind {label}" for label in range(8)))
     with pytest.raises(UsageError, match=r"no class of .* --class-map"):
         evaluate(renamed, "noise", toy_data)
     pairs = dict(zip(renamed.class_names[:7], toy.class_names, strict=False))
@@ -178,7 +178,7 @@ def test_a_built_attacks_own_surrogates_are_held_to_the_same_rule(toy, toy_data)
 
 
 def test_other_detectors_score_the_same_images(toy, toy_data):
-    twin = toy._view(name="twin", confidence=0.4)
+    twin = toy.with_changes(name="twin", confidence=0.4)
     result = evaluate(toy, "tog-untargeted", toy_data, score_on=[twin, ToyDetector(1)])
     own, same, other = result.rows
     assert [(row["victim"], row["source"]) for row in result.rows] == [

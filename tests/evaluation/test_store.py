@@ -43,7 +43,7 @@ def test_a_second_run_adds_only_what_is_new(toy, toy_data, tmp_path, attacked):
     "change",
     [
         {"seed": 1},
-        {"victim": ToyDetector(1)._view(name="toy-0")},
+        {"victim": ToyDetector(1).with_changes(name="toy-0")},
         {"attacks": "tog-untargeted,eps_step=0.001,label=tog-untargeted"},
         {"protocol": Protocol(epsilon=5)},
         {"defences": "jpeg"},

@@ -39,7 +39,7 @@ def browser():
 def reports(tmp_path_factory):
     """One folder for each of `KINDS`, made from the bundled photographs."""
     root, toys = tmp_path_factory.mktemp("reports"), [ToyDetector(seed) for seed in (0, 1)]
-    toys[0] = toys[0]._view(class_names=tuple(f"<b>{name}" for name in toys[0].class_names), name=HOSTILE)
+    toys[0] = toys[0].with_changes(class_names=tuple(f"<b>{name}" for name in toys[0].class_names), name=HOSTILE)
     sweep = [Protocol(epsilon=2), Protocol()]
     art_od.evaluate(toys, ["tog-untargeted", "noise"], protocol=sweep, out=root / "evaluation")
     art_od.breaking_point(toys[1], limit=2, out=root / "breaking")

@@ -33,7 +33,7 @@ def test_a_loss_is_told_with_its_interval_and_beside_noise(toy, toy_data, tmp_pa
 
 def test_equal_detectors_are_not_told_apart(toy_data, tmp_path):
     evaluate(
-        [ToyDetector()._view(name=name) for name in "AB"],
+        [ToyDetector().with_changes(name=name) for name in "AB"],
         "art-fgsm",
         toy_data,
         protocol=Protocol(epsilon=1),
@@ -43,12 +43,12 @@ def test_equal_detectors_are_not_told_apart(toy_data, tmp_path):
 
 
 def test_no_detector_is_called_the_sturdiest_on_a_lead_that_could_be_chance(toy_data, tmp_path):
-    art_od.breaking_point([ToyDetector()._view(name=name) for name in "AB"], toy_data, limit=2, out=tmp_path)
+    art_od.breaking_point([ToyDetector().with_changes(name=name) for name in "AB"], toy_data, limit=2, out=tmp_path)
     assert "Beside it stands B" in conclusion(tmp_path) and "sturdiest" not in conclusion(tmp_path)
 
 
 def test_a_real_lead_is_called_real_at_the_budget_that_tells_most(toy, toy_data, tmp_path):
-    sturdy = ToyDetector()._view(name="sturdy")
+    sturdy = ToyDetector().with_changes(name="sturdy")
     sturdy.set_params(preprocessing_defences=[Rounding()])  # It hides the gradient, so the attack takes nothing.
     rows = evaluate([toy, sturdy], "art-fgsm", toy_data, protocol=[Protocol(epsilon=1), Protocol()], out=tmp_path).rows
     drop = max(row["ap50_drop"] for row in rows)
@@ -72,7 +72,7 @@ def test_a_failed_row_comes_before_other_advice(toy, toy_data, tmp_path):
 def test_a_comparison_has_a_page_that_names_both_models(toy_data, tmp_path):
     digests = []
     for seed, name in enumerate(("old", "new")):
-        rows = evaluate(ToyDetector(seed)._view(name="best"), "noise", toy_data, out=tmp_path / name).rows
+        rows = evaluate(ToyDetector(seed).with_changes(name="best"), "noise", toy_data, out=tmp_path / name).rows
         digests.append(rows[0]["victim_digest"])
     comparison = art_od.compare(tmp_path / "old", tmp_path / "new", fail_if_worse=2, out=tmp_path / "both")
     worst, text = comparison.failed[0], conclusion(tmp_path / "both")

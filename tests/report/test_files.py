@@ -36,7 +36,7 @@ class Page(HTMLParser):
 
 def test_names_stay_text_and_the_page_needs_no_network(cli, toy, toy_data):
     (toy_data / "val" / "picture1.png").rename(toy_data / "val" / "<i>&amp;.png")
-    victim = toy._view(class_names=tuple(HOSTILE + name for name in toy.class_names))
+    victim = toy.with_changes(class_names=tuple(HOSTILE + name for name in toy.class_names))
     protocols = [Protocol(), Protocol(epsilon=4)]
     evaluate(victim, f"tog-untargeted,label={HOSTILE}", toy_data / "val", limit=2, protocol=protocols, out="run")
     assert cli("report", "run")[0] == 0

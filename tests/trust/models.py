@@ -61,7 +61,7 @@ def frozen_toy(seed):
     assert not network.state_dict()
 
     def predict(x):
-        return ToyDetector()._view(_model=torch.nn.Sequential(network)).predict(x)
+        return ToyDetector().with_changes(model=torch.nn.Sequential(network)).predict(x)
 
     return predict
 

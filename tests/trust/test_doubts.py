@@ -191,7 +191,7 @@ class Open(ToyDetector):
         return ToyDetector()
 
 def load(target):
-    return Open()._view(class_names=tuple("abcdefgh"))
+    return Open().with_changes(class_names=tuple("abcdefgh"))
 
 @art_od.hookimpl
 def art_od_detectors():

@@ -176,7 +176,7 @@ def test_every_row_says_where_it_came_from(toy, toy_data, tmp_path):
     started = datetime.now(timezone.utc).replace(microsecond=0)
     copy = shutil.copytree(toy_data, tmp_path / "moved")
     first, failed, other, _ = evaluate([toy, ToyDetector(1)], ["noise", scripted(None)], toy_data, device="cpu").rows
-    (again,) = evaluate(toy._view(name="renamed"), "noise", copy).rows
+    (again,) = evaluate(toy.with_changes(name="renamed"), "noise", copy).rows
     assert first["victim_digest"] == failed["victim_digest"] == again["victim_digest"] != other["victim_digest"]
     assert first["data_digest"] == again["data_digest"] != evaluate(toy, "noise", copy, limit=3).rows[0]["data_digest"]
     assert all(datetime.fromisoformat(row["created"]) >= started and row["device"] == "cpu" for row in (first, failed))
@@ -189,7 +189,7 @@ def test_all_results_share_one_envelope(cli, toy, toy_spec, toy_data):
     assert cli("evaluate", "--attack", "noise", *common, "evaluation")[0] == 0
     assert cli("patch", "test", "--patch", "patch.png", *common, "patch-test")[0] == 0
     assert cli("defend", "certify", "--samples", 3, *common, "certificate")[0] == 0
-    finder = toy._view(class_names=("adversarial patch", *CLASS_NAMES[1:]))
+    finder = toy.with_changes(class_names=("adversarial patch", *CLASS_NAMES[1:]))
     apricot.measure_flagging(finder, flying).write("flagging")
     rows = {}
     for kind in ("evaluation", "patch-test", "certificate", "flagging"):
@@ -217,6 +217,6 @@ def test_a_sweep_does_not_claim_one_of_its_budgets(toy, toy_data, tmp_path):
 
 def test_models_are_plotted_apart(toy_data, tmp_path):
     for seed, attack in enumerate(("noise", "art-fgsm")):
-        victim = ToyDetector(seed)._view(name="best")
+        victim = ToyDetector(seed).with_changes(name="best")
         evaluate(victim, attack, toy_data, protocol=[Protocol(epsilon=2), Protocol()], out=tmp_path)
     assert (tmp_path / "report.html").read_text().count("<figcaption>best [") == 2

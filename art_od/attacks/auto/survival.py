@@ -85,7 +85,7 @@ def may_be_found(candidates: Candidates, objects: Detections, corners: Tensor, d
     logits, boxes = of_labels(candidates, objects.labels)
     threshold = max(min(detector.score_threshold, _LOWEST_SCORE), 1e-12)
     is_reported = logits > math.log(threshold) - _LOGIT_MARGIN
-    if detector._reports_best_label:
+    if detector.reports_best_label:
         is_reported &= logits > candidates.logits.amax(2)[:, None] - _LOGIT_MARGIN
     clipped = boxes.clamp(min=0).minimum(corners[:, None, None])  # Some detectors clip only what they report.
     overlap = torch.maximum(*(overlaps(objects.boxes[:, :, None], each)[0] for each in (boxes, clipped)))

@@ -106,13 +106,13 @@ class AutoTransfer(SurrogateAttack):
         if not self.info.brings_surrogates:
             return
         try:
-            brought = [fetched(*each).to(self.estimator.device)._view() for each in _BACKBONES]
+            brought = [fetched(*each).to(self.estimator.device).with_changes() for each in _BACKBONES]
         except UsageError as error:
             if not self.surrogates:
                 raise UsageError(f"{error}; without its backbones auto-transfer needs a surrogate of yours") from error
             # Given surrogates of its own, it must also run without the hub.
-            self._shortfall = f"auto-transfer ran as its weaker version 2, since it could not load {error}"
-            warnings.warn(self._shortfall, stacklevel=3)
+            self.shortfall = f"auto-transfer ran as its weaker version 2, since it could not load {error}"
+            warnings.warn(self.shortfall, stacklevel=3)
             self.version = 2
             self._check_params()
         else:

@@ -90,7 +90,7 @@ class Auto(Attack):
             is_rounded = index >= rule.first_rounded
             shown = (walk.constraint.on_whole_levels(walk.images) if is_rounded else walk.images).detach()
             softness = 0 if rule is _RMS_RULE and size < LEVEL else min(1, size / _FULL_STEP)
-            value, is_left = self._look(walk, shown.requires_grad_(), aim, softness, is_rounded and self._stops_early)
+            value, is_left = self._look(walk, shown.requires_grad_(), aim, softness, is_rounded and self.stops_early)
             going = [True] * len(places) if is_left is None else is_left.tolist()
             for row in (row for row, goes_on in enumerate(going) if not goes_on):
                 result[places[row]], spent[places[row]] = shown.detach()[row], index + 1
@@ -126,16 +126,16 @@ class Auto(Attack):
         return survivors(query), is_left.any(1)
 
     @property
-    def _stops_early(self) -> bool:
+    def stops_early(self) -> bool:
         """A defence may be random or vote, and a quantised twin rounds otherwise than its file."""
         victim = self.estimator
-        is_plain = not victim.preprocessing_defences and not victim._rounds_inside
-        is_plain &= victim._excerpt is None or victim._excerpt.is_exact
+        is_plain = not victim.preprocessing_defences and not victim.rounds_inside
+        is_plain &= victim.excerpt is None or victim.excerpt.is_exact
         return self.version > 1 and is_plain and (self.context is None or self.context.scored_as_seen)
 
     @property
-    def _suits_excerpts(self) -> bool:
-        return self.version > 1 and super()._suits_excerpts
+    def suits_excerpts(self) -> bool:
+        return self.version > 1 and super().suits_excerpts
 
     @property
     def _capability(self) -> str:

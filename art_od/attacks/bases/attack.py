@@ -4,6 +4,7 @@ import functools
 import numbers
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import InitVar, dataclass, field, fields, replace
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
@@ -119,6 +120,8 @@ class Attack(EvasionAttack):
     """Whether it may use the context's surrogates, so that its rows name them."""
     queries_spent = cast(Sequence[int], ())
     """After `generate`, the queries of each image, if `perturb` appends them."""
+    shortfall = cast(str | None, None)
+    """Why it runs in a weaker form than was asked for. Its rows say so."""
     _options = cast(Sequence[str], ())
 
     def __init__(
@@ -157,7 +160,7 @@ class Attack(EvasionAttack):
         """The RMS bound in the inner range for an image with so many values, if that is the threat."""
         if (context := self.context) is None or getattr(self, "own_budget", None):
             return None
-        excerpt = self.estimator._excerpt
+        excerpt = self.estimator.excerpt
         values, gain = (excerpt.values, excerpt.rms_gain) if excerpt else (values, 1)
         rms = context.rms or (context.l2 and context.l2 / values**0.5)
         return rms and gain * rms / self.estimator.convention.span
@@ -176,21 +179,30 @@ class Attack(EvasionAttack):
         raise NotImplementedError
 
     def generate(
-        self, x: Any, y: Any = None, *, mask: Any = None, seeds: Sequence[int] | None = None, **kwargs: Any
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        mask: Any = None,
+        seeds: Sequence[int] | None = None,
+        canvas_sizes: list[Size] | EllipsisType | None = ...,
+        **kwargs: Any,
     ) -> Any:
         """Adversarial images like `x`. `y` holds the objects to attack; by default, the confident clean predictions.
 
         `mask` is shaped like one image or like `x`, and is 0 where pixels must stay. `seeds` has one for each image.
+        With `canvas_sizes`, `x` is a tensor that is attacked as one batch, and the result stays on the device. The
+        sizes are those that `on_canvas` gives: `None` if every image fills the tensor.
         """
         references = None if y is None else as_targets(y, len(x))
         if seeds is None:
             first = int(np.random.randint(2**31)) if self.seed is None else self.seed
             seeds = [derive_seed(first, index) for index in range(len(x))]
         self.goals, self.queries_spent, results = [], [], []
-        if "_sizes" in kwargs:  # The evaluator has made the batch, on the device.
-            return self._attacked(x, references, seeds, kwargs["_sizes"])
+        if canvas_sizes is not ...:
+            return self._attacked(x, references, seeds, canvas_sizes)
         layout = replace(self.estimator.convention, low=0, high=1)
-        for place, outer, sizes in self._batches(x, mixed=mask is None and self._mixes_sizes):
+        for place, outer, sizes in self._batches(x, mixed=mask is None and self.takes_mixed_sizes):
             attacked = self._attacked(outer, references and references[place], seeds[place], sizes, mask, place)
             if is_ragged(x):
                 results += [layout.from_inner(each[None]) for each in off_canvas(layout.to_inner(attacked), sizes)]
@@ -199,9 +211,14 @@ class Attack(EvasionAttack):
         return joined_like(x, results)
 
     @property
-    def _stops_early(self) -> bool:
+    def stops_early(self) -> bool:
         """Whether it relies on `context.scored_as_seen`, so that its images serve no other scorer."""
         return False
+
+    @property
+    def tile_side(self) -> int | None:
+        """The side of what `fit` has learnt, if that is a tile. Rows name it."""
+        return None
 
     @property
     def _evades(self) -> bool:
@@ -209,12 +226,13 @@ class Attack(EvasionAttack):
         return self.changed_share is not None and not self.info.black_box
 
     @property
-    def _suits_excerpts(self) -> bool:
+    def suits_excerpts(self) -> bool:
         """Whether it follows only the victim's gradient, which is zero on the pixels that are not read."""
         return vars(type(self)).get("_takes_only_image_gradients", False) and not self.info.black_box
 
     @property
-    def _mixes_sizes(self) -> bool:
+    def takes_mixed_sizes(self) -> bool:
+        """Whether a batch may hold images of several sizes, given its class, its context and its victim."""
         if self.context and self.context.l2:  # A radius is another RMS for each size.
             return False
         return "mixes_sizes" in vars(type(self)) and self.mixes_sizes and mixes_sizes(self.estimator)

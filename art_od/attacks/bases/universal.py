@@ -12,7 +12,7 @@ from art_od.attacks.bases.attack import Batch
 from art_od.attacks.bases.constraints import unit
 from art_od.attacks.bases.fitting import FittedAttack
 from art_od.attacks.bases.options import with_options
-from art_od.core.batching import Room, Size, largest_batch, on_canvas
+from art_od.core.batching import AdaptiveBatchSize, Size, largest_batch, on_canvas
 from art_od.core.detections import Detections
 from art_od.core.devices import sent
 from art_od.core.draws import Draws
@@ -41,8 +41,7 @@ class AddingAttack(FittedAttack):
         return [Detections.empty()] * len(images)
 
     @property
-    def _tile(self) -> int | None:
-        """The side of what `fit` has learnt, if that is a tile. Rows name it."""
+    def tile_side(self) -> int | None:
         return self.learnt["tile"].shape[-1] if "tile" in self.learnt else None
 
 
@@ -79,14 +78,14 @@ class UniversalAttack(AddingAttack):
             self.eps_step, _TILE_STEP_SHARE * self.bound if tile else max(1e-4, 10 * self.bound / count)
         )
         change = self.start(draws)[..., : tile or None, : tile or None].to(self.models[0].device)
-        velocity, room = torch.zeros_like(change), self.room()
+        velocity, batching = torch.zeros_like(change), self.adaptive_batch_size()
 
         def value(_: list[Tensor], attacked: Tensor, sizes: list[Size] | None) -> Tensor:
             given = (attacked, sizes) if sizes else (attacked,)
             return torch.stack([self.term(each, *given).sum() for each in self.models]).sum()
 
         for images in tracked(self.batches(dataset, draws), f"fitting {self.kind}", count):
-            gradient = self.summed_gradient(value, images, change, room)[0]
+            gradient = self.summed_gradient(value, images, change, batching)[0]
             velocity = with_momentum(velocity, gradient) if tile else gradient
             change = (change - step * velocity.sign()).clamp(-self.bound, self.bound)
         return as_learnt(change, self.size)
@@ -98,11 +97,11 @@ class UniversalAttack(AddingAttack):
             for start in range(0, len(dataset), self.images_per_step):
                 yield [dataset[index].image for index in order[start : start + self.images_per_step]]
 
-    def room(self) -> Room:
-        return Room(min(self.images_per_step, largest_batch(None, self.models[0].device)))
+    def adaptive_batch_size(self) -> AdaptiveBatchSize:
+        return AdaptiveBatchSize(min(self.images_per_step, largest_batch(None, self.models[0].device)))
 
     def summed_gradient(
-        self, value: Callable[..., Tensor], images: list[Tensor], change: Tensor, room: Room
+        self, value: Callable[..., Tensor], images: list[Tensor], change: Tensor, batching: AdaptiveBatchSize
     ) -> tuple[Tensor, Tensor]:
         """The gradient in `change` of `value(clean, attacked, sizes)` for 8-bit `images`, and its sum.
 
@@ -116,7 +115,7 @@ class UniversalAttack(AddingAttack):
             sums.append((input_gradient(total, change).nan_to_num(0, 0, 0), total.detach()))
             return [None] * len(clean)
 
-        room.in_parts([(each.shape[1], each.shape[2]) for each in images], work, mixed=mixes_sizes(*self.models))
+        batching.in_parts([(each.shape[1], each.shape[2]) for each in images], work, mixed=mixes_sizes(*self.models))
         gradient, total = (functools.reduce(torch.add, own) for own in zip(*sums, strict=True))
         return gradient, total
 

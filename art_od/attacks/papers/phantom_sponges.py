@@ -95,13 +95,13 @@ class PhantomSponges(UniversalAttack):
         if rms := self._rms_for(change.numel()):
             radius = rms * change.numel() ** 0.5
             step = self.inner_size(self.eps_step, rms * max(0.05, 5 / (self.epochs * len(starts))))
-        history, room = [], self.room()
+        history, batching = [], self.adaptive_batch_size()
         for _ in tracked(range(self.epochs), f"fitting {self.kind}", self.epochs):
             order, total = draws.order(len(dataset)), 0.0
             for start in starts:
                 images = [dataset[index].image for index in order[start : start + self.images_per_step]]
                 gradient, value = self.summed_gradient(
-                    partial(self._loss, draws.choice(self.models)), images, change, room
+                    partial(self._loss, draws.choice(self.models)), images, change, batching
                 )
                 change, total = (change - step * gradient.sign()).clamp(0, self.bound), total + float(value)
                 change = change * (radius / change.norm().clamp(min=radius))

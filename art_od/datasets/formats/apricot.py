@@ -95,7 +95,7 @@ def load(path: Path, *, split: str | None = None, images: str | None = None) -> 
         class_ids=parts[0].class_ids,
     )
     dataset.patches = {each.id: patches[str(each.id)] for each in dataset.records if str(each.id) in patches}
-    dataset._judge, dataset._annotations = None, ", ".join(str(part._annotations) for part in parts)
+    dataset._validator, dataset.annotation_path = None, ", ".join(str(part.annotation_path) for part in parts)
     dataset.notes += [*notes, *(note for part in parts for note in part.notes)]
     dataset.notes += ["APRICOT labels few of its ordinary objects, so AP on them is not comparable with COCO's"]
     return dataset

@@ -14,9 +14,9 @@ from pydantic.dataclasses import dataclass
 from art_od.core.classes import plain_spelling
 from art_od.core.errors import UsageError, abridged
 from art_od.datasets.base import Dataset
-from art_od.datasets.boxes import FIFTH_NUMBER, Box, Form, Judge, Rotated, turned
+from art_od.datasets.boxes import FIFTH_NUMBER, Box, BoxValidator, Form, Rotated, turned
 from art_od.datasets.formats.labelme import is_labelme
-from art_od.datasets.reading.assembly import Sheet, assemble, records_of
+from art_od.datasets.reading.assembly import ImageAnnotation, assemble, records_of
 from art_od.datasets.reading.files import absolute, beginning, first_problem, read_json, subfolders
 from art_od.datasets.reading.finding import Finder
 from art_od.datasets.reading.labels import Classes
@@ -108,30 +108,32 @@ def load(
     file, *others = found[choice.split]
     if others:
         raise UsageError(f"{path}: give one of these files instead: {abridged([*map(str, (file, *others))])}")
-    content, judge = _parse(file), Judge("xywh", boxes, rotated)
+    content, validator = _parse(file), BoxValidator("xywh", boxes, rotated)
     classes = _classes(content, file)
-    drawn, faults = _sort_annotations(content.annotations, classes, judge, file)
+    drawn, faults = _sort_annotations(content.annotations, classes, validator, file)
     content.annotations.clear()
 
     finder = Finder((str(each.file_name) for each in content.images), _image_folders(file, choice.split, images))
-    sheets: dict[str, Sheet] = {}
+    entries: dict[str, ImageAnnotation] = {}
     for image in content.images:
-        if (key := str(_plain(image.id))) in sheets:
+        if (key := str(_plain(image.id))) in entries:
             raise UsageError(f"{file}: two images have the id {key}")
         where = f"{file}: image {key}"
-        sheet = Sheet(id=_plain(image.id), path=file, where=where, boxes=drawn.pop(key, []), fault=faults.get(key))
+        entry = ImageAnnotation(
+            id=_plain(image.id), path=file, where=where, boxes=drawn.pop(key, []), fault=faults.get(key)
+        )
         try:
-            sheet.path, sheet.size = _path(image, finder), _size(image)
+            entry.path, entry.size = _path(image, finder), _size(image)
         except UsageError as error:
-            sheet.fault = f"{where}: {error}"
-        sheets[key] = sheet
-    if not sheets:
+            entry.fault = f"{where}: {error}"
+        entries[key] = entry
+    if not entries:
         raise UsageError(f"{file}: it lists no images")
-    for key in (drawn.keys() | faults.keys()) - sheets.keys():
+    for key in (drawn.keys() | faults.keys()) - entries.keys():
         fault = f"{file}: annotations refer to the image {key}, which is not among its images"
-        sheets[key] = Sheet(id=key, path=file, fault=fault)
-    records = records_of(list(sheets.values()), classes, judge)
-    return assemble(records, classes, judge, name=choice.name, source=file, notes=choice.notes)
+        entries[key] = ImageAnnotation(id=key, path=file, fault=fault)
+    records = records_of(list(entries.values()), classes, validator)
+    return assemble(records, classes, validator, name=choice.name, source=file, notes=choice.notes)
 
 
 def _annotation_files(path: Path) -> dict[str, list[Path]]:
@@ -235,7 +237,7 @@ def _is_dummy_parent(category: _Category, categories: list[_Category], used: Con
 
 
 def _sort_annotations(
-    annotations: list[Any], classes: Classes, judge: Judge, file: Path
+    annotations: list[Any], classes: Classes, validator: BoxValidator, file: Path
 ) -> tuple[dict[str, list[Box]], dict[str, str]]:
     """The boxes and the first fault of each image, by its id as text."""
     boxes: dict[str, list[Box]] = defaultdict(list)
@@ -245,20 +247,20 @@ def _sort_annotations(
             raise UsageError(f"{file}: annotations.{index} has no image_id")
         key = str(_plain(annotation.image_id))
         try:
-            boxes[key].append(_box(annotation, classes, judge, f"annotations.{index}"))
+            boxes[key].append(_box(annotation, classes, validator, f"annotations.{index}"))
         except UsageError as error:
             faults.setdefault(key, f"{file}: image {key}: {error}")
     return boxes, faults
 
 
-def _box(annotation: _Annotation | _Malformed, classes: Classes, judge: Judge, where: str) -> Box:
+def _box(annotation: _Annotation | _Malformed, classes: Classes, validator: BoxValidator, where: str) -> Box:
     if isinstance(annotation, _Malformed):
         raise UsageError(f"{where}: {annotation.cause}")
     if (name := str(_plain(annotation.category_id))) not in classes.labels:
         raise UsageError(f"{where}: the category_id {annotation.category_id!r} is not among the categories")
-    whole = annotation.bbox[2] * annotation.bbox[3] if judge.form == "xywh" else None
+    whole = annotation.bbox[2] * annotation.bbox[3] if validator.form == "xywh" else None
     area = annotation.area if annotation.area and annotation.area > 0 else whole
-    return turned(judge.box(annotation.bbox, name, bool(annotation.iscrowd), area), annotation.rotation or 0)
+    return turned(validator.box(annotation.bbox, name, bool(annotation.iscrowd), area), annotation.rotation or 0)
 
 
 def _path(image: _Image, finder: Finder) -> Path:

@@ -13,9 +13,19 @@ from art_od.core.errors import UsageError, abridged
 from art_od.core.settings import Count, checked
 from art_od.datasets import video
 from art_od.datasets.base import Dataset, Moment, natural_order
-from art_od.datasets.boxes import Box, Judge, Rotated, around, boxless_note, corners, number, turned, whole_objects
+from art_od.datasets.boxes import (
+    Box,
+    BoxValidator,
+    Rotated,
+    around,
+    boxless_note,
+    corners,
+    number,
+    turned,
+    whole_objects,
+)
 from art_od.datasets.images import SUFFIXES
-from art_od.datasets.reading.assembly import Sheet, assemble_sheets
+from art_od.datasets.reading.assembly import ImageAnnotation, assemble_named
 from art_od.datasets.reading.files import absolute, beginning, files_in, folded, path_parts, read_xml, walk
 from art_od.datasets.reading.finding import Finder
 from art_od.datasets.reading.layout import annotation_folders, image_folders, split_of
@@ -44,11 +54,11 @@ def load(
         raise UsageError(f"{path}: give one of these files instead: {abridged([str(file) for file, _ in chosen])}")
     ((file, subset),) = chosen
     reader = _Reader(file, roots[file], subset, choice.split, images)
-    sheets = reader.sheets()[::every]
+    annotations = reader.annotations()[::every]
     declared = [(each.text or "").strip() for each in roots[file].iterfind("meta//labels/label/name")]
     name, notes = named_every(choice.name, every), choice.notes + boxless_note(reader.boxless)
-    judge = Judge(stated="xyxy", rotated=rotated)
-    return assemble_sheets(sheets, judge, name=name, source=file, notes=notes, declared=filter(None, declared))
+    validator = BoxValidator(stated="xyxy", rotated=rotated)
+    return assemble_named(annotations, validator, name=name, source=file, notes=notes, declared=filter(None, declared))
 
 
 def _files(path: Path) -> list[Path]:
@@ -70,39 +80,41 @@ class _Reader:
         self._video = Path(images or "").expanduser() if is_video else None
         self._folders = [] if is_video else image_folders(file.parent, split, images)
 
-    def sheets(self) -> list[Sheet]:
+    def annotations(self) -> list[ImageAnnotation]:
         if len({each.get("task_id") for each in self._tracks}) > 1:
             raise UsageError(f"{self._file}: it has the tracks of several tasks; export each task on its own")
         if self._images and not self._tracks:
             return self._of_images()
-        sheets = self._frames()
+        annotations = self._frames()
         for track in self._tracks:
             for frame, box in self._followed(track).items():
-                if frame in sheets:
-                    sheets[frame].boxes.append(box)
-        return list(sheets.values())
+                if frame in annotations:
+                    annotations[frame].boxes.append(box)
+        return list(annotations.values())
 
-    def _of_images(self) -> list[Sheet]:
-        names, sheets = [each.get("name", "") for each in self._images], []
+    def _of_images(self) -> list[ImageAnnotation]:
+        names, annotations = [each.get("name", "") for each in self._images], []
         finder = Finder(names, self._folders or [self._file.parent])
         is_video = all(map(_FRAME_NAME.fullmatch, names))
         clip = self._clip() if is_video and not finder.folders else None
         for name, image in zip(names, self._images, strict=True):
             where = f"{self._file}: image {name}"
-            sheets.append(sheet := Sheet(id=name, path=self._file, where=where))
+            annotations.append(annotation := ImageAnnotation(id=name, path=self._file, where=where))
             try:
                 if is_video:
-                    self._place(sheet, int(re.sub(r"\D", "", name.partition(".")[0])), clip)
-                sheet.path, sheet.size = sheet.path if clip else finder.path(name), _size(image.attrib, where)
+                    self._place(annotation, int(re.sub(r"\D", "", name.partition(".")[0])), clip)
+                path = annotation.path if clip else finder.path(name)
+                annotation.size = _size(image.attrib, where)
+                annotation.path = path
                 parts = [
                     (self._box(each, each.get("label", ""), where), _group(each), each.tag != "box") for each in image
                 ]
-                sheet.boxes = whole_objects((box, *rest) for box, *rest in parts if box)  # type: ignore[misc]
+                annotation.boxes = whole_objects((box, *rest) for box, *rest in parts if box)  # type: ignore[misc]
             except UsageError as error:
-                sheet.fault = str(error)
-        return sheets
+                annotation.fault = str(error)
+        return annotations
 
-    def _frames(self) -> dict[int, Sheet]:
+    def _frames(self) -> dict[int, ImageAnnotation]:
         """All that the task shows, by their numbers, with or without objects."""
         meta, where = next(self._root.iter("meta"), Element("meta")), f"{self._file}: <meta>"
         start, stop = (meta.findtext(f".//{tag}") for tag in ("start_frame", "stop_frame"))
@@ -119,20 +131,20 @@ class _Reader:
         if last - first > video.MAX_FRAMES:
             raise UsageError(f"{where}: this task is over the limit of {video.MAX_FRAMES:,} frames")
         original = {each.tag: each.text or "" for each in meta.iterfind(".//original_size/*")}
-        sheets = {}
+        annotations = {}
         for frame in range(first, last + 1, stride):
             path = by_number.get(frame) or (pictures or [self._file])[0].with_name(f"frame_{frame:06d}")
-            sheets[frame] = Sheet(
+            annotations[frame] = ImageAnnotation(
                 id=frame, path=path, where=f"{self._file}: frame {frame}", size=_size(original, where)
             )
-            self._place(sheets[frame], frame, clip)
-        return sheets
+            self._place(annotations[frame], frame, clip)
+        return annotations
 
-    def _place(self, sheet: Sheet, frame: int, clip: video.Clip | None) -> None:
-        sheet.moment = Moment(self._file.parent.name, frame, clip.rate if clip else None)
+    def _place(self, annotation: ImageAnnotation, frame: int, clip: video.Clip | None) -> None:
+        annotation.moment = Moment(self._file.parent.name, frame, clip.rate if clip else None)
         if clip:
-            sheet.source = source = video.VideoFrame(clip, frame)
-            sheet.path = source.path
+            annotation.source = source = video.VideoFrame(clip, frame)
+            annotation.path = source.path
 
     def _clip(self) -> video.Clip | None:
         """The video that the user or the file names, or else the only one beside it."""

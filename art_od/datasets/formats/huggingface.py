@@ -14,7 +14,7 @@ from art_od.datasets.base import Dataset
 from art_od.datasets.boxes import Form, Rotated
 from art_od.datasets.formats.huggingface_objects import CLASS_KEYS, Names, Row, dataset_of
 from art_od.datasets.images import SUFFIXES, Picture
-from art_od.datasets.reading.assembly import Sheet
+from art_od.datasets.reading.assembly import ImageAnnotation
 from art_od.datasets.reading.files import absolute, beginning, files_in, lines, subfolders, walk
 from art_od.datasets.reading.finding import Finder
 from art_od.datasets.reading.layout import unwrapped
@@ -108,7 +108,8 @@ def _of_table(table: Any, name: str) -> tuple[list[Row], Sequence[str] | None]:
         path, key = Path(name, str(index)), ids[index] if has_ids else index
         size = (round(each["height"]), round(each["width"])) if each.get("height") and each.get("width") else None
         source = Picture(path, functools.partial(_content, undecoded, column, index))
-        rows.append((Sheet(id=key, path=path, where=f"{name}[{index}]", size=size, source=source), each["objects"]))
+        annotation = ImageAnnotation(id=key, path=path, where=f"{name}[{index}]", size=size, source=source)
+        rows.append((annotation, each["objects"]))
     fields = _inner(features["objects"])
     fields = fields if isinstance(fields, Mapping) else {}
     return rows, next(filter(None, (getattr(_inner(fields.get(key)), "names", None) for key in CLASS_KEYS)), None)
@@ -134,7 +135,7 @@ def _of_folder(file: Path) -> Iterator[Row]:
             raise UsageError(f"{where}: this is not JSON with file_name and objects: {one_line(error)}") from error
     finder = Finder((name for name, _ in entries.values()), [file.parent])
     for where, (name, objects) in entries.items():
-        yield Sheet(id=name, path=finder.path(name), where=where), objects
+        yield ImageAnnotation(id=name, path=finder.path(name), where=where), objects
 
 
 load.recognises = lambda path: bool(_stored(path))  # type: ignore[attr-defined]

@@ -9,9 +9,9 @@ import numpy as np
 
 from art_od.core.errors import UsageError, abridged
 from art_od.datasets.base import Dataset, spread
-from art_od.datasets.boxes import FIFTH_NUMBER, Box, Form, Judge, Rotated, are_shares, corners, number, only_form
+from art_od.datasets.boxes import FIFTH_NUMBER, Box, BoxValidator, Form, Rotated, are_shares, corners, number, only_form
 from art_od.datasets.images import Picture
-from art_od.datasets.reading.assembly import Sheet, assemble, records_of
+from art_od.datasets.reading.assembly import ImageAnnotation, assemble, records_of
 from art_od.datasets.reading.files import read_text
 from art_od.datasets.reading.labels import Classes
 from art_od.datasets.reading.splits import Choice
@@ -20,20 +20,22 @@ _BOX_KEYS = ("bbox", "bboxes", "boxes")
 CLASS_KEYS = ("category", "categories", "label", "labels", "category_id", "category_name", "name")
 
 Names = Sequence[str] | Mapping[int, str] | str | None
-Row = tuple[Sheet, Any]
+Row = tuple[ImageAnnotation, Any]
 """An image without its boxes, which are here as they are written."""
 
 
 def dataset_of(rows: list[Row], names: Names, form: Form | None, rotated: Rotated, choice: Choice) -> Dataset:
-    sheets, notes = [sheet for sheet, _ in rows], list(choice.notes)
-    for sheet, objects in rows:
+    annotations, notes = [annotation for annotation, _ in rows], list(choice.notes)
+    for annotation, objects in rows:
         try:
-            sheet.boxes = list(_as_written(objects, str(sheet.where)))
+            annotation.boxes = list(_as_written(objects, str(annotation.where)))
         except UsageError as error:
-            sheet.fault = str(error)
-    in_shares = are_shares(np.array([box[:4] for sheet in sheets for box in sheet.boxes]))
+            annotation.fault = str(error)
+    in_shares = are_shares(np.array([box[:4] for annotation in annotations for box in annotation.boxes]))
     if form is None:
-        sample = [(np.array([box[:4] for box in each.boxes]), _size(each)) for each in spread(sheets) if each.boxes]
+        sample = [
+            (np.array([box[:4] for box in each.boxes]), _size(each)) for each in spread(annotations) if each.boxes
+        ]
         scaled = [(own * 1000, (1000, 1000)) if in_shares else (own, size) for own, size in sample if size]
         if not (form := only_form(scaled) if sample else "xywh"):
             raise UsageError(
@@ -41,17 +43,17 @@ def dataset_of(rows: list[Row], names: Names, form: Form | None, rotated: Rotate
                 "(as in COCO), xyxy (as in Pascal VOC), cxcywh (as in YOLO) or yxyx"
             )
         notes += [f"read its boxes as {form}, the only form in which they fit their images"] * bool(sample)
-    judge, classes = Judge(stated=form, rotated=rotated), _classes(sheets, names, choice.name)
-    for sheet in sheets:
-        if unknown := [box.name for box in sheet.boxes if box.name not in classes.labels]:
-            sheet.boxes, sheet.fault = [], f"{sheet.where}: the class {unknown[0]} is not among the class names"
-        height, width = (_size(sheet) if in_shares and sheet.boxes else None) or (1, 1)
+    validator, classes = BoxValidator(stated=form, rotated=rotated), _classes(annotations, names, choice.name)
+    for annotation in annotations:
+        if unknown := [box.name for box in annotation.boxes if box.name not in classes.labels]:
+            annotation.boxes = []
+            annotation.fault = f"{annotation.where}: the class {unknown[0]} is not among the class names"
+        height, width = (_size(annotation) if in_shares and annotation.boxes else None) or (1, 1)
         scale = np.array([width, height] * 2)
-        sheet.boxes = [_placed(box, form, scale, in_shares) for box in sheet.boxes]
+        annotation.boxes = [_placed(box, form, scale, in_shares) for box in annotation.boxes]
     notes += ["no number of a box is above 1, so they are read as shares of the image"] * in_shares
-    return assemble(
-        records_of(sheets, classes, judge), classes, judge, name=choice.name, source=choice.name, notes=notes
-    )
+    records = records_of(annotations, classes, validator)
+    return assemble(records, classes, validator, name=choice.name, source=choice.name, notes=notes)
 
 
 def _as_written(objects: Any, where: str) -> Iterator[Box]:
@@ -93,15 +95,15 @@ def _placed(box: Box, form: Form, scale: np.ndarray, in_shares: bool) -> Box:
     return Box(x1, y1, x2, y2, box.name, box.ignored, None if in_shares else box.area)
 
 
-def _size(sheet: Sheet) -> tuple[int, int] | None:
+def _size(annotation: ImageAnnotation) -> tuple[int, int] | None:
     try:
-        return sheet.size or (sheet.source or Picture(sheet.path)).size()
+        return annotation.size or (annotation.source or Picture(annotation.path)).size()
     except UsageError:  # It is raised again when the image is used.
         return None
 
 
-def _classes(sheets: list[Sheet], names: Names, source: str) -> Classes:
-    written = sorted({str(box.name) for sheet in sheets for box in sheet.boxes})
+def _classes(annotations: list[ImageAnnotation], names: Names, source: str) -> Classes:
+    written = sorted({str(box.name) for annotation in annotations for box in annotation.boxes})
     if isinstance(names, str):
         file = Path(names).expanduser()
         names = read_text(file).rstrip().splitlines() if os.path.isfile(file) else names.split(",")  # noqa: PTH113 (never raises)

@@ -7,11 +7,11 @@ from pathlib import Path
 from art_od.core.classes import plain_spelling
 from art_od.core.errors import UsageError
 from art_od.datasets.base import Dataset
-from art_od.datasets.boxes import Form, Judge, Rotated, number
-from art_od.datasets.reading.assembly import Sheet
+from art_od.datasets.boxes import BoxValidator, Form, Rotated, number
+from art_od.datasets.reading.annotation_files import AnnotationFiles, image_sets
+from art_od.datasets.reading.assembly import ImageAnnotation
 from art_od.datasets.reading.files import beginning, lines
 from art_od.datasets.reading.layout import annotation_folders, split_of
-from art_od.datasets.reading.sheets import Sheets, image_sets
 from art_od.datasets.reading.splits import kind_of
 
 _ROW = re.compile(r"^[ \t]*[A-Za-z][\w -]*?([ \t]+-?\d[\d.e+-]*){14}", re.MULTILINE)
@@ -33,8 +33,10 @@ def load(
     lists = image_sets([*folders])
     if kind_of(split_of(next(iter(folders)))) == "train":  # The test list names other images by the same numbers.
         lists = {name: file for name, file in lists.items() if kind_of(name) != "test"}
-    read = functools.partial(_read, judge=(judge := Judge("xyxy", boxes, rotated)))
-    return Sheets(path, folders, read=read, is_ours=_is_kitti, lists=lists, split=split, images=images).dataset(judge)
+    validator = BoxValidator("xyxy", boxes, rotated)
+    read = functools.partial(_read, validator=validator)
+    found = AnnotationFiles(path, folders, read=read, is_ours=_is_kitti, lists=lists, split=split, images=images)
+    return found.dataset(validator)
 
 
 def _folders(path: Path) -> dict[Path, list[Path]]:
@@ -49,7 +51,7 @@ def _is_kitti(file: Path) -> bool:
     return bool(_ROW.search(beginning(file, 1024)))
 
 
-def _read(file: Path, judge: Judge) -> Sheet:
+def _read(file: Path, validator: BoxValidator) -> ImageAnnotation:
     boxes = []
     for where, line in lines(file):
         name, *rest = _NAME_END.split(line, maxsplit=1)
@@ -57,8 +59,8 @@ def _read(file: Path, judge: Judge) -> Sheet:
         if len(values) not in (14, 15):  # Some tools add a score.
             raise UsageError(f"{where}: a KITTI row is a class and 14 numbers, but this has {len(values)} numbers")
         ignored = plain_spelling(name) == "dontcare"
-        boxes.append(judge.box(values[3:7], None if ignored else name, ignored))
-    return Sheet(id="", path=Path(), boxes=boxes)
+        boxes.append(validator.box(values[3:7], None if ignored else name, ignored))
+    return ImageAnnotation(id="", path=Path(), boxes=boxes)
 
 
 load.recognises = lambda path: bool(_folders(path))  # type: ignore[attr-defined]

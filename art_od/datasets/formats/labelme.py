@@ -12,11 +12,11 @@ from pydantic import BaseModel, ConfigDict, FiniteFloat, ValidationError
 
 from art_od.core.errors import UsageError, unknown_name
 from art_od.datasets.base import Dataset
-from art_od.datasets.boxes import Box, Judge, Rotated, around, boxless_note, whole_objects
+from art_od.datasets.boxes import Box, BoxValidator, Rotated, around, boxless_note, whole_objects
 from art_od.datasets.images import Picture
-from art_od.datasets.reading.assembly import Sheet
+from art_od.datasets.reading.annotation_files import AnnotationFiles
+from art_od.datasets.reading.assembly import ImageAnnotation
 from art_od.datasets.reading.files import absolute, beginning, first_problem, read_json, walk
-from art_od.datasets.reading.sheets import Sheets
 from art_od.datasets.reading.splits import is_split
 
 _SHAPES = re.compile(r'"shapes"\s*:\s*\[\s*(\]|\{)')
@@ -49,10 +49,10 @@ def load(path: Path, *, split: str | None = None, images: str | None = None, rot
         raise UsageError(f"{path}: found no LabelMe files here")
     boxless = Counter[str]()
     read = functools.partial(_read, boxless=boxless)
-    found = Sheets(path, folders, read=read, is_ours=is_labelme, lists={}, split=split, images=images)
+    found = AnnotationFiles(path, folders, read=read, is_ours=is_labelme, lists={}, split=split, images=images)
     found.notes = [note for note in found.notes if path.is_dir() or not note.startswith("left out")]
     found.notes += boxless_note(boxless)
-    return found.dataset(Judge(stated="xyxy", rotated=rotated))
+    return found.dataset(BoxValidator(stated="xyxy", rotated=rotated))
 
 
 def _folders(path: Path) -> dict[Path, list[Path]]:
@@ -78,7 +78,7 @@ def _parse(file: Path) -> _File:
         raise UsageError(f"{file}: this is not a LabelMe file: {first_problem(error)}") from error
 
 
-def _read(file: Path, boxless: Counter[str]) -> Sheet:
+def _read(file: Path, boxless: Counter[str]) -> ImageAnnotation:
     content, parts = _parse(file), []
     for count, shape in enumerate(content.shapes, 1):
         if (kind := (shape.shape_type or "polygon").strip().lower()) in (*_BOXES, *_OUTLINES):
@@ -91,7 +91,9 @@ def _read(file: Path, boxless: Counter[str]) -> Sheet:
             )
     size = (content.imageHeight, content.imageWidth) if content.imageHeight and content.imageWidth else None
     source = Picture(file, functools.partial(_embedded, file)) if content.imageData else None
-    return Sheet(id="", path=Path(content.imagePath or ""), boxes=whole_objects(parts), size=size, source=source)
+    return ImageAnnotation(
+        id="", path=Path(content.imagePath or ""), boxes=whole_objects(parts), size=size, source=source
+    )
 
 
 def _box(shape: _Shape, kind: str, where: str) -> Box:

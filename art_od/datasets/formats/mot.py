@@ -10,14 +10,14 @@ from art_od.core.errors import UsageError, abridged, one_line
 from art_od.core.settings import Count, checked
 from art_od.datasets import video
 from art_od.datasets.base import Dataset, Moment, natural_order
-from art_od.datasets.boxes import ONE_OBJECT, Box, Judge, number
+from art_od.datasets.boxes import ONE_OBJECT, Box, BoxValidator, number
 from art_od.datasets.images import SUFFIXES
-from art_od.datasets.reading.assembly import Sheet, assemble_sheets
+from art_od.datasets.reading.assembly import ImageAnnotation, assemble_named
 from art_od.datasets.reading.files import absolute, files_in, lines, read_text, subfolders
 from art_od.datasets.reading.layout import holds_images, unwrapped
 from art_od.datasets.reading.splits import choose_split, is_split, named_every
 
-_JUDGE = Judge(stated="xywh")
+_VALIDATOR = BoxValidator(stated="xywh")
 _PERSON = "person"
 _DISTRACTORS = {2, 7, 8, 12}  # On a vehicle, static, a likeness, a reflection.
 _CROWD, _LAST_CLASS = 13, 13
@@ -40,14 +40,16 @@ def load(path: Path, *, split: str | None = None, every: int = 1) -> Dataset:
     notes = [f"left out the sequences that repeat another or have no gt.txt: {abridged(left_out, 3)}"] * bool(left_out)
 
     decoder, names = video.Decoder(), {folder: _class_names(folder) for folder in chosen}
-    sheets = [sheet for folder in chosen for sheet in _sheets(folder, names[folder], every, decoder)]
+    annotations = [each for folder in chosen for each in _annotations(folder, names[folder], every, decoder)]
     declared = [name for own in names.values() for name in own or [_PERSON]]
     name = named_every(choice.name, every)
-    dataset = assemble_sheets(sheets, _JUDGE, name=name, source=path, notes=choice.notes + notes, declared=declared)
+    dataset = assemble_named(
+        annotations, _VALIDATOR, name=name, source=path, notes=choice.notes + notes, declared=declared
+    )
     if not _truth_file(chosen[0]):
         dataset.records = [replace(record, truth=None) for record in dataset.records]
         dataset.class_names = dataset.class_ids = ()
-        dataset._annotations = None
+        dataset.annotation_path = None
     return dataset
 
 
@@ -77,26 +79,26 @@ def _class_names(folder: Path) -> list[str]:
     return [line for _, line in lines(file)] if file else []
 
 
-def _sheets(folder: Path, names: list[str], every: int, decoder: video.Decoder) -> list[Sheet]:
+def _annotations(folder: Path, names: list[str], every: int, decoder: video.Decoder) -> list[ImageAnnotation]:
     settings, file = _settings(folder), _truth_file(folder)
     rate, height, width = (
         number(settings.get(key) or 0, f"{folder}/seqinfo.ini: {key}") for key in ("framerate", "imheight", "imwidth")
     )
-    sheets = _frames(folder, settings.get("imdir", "img1"), decoder, by_order=bool(names))
+    annotations = _frames(folder, settings.get("imdir", "img1"), decoder, by_order=bool(names))
     for where, line in lines(file) if file else ():
         if not line.strip(", "):
             continue
         frame, box = _row(line, names, where)
-        if frame not in sheets:
+        if frame not in annotations:
             fault = f"{where}: frame {frame} has no image in {folder}"
-            sheets[frame] = Sheet(id="", path=folder / str(frame), fault=fault)
-        sheets[frame].boxes += [box] if box else []
-    first = min(sheets)
-    for frame, sheet in sheets.items():
-        sheet.id, sheet.where = f"{folder.name}/{frame}", f"{file}: frame {frame}"
-        sheet.size = (round(height), round(width)) if height and width else None
-        sheet.moment = Moment(folder.name, frame, rate or (sheet.moment and sheet.moment.rate))
-    return [sheet for frame, sheet in sheets.items() if not (frame - first) % every]
+            annotations[frame] = ImageAnnotation(id="", path=folder / str(frame), fault=fault)
+        annotations[frame].boxes += [box] if box else []
+    first = min(annotations)
+    for frame, annotation in annotations.items():
+        annotation.id, annotation.where = f"{folder.name}/{frame}", f"{file}: frame {frame}"
+        annotation.size = (round(height), round(width)) if height and width else None
+        annotation.moment = Moment(folder.name, frame, rate or (annotation.moment and annotation.moment.rate))
+    return [annotation for frame, annotation in annotations.items() if not (frame - first) % every]
 
 
 def _settings(folder: Path) -> dict[str, str]:
@@ -109,7 +111,7 @@ def _settings(folder: Path) -> dict[str, str]:
     return {key: value.strip('"') for section in parser.values() for key, value in section.items()}
 
 
-def _frames(folder: Path, images: str, decoder: video.Decoder, *, by_order: bool) -> dict[int, Sheet]:
+def _frames(folder: Path, images: str, decoder: video.Decoder, *, by_order: bool) -> dict[int, ImageAnnotation]:
     """By their numbers, which start at 1. CVAT's export keeps the files' own names, so there their order decides."""
     places = [folder / images, *(each for each in subfolders(folder) if holds_images(each.name))]
     if pictures := next(filter(None, (files_in(place, SUFFIXES) for place in places)), None):
@@ -118,12 +120,14 @@ def _frames(folder: Path, images: str, decoder: video.Decoder, *, by_order: bool
         if len(set(numbers)) < len(numbers) and all(numbers):
             raise UsageError(f"{pictures[0].parent}: two images have the same frame number")
         numbered = enumerate(pictures, 1) if by_order or not all(numbers) else zip(numbers, pictures, strict=True)
-        return {frame: Sheet(id="", path=picture) for frame, picture in numbered}
+        return {frame: ImageAnnotation(id="", path=picture) for frame, picture in numbered}
     if len(videos := files_in(folder, video.SUFFIXES)) != 1:
         raise UsageError(f"{folder}: found no frames in {images}, and no single video beside it")
     clip = video.Clip(videos[0], decoder)
     moment = Moment("", 0, clip.rate)
-    return {each.number + 1: Sheet(id="", path=each.path, source=each, moment=moment) for each in clip.frames()}
+    return {
+        each.number + 1: ImageAnnotation(id="", path=each.path, source=each, moment=moment) for each in clip.frames()
+    }
 
 
 def _row(line: str, names: list[str], where: str) -> tuple[int, Box | None]:
@@ -142,11 +146,11 @@ def _row(line: str, names: list[str], where: str) -> tuple[int, Box | None]:
     ):
         raise UsageError(f"{where}: the class {kind} is unknown; name the classes in gt/labels.txt, one a line")
     if names or kind in (1, _CROWD):
-        box = _JUDGE.box(
+        box = _VALIDATOR.box(
             values[2:6], names[kind - 1] if names else _PERSON, is_ignored or (kind == _CROWD and not names)
         )
     elif kind in _DISTRACTORS:
-        box = _JUDGE.box(values[2:6], _PERSON, True, ONE_OBJECT)
+        box = _VALIDATOR.box(values[2:6], _PERSON, True, ONE_OBJECT)
     else:  # Vehicles and occluders are neither scored nor an excuse.
         return int(values[0]), None
     return int(values[0]), box._replace(track=f"{values[1]:.0f}" if values[1] >= 0 else None)

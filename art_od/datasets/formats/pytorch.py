@@ -17,7 +17,7 @@ from art_od.core.detections import Detections
 from art_od.core.errors import UsageError, one_line
 from art_od.core.identity import digest
 from art_od.datasets.base import Dataset, DeferredRecord, Record, check_boxes, raise_fault
-from art_od.datasets.boxes import FIFTH_NUMBER, Box, Form, Judge, Rotated, around, check_in_pixels
+from art_od.datasets.boxes import FIFTH_NUMBER, Box, BoxValidator, Form, Rotated, around, check_in_pixels
 from art_od.datasets.images import check_pixels, to_tensor
 from art_od.datasets.reading.labels import Classes
 from art_od.datasets.spellings import merged
@@ -40,12 +40,12 @@ def load(
         raise UsageError(f"{name}: name its labels with art_od.load_dataset(dataset, class_names=[...])")
     named = class_names.items() if isinstance(class_names, Mapping) else enumerate(class_names)
     classes = Classes((int(label), str(each)) for label, each in named)
-    return merged(_Items(source, name, classes, Judge("xyxy", boxes, rotated)))
+    return merged(_Items(source, name, classes, BoxValidator("xyxy", boxes, rotated)))
 
 
 class _Items(Dataset):
-    def __init__(self, source: Any, name: str, classes: Classes, judge: Judge) -> None:
-        self._source, self._classes, self._judge = source, classes, judge
+    def __init__(self, source: Any, name: str, classes: Classes, validator: BoxValidator) -> None:
+        self._source, self._classes, self._validator = source, classes, validator
         self._contents: dict[int | str, str] = {}
         records = [
             DeferredRecord(functools.partial(self._describe, index), id=index, path=Path(name, str(index)))
@@ -81,7 +81,7 @@ class _Items(Dataset):
             item = self._source[index]
             if not isinstance(item, tuple | list) or len(item) < 2:
                 raise UsageError("an item must be a pair (image, target)")
-            return _image(item[0]), *_truth(item[1], self._classes, self._judge or Judge())
+            return _image(item[0]), *_truth(item[1], self._classes, self._validator or BoxValidator())
         except Exception as error:  # The user's code may raise anything for one bad image.
             raise UsageError(f"{self.name}[{index}]: {one_line(error)}") from error
 
@@ -100,7 +100,7 @@ def _image(given: Any) -> Tensor:
     return image[:3].detach().cpu().expand(3, -1, -1).clone()
 
 
-def _truth(target: Any, classes: Classes, judge: Judge) -> tuple[Detections, str | None]:
+def _truth(target: Any, classes: Classes, validator: BoxValidator) -> tuple[Detections, str | None]:
     if isinstance(target, Mapping) and target.keys() <= {"image_id"}:  # torchvision's COCO image without objects.
         return Detections.empty(), None
     if not isinstance(target, Mapping) or not {"boxes", "labels"} <= target.keys():
@@ -109,7 +109,7 @@ def _truth(target: Any, classes: Classes, judge: Judge) -> tuple[Detections, str
             "torchvision.datasets.wrap_dataset_for_transforms_v2 gives that for torchvision's own data sets"
         )
     fields = {key: _plain(target[key]) for key in ("labels", "iscrowd", "area") if key in target}
-    boxes = _boxes(target["boxes"], judge)
+    boxes = _boxes(target["boxes"], validator)
     truth = Detections.from_dict({**fields, "boxes": [box[:4] for box in boxes]}).to("cpu")
     for key in ("iscrowd", "area"):
         if (values := getattr(truth, key)) is not None and values.shape != truth.labels.shape:
@@ -118,20 +118,20 @@ def _truth(target: Any, classes: Classes, judge: Judge) -> tuple[Detections, str
     if unknown := [label for label in truth.labels.tolist() if str(label) not in classes.labels]:
         raise UsageError(f"the label {unknown[0]} is out of range; class_names has {len(classes.labels)} names")
     labels = [classes.labels[str(label)] for label in truth.labels.tolist()]
-    return replace(truth, labels=torch.tensor(labels, dtype=torch.int64)), judge.fault(boxes)
+    return replace(truth, labels=torch.tensor(labels, dtype=torch.int64)), validator.fault(boxes)
 
 
-def _boxes(given: Any, judge: Judge) -> list[Box]:
+def _boxes(given: Any, validator: BoxValidator) -> list[Box]:
     if isinstance(given, BoundingBoxes):
         form, values = given.format.name.lower(), _plain(given).float()
         if values.shape[1] == 4:
-            return [Judge().box(row, "") for row in box_convert(values, form, "xyxy").tolist()]
+            return [BoxValidator().box(row, "") for row in box_convert(values, form, "xyxy").tolist()]
         return [around(points, "") for points in box_convert(values, form, "xyxyxyxy").view(-1, 4, 2).tolist()]
     values = _plain(given).float() if isinstance(given, Tensor) else torch.from_numpy(np.array(given, np.float32))
     if values.numel() and values.shape[-1] != 4:
         why = f"; {FIFTH_NUMBER}" * (values.shape[-1] == 5)
         raise UsageError(f"the labels need boxes shaped (K, 4), not {tuple(values.shape)}{why}")
-    return [judge.box(row, "") for row in values.reshape(-1, 4).tolist()]
+    return [validator.box(row, "") for row in values.reshape(-1, 4).tolist()]
 
 
 def _plain(values: Any) -> Any:

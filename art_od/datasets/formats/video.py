@@ -5,7 +5,7 @@ from pathlib import Path
 from art_od.core.errors import UsageError
 from art_od.core.settings import Count, checked
 from art_od.datasets import images, video
-from art_od.datasets.base import Dataset, FullRecord, Moment, Record
+from art_od.datasets.base import Dataset, Moment, Record
 from art_od.datasets.formats.folder import passed_over
 from art_od.datasets.reading.files import absolute, walk
 from art_od.datasets.reading.splits import named_every
@@ -29,9 +29,7 @@ def load(path: Path, *, every: int = 1) -> Dataset:
             records.append(Record(id=name, path=file, fault=str(error)))
             continue
         records += [
-            FullRecord(
-                id=f"{name}/{each.number}", path=each.path, _source=each, _moment=Moment(name, each.number, clip.rate)
-            )
+            Record(id=f"{name}/{each.number}", path=each.path, source=each, moment=Moment(name, each.number, clip.rate))
             for each in clip.frames(every)
         ]
     dataset = Dataset(records, name=named_every(str(path.resolve()), every))

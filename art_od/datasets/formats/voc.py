@@ -9,11 +9,11 @@ from xml.etree import ElementTree
 
 from art_od.core.errors import UsageError
 from art_od.datasets.base import Dataset
-from art_od.datasets.boxes import ONE_OBJECT, Box, Form, Judge, Rotated, corners, number, turned
-from art_od.datasets.reading.assembly import Sheet
+from art_od.datasets.boxes import ONE_OBJECT, Box, BoxValidator, Form, Rotated, corners, number, turned
+from art_od.datasets.reading.annotation_files import AnnotationFiles, image_sets
+from art_od.datasets.reading.assembly import ImageAnnotation
 from art_od.datasets.reading.files import beginning, read_xml
 from art_od.datasets.reading.layout import annotation_folders
-from art_od.datasets.reading.sheets import Sheets, image_sets
 
 _ROOT = re.compile(r"<(\w+:)?annotation[\s/>]")
 _FLAGS = {"1": True, "true": True, "0": False, "false": False, "": False, "unspecified": False}
@@ -33,18 +33,19 @@ def load(
         raise UsageError(f"{path}: origin must be 0 or 1, not {origin!r}")
     if not (folders := _folders(path)):
         raise UsageError(f"{path}: found no Pascal VOC annotation files here")
-    judge, lists = Judge("xyxy", boxes, rotated), image_sets([*folders])
-    read = functools.partial(_read, judge=judge)
-    found = Sheets(path, folders, read=read, is_ours=_is_voc, lists=lists, split=split, images=images)
-    drawn = (box for sheet in found.sheets for box in sheet.boxes)
+    validator, lists = BoxValidator("xyxy", boxes, rotated), image_sets([*folders])
+    read = functools.partial(_read, validator=validator)
+    found = AnnotationFiles(path, folders, read=read, is_ours=_is_voc, lists=lists, split=split, images=images)
+    drawn = (box for annotation in found.annotations for box in annotation.boxes)
     if origin is None and any(min(box.x1, box.y1) < 1 for box in drawn):
         found.notes.append("some boxes start at 0, so pixels are counted from 0 (origin=0), not from 1 as in VOC")
     elif origin != 0:  # VOC names the first and the last pixel of a box, counting from 1.
-        for sheet in found.sheets:
-            sheet.boxes = [
-                box if judge.fault([box]) else box._replace(x1=box.x1 - 1, y1=box.y1 - 1) for box in sheet.boxes
+        for annotation in found.annotations:
+            annotation.boxes = [
+                box if validator.fault([box]) else box._replace(x1=box.x1 - 1, y1=box.y1 - 1)
+                for box in annotation.boxes
             ]
-    return found.dataset(judge)
+    return found.dataset(validator)
 
 
 def _folders(path: Path) -> dict[Path, list[Path]]:
@@ -55,18 +56,18 @@ def _is_voc(file: Path) -> bool:
     return bool(_ROOT.search(beginning(file)))
 
 
-def _read(file: Path, judge: Judge) -> Sheet:
+def _read(file: Path, validator: BoxValidator) -> ImageAnnotation:
     root = read_xml(file)
     if root.tag.rpartition("}")[2] != "annotation":
         raise UsageError(f"{file}: this is not a Pascal VOC file, whose root is <annotation>")
     height, width = (number(_text(root, "size", side) or 0, f"{file}: <{side}>") for side in ("height", "width"))
     objects = enumerate(root.iterfind(".//{*}object"), 1)
-    boxes = [_object(each, judge, f"{file}: object {count}") for count, each in objects]
+    boxes = [_object(each, validator, f"{file}: object {count}") for count, each in objects]
     size = (round(height), round(width)) if height and width else None
-    return Sheet(id="", path=Path(_text(root, "filename")), boxes=boxes, size=size)
+    return ImageAnnotation(id="", path=Path(_text(root, "filename")), boxes=boxes, size=size)
 
 
-def _object(element: ElementTree.Element, judge: Judge, where: str) -> Box:
+def _object(element: ElementTree.Element, validator: BoxValidator, where: str) -> Box:
     """Only the object's own children count: a person's `part`s have names and boxes too."""
     if not (name := _text(element, "name")):
         raise UsageError(f"{where} has no <name>")
@@ -84,7 +85,7 @@ def _object(element: ElementTree.Element, judge: Judge, where: str) -> Box:
         raise UsageError(f"{where} needs one <bndbox>, and has {boxes}")
     attributes = {_text(each, "name"): _text(each, "value") for each in element.iterfind("{*}attributes/{*}attribute")}
     angle = number(attributes.get("rotation") or 0, f"{where}: rotation")  # CVAT writes the box before turning.
-    return turned(judge.box(numbers("bndbox", "xmin", "ymin", "xmax", "ymax"), *marks), angle)
+    return turned(validator.box(numbers("bndbox", "xmin", "ymin", "xmax", "ymax"), *marks), angle)
 
 
 def _text(element: ElementTree.Element, *tags: str) -> str:

@@ -9,7 +9,7 @@ import yaml
 
 from art_od.core.errors import UsageError, abridged
 from art_od.datasets.base import Dataset
-from art_od.datasets.boxes import Form, Judge, Rotated, number
+from art_od.datasets.boxes import BoxValidator, Form, Rotated, number
 from art_od.datasets.formats import yolo_names
 from art_od.datasets.formats.yolo_rows import dataset_of, pair
 from art_od.datasets.images import SUFFIXES
@@ -33,9 +33,9 @@ def load(
     rotated: Rotated = "refuse",
 ) -> Dataset:
     """YOLO: `data.yaml` or its folder, or a folder with `classes.txt` or `obj.names`. Rows are boxes or polygons."""
-    files, judge = _descriptions(path), Judge("cxcywh", boxes, rotated)
+    files, validator = _descriptions(path), BoxValidator("cxcywh", boxes, rotated)
     if not files and yolo_names.recognises(path):
-        return yolo_names.load(path, split, images, judge)
+        return yolo_names.load(path, split, images, validator)
     if files and images is not None:
         raise UsageError(f"{files[0]} says where its images are; change that in place of giving images=")
     if len(files) != 1:
@@ -58,7 +58,7 @@ def load(
             raise
         way_out = f"the splits that exist are {abridged(present)}, so add ,split={present[0]} to the path"
         raise UsageError(f"{error}; {way_out}") from error
-    return dataset_of(*pair(sources, file), file, classes, judge, choice, has_keypoints="kpt_shape" in settings)
+    return dataset_of(*pair(sources, file), file, classes, validator, choice, has_keypoints="kpt_shape" in settings)
 
 
 def _descriptions(path: Path) -> list[Path]:

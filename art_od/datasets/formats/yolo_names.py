@@ -6,9 +6,10 @@ from pathlib import Path
 
 from art_od.core.errors import UsageError, abridged
 from art_od.datasets.base import Dataset
-from art_od.datasets.boxes import Judge
+from art_od.datasets.boxes import BoxValidator
 from art_od.datasets.formats.yolo_rows import Labels, dataset_of, has_rows
 from art_od.datasets.images import SUFFIXES
+from art_od.datasets.reading.annotation_files import key_of
 from art_od.datasets.reading.files import absolute, files_in, read_text, subfolders, walk
 from art_od.datasets.reading.finding import Finder
 from art_od.datasets.reading.labels import Classes
@@ -20,7 +21,6 @@ from art_od.datasets.reading.layout import (
     split_of,
     unwrapped,
 )
-from art_od.datasets.reading.sheets import key_of
 from art_od.datasets.reading.splits import choose_split, is_split
 
 _NAMES_FILE = re.compile(r"classes\.txt|.*\.names|_?darknet\.labels", re.IGNORECASE)
@@ -32,7 +32,7 @@ def recognises(path: Path) -> bool:
     return bool(_names_files(root) and _label_folders(root))
 
 
-def load(path: Path, split: str | None, images: str | None, judge: Judge) -> Dataset:
+def load(path: Path, split: str | None, images: str | None, validator: BoxValidator) -> Dataset:
     root = _root(path)
     folders, by_split = _label_folders(root), defaultdict(list)
     for folder in folders:
@@ -54,7 +54,7 @@ def load(path: Path, split: str | None, images: str | None, judge: Judge) -> Dat
     labels: Labels = {} if images else dict.fromkeys(walk(finder.home, SUFFIXES, is_split))
     labels |= {picture: label for label, own in found.items() for picture in own}
     orphans = [label for label, own in found.items() if not own and has_rows(label)]
-    return dataset_of(labels, orphans, file, Classes(enumerate(_names(file))), judge, choice)
+    return dataset_of(labels, orphans, file, Classes(enumerate(_names(file))), validator, choice)
 
 
 def _root(path: Path) -> Path:

@@ -11,9 +11,9 @@ from art_od.core.batching import Size
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError, abridged
 from art_od.datasets.base import Dataset, DeferredRecord, Record
-from art_od.datasets.boxes import FIFTH_NUMBER, Box, Judge, around, corners, number
+from art_od.datasets.boxes import FIFTH_NUMBER, Box, BoxValidator, around, corners, number
 from art_od.datasets.images import SUFFIXES, Picture
-from art_od.datasets.reading.assembly import Sheet, assemble, records_of
+from art_od.datasets.reading.assembly import ImageAnnotation, assemble, records_of
 from art_od.datasets.reading.files import beginning, files_in, lines, subfolders, walk
 from art_od.datasets.reading.finding import Finder
 from art_od.datasets.reading.labels import Classes
@@ -59,7 +59,7 @@ def dataset_of(
     orphans: list[Path],
     file: Path,
     classes: Classes,
-    judge: Judge,
+    validator: BoxValidator,
     choice: Choice,
     *,
     has_keypoints: bool = False,
@@ -68,7 +68,7 @@ def dataset_of(
     if labels and not any(labels.values()):
         expected = _label_folder(next(iter(labels)).parent)
         raise UsageError(f"{expected}: found no label files for the images of {file}; to do without, use folder:PATH")
-    read = functools.partial(_read, classes=classes, judge=judge, has_keypoints=has_keypoints)
+    read = functools.partial(_read, classes=classes, validator=validator, has_keypoints=has_keypoints)
     records: list[Record] = [
         DeferredRecord(functools.partial(read, picture, label), id=_id(picture, file), path=picture)
         for picture, label in labels.items()
@@ -79,7 +79,7 @@ def dataset_of(
     ]
     bare = [picture.name for picture, label in labels.items() if label is None]
     notes = [f"images without a label file count as showing no objects: {abridged(bare, 3)}"] * bool(bare)
-    return assemble(records, classes, judge, name=choice.name, source=file, notes=choice.notes + notes)
+    return assemble(records, classes, validator, name=choice.name, source=file, notes=choice.notes + notes)
 
 
 def _label_folder(folder: Path) -> Path:
@@ -96,15 +96,17 @@ def _id(picture: Path, file: Path) -> str:
     return str(picture).removeprefix(f"{file.parent}{os.sep}").replace(os.sep, "/")
 
 
-def _read(picture: Path, label: Path | None, *, classes: Classes, judge: Judge, has_keypoints: bool) -> dict[str, Any]:
+def _read(
+    picture: Path, label: Path | None, *, classes: Classes, validator: BoxValidator, has_keypoints: bool
+) -> dict[str, Any]:
     size = Picture(picture).size()
     rows = ((where, line.split()) for where, line in (lines(label) if label else ()))
-    boxes = [_box(words[:5] if has_keypoints else words, size, classes, judge, where) for where, words in rows]
-    (record,) = records_of([Sheet(id="", path=picture, where=label, boxes=boxes)], classes, judge)
+    boxes = [_box(words[:5] if has_keypoints else words, size, classes, validator, where) for where, words in rows]
+    (record,) = records_of([ImageAnnotation(id="", path=picture, where=label, boxes=boxes)], classes, validator)
     return {"truth": record.truth, "size": size, "fault": record.fault}
 
 
-def _box(words: list[str], size: Size, classes: Classes, judge: Judge, where: str) -> Box:
+def _box(words: list[str], size: Size, classes: Classes, validator: BoxValidator, where: str) -> Box:
     class_id, *values = (number(word, where) for word in words)
     if len(values) < 4 or len(values) % 2:
         why = f"; {FIFTH_NUMBER}" * (len(values) == 5)
@@ -117,5 +119,5 @@ def _box(words: list[str], size: Size, classes: Classes, judge: Judge, where: st
         raise UsageError(f"{where}: coordinates must be shares of the image, from 0 to 1")
     if len(values) > 4:
         return around([(x * size[1], y * size[0]) for x, y in zip(values[::2], values[1::2], strict=True)], name)
-    x1, y1, x2, y2 = corners(values, judge.form)
+    x1, y1, x2, y2 = corners(values, validator.form)
     return Box(x1 * size[1], y1 * size[0], x2 * size[1], y2 * size[0], name)

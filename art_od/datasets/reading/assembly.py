@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from art_od.core.batching import Size
-from art_od.datasets.base import Dataset, FullRecord, Moment, Record, judged
-from art_od.datasets.boxes import Box, Judge
+from art_od.datasets.base import Dataset, Moment, Record, box_notes
+from art_od.datasets.boxes import Box, BoxValidator
 from art_od.datasets.images import Source
 from art_od.datasets.reading.labels import Classes, to_detections
 from art_od.datasets.spellings import merged
 
 
 @dataclass(kw_only=True, slots=True)
-class Sheet:
+class ImageAnnotation:
     """All that is written about one image. Most fields are `Record`'s."""
 
     id: int | str
@@ -27,37 +27,43 @@ class Sheet:
     moment: Moment | None = None
 
 
-def records_of(sheets: Sequence[Sheet], classes: Classes, judge: Judge) -> list[Record]:
-    labelled = [classes.labelled(sheet.boxes) for sheet in sheets]
+def records_of(annotations: Sequence[ImageAnnotation], classes: Classes, validator: BoxValidator) -> list[Record]:
+    labelled = [classes.labelled(annotation.boxes) for annotation in annotations]
     return [
-        FullRecord(
-            id=sheet.id,
-            path=sheet.path,
+        Record(
+            id=annotation.id,
+            path=annotation.path,
             truth=truth,
-            size=sheet.size,
-            fault=sheet.fault or ((fault := judge.fault(sheet.boxes)) and f"{sheet.where}: {fault}"),
-            _source=sheet.source,
-            _moment=sheet.moment,
-            _tracks=tuple(box.track for box, _ in own) if sheet.moment else (),
+            size=annotation.size,
+            fault=annotation.fault or ((fault := validator.fault(annotation.boxes)) and f"{annotation.where}: {fault}"),
+            source=annotation.source,
+            moment=annotation.moment,
+            tracks=tuple(box.track for box, _ in own) if annotation.moment else (),
         )
-        for sheet, own, truth in zip(sheets, labelled, to_detections(labelled), strict=True)
+        for annotation, own, truth in zip(annotations, labelled, to_detections(labelled), strict=True)
     ]
 
 
 def assemble(
-    records: Sequence[Record], classes: Classes, judge: Judge, *, name: str, source: object, notes: Iterable[str] = ()
+    records: Sequence[Record],
+    classes: Classes,
+    validator: BoxValidator,
+    *,
+    name: str,
+    source: object,
+    notes: Iterable[str] = (),
 ) -> Dataset:
     """`source` is the file or folder of annotations, for messages."""
     dataset = Dataset(records, name=name, class_names=classes.names, class_ids=classes.ids)
-    dataset._judge, dataset._annotations = judge, str(source)
-    dataset.notes += [*notes, *classes.notes, *judged(dataset, source)]
-    dataset._judge = None
+    dataset._validator, dataset.annotation_path = validator, str(source)
+    dataset.notes += [*notes, *classes.notes, *box_notes(dataset, source)]
+    dataset._validator = None
     return merged(dataset)
 
 
-def assemble_sheets(
-    sheets: Sequence[Sheet],
-    judge: Judge,
+def assemble_named(
+    annotations: Sequence[ImageAnnotation],
+    validator: BoxValidator,
     *,
     name: str,
     source: object,
@@ -65,6 +71,8 @@ def assemble_sheets(
     declared: Iterable[str] = (),
 ) -> Dataset:
     """For boxes that name their class in words. The classes are those `declared`, and then any others that occur."""
-    occurring = sorted({box.name for sheet in sheets for box in sheet.boxes if box.name is not None})
+    occurring = sorted({box.name for annotation in annotations for box in annotation.boxes if box.name is not None})
     classes = Classes.named([*declared, *occurring])
-    return assemble(records_of(sheets, classes, judge), classes, judge, name=name, source=source, notes=notes)
+    return assemble(
+        records_of(annotations, classes, validator), classes, validator, name=name, source=source, notes=notes
+    )

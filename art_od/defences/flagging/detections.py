@@ -45,8 +45,8 @@ class DetectionFlagger:
         self.detector = as_detector(detector)
         classifiers(self.detector)
         self._learnt: dict[str, Tensor] = {}
-        self._trained_on: frozenset[str] = frozenset()
-        self._device = self.detector.device
+        self.trained_on: frozenset[str] = frozenset()
+        self.device = self.detector.device
 
     def fit(self, clean: Dataset, dev: Dataset) -> "DetectionFlagger":
         """The densities come from `clean` images, and the combination from `dev`, whose patches are annotated."""
@@ -67,7 +67,7 @@ class DetectionFlagger:
         model = LogisticRegression().fit((scores - mean) / spread, is_event)
         weights = model.coef_[0] / spread
         self._learnt["combination"] = torch.tensor([*weights, model.intercept_[0] - weights @ mean])
-        self._trained_on = content_keys_of(clean) | content_keys_of(dev)
+        self.trained_on = content_keys_of(clean) | content_keys_of(dev)
         return self
 
     def score(self, image: Tensor) -> tuple[Detections, dict[str, np.ndarray]]:
@@ -77,14 +77,14 @@ class DetectionFlagger:
         return embedded.found, dict(zip(SCORES, (*scores.T, expit(scores @ weights + bias)), strict=True))
 
     def save(self, path: FilePath) -> None:
-        settings = {"weights": digest(self.detector.model.state_dict()), "images": sorted(self._trained_on)}
+        settings = {"weights": digest(self.detector.model.state_dict()), "images": sorted(self.trained_on)}
         Artefact("defence", self.kind, self._fitted, settings).save(path)
 
     def load(self, path: FilePath) -> "DetectionFlagger":
         stored = Artefact.load(path, self.kind)
         if stored.settings["weights"] != digest(self.detector.model.state_dict()):
             raise UsageError(f"{path}: this was fitted on another detector than {self.detector.name}")
-        self._learnt, self._trained_on = dict(stored.tensors), frozenset(stored.settings.get("images", ()))
+        self._learnt, self.trained_on = dict(stored.tensors), frozenset(stored.settings.get("images", ()))
         return self
 
     @property

@@ -27,7 +27,7 @@ def train_patch_detector(
     label = _spare_label(detector, data) if replaces is None else find_class(replaces, detector.class_names)
     names = [name if is_joint or is_placeholder(name) else "n/a" for name in detector.class_names]
     names[label] = PATCH_CLASS
-    return fine_tune(detector._view(class_names=tuple(names)), data, from_options(Schedule, **schedule))
+    return fine_tune(detector.with_changes(class_names=tuple(names)), data, from_options(Schedule, **schedule))
 
 
 def _spare_label(detector: Detector, data: Dataset) -> int:

@@ -49,10 +49,10 @@ class WindowAutoencoder:
 
     def __init__(self, *, width: int = 16, latent: int = 16, device: str = "auto") -> None:
         self.width, self.latent = checked("width", width, Count), checked("latent", latent, Count)
-        self._device = pick_device(device)
+        self.device = pick_device(device)
         self._model: acai.Autoencoder | None = None
         self._learnt: dict[str, Tensor] = {}
-        self._trained_on: frozenset[str] = frozenset()
+        self.trained_on: frozenset[str] = frozenset()
 
     @torch.inference_mode(False)
     def fit(
@@ -63,11 +63,11 @@ class WindowAutoencoder:
         rate, draws = checked("learning_rate", learning_rate, Positive), Draws.seeded(seed)
         chosen = draws.order(len(clean))[:_MOST_IMAGES]
         windows = torch.cat([_windows(clean[i].image / 255) for i in tracked(chosen, "cutting windows", len(chosen))])
-        self._trained_on = content_keys_of(clean.select(chosen))
+        self.trained_on = content_keys_of(clean.select(chosen))
         with seeded(seed, torch.device("cpu")):
             model, critic = acai.Autoencoder(self.width, self.latent), acai.encoder(self.width, self.latent)
-        self._model = model.to(self._device)
-        acai.train(model, critic.to(self._device), windows, steps=steps, batch=batch, rate=rate, draws=draws)
+        self._model = model.to(self.device)
+        acai.train(model, critic.to(self.device), windows, steps=steps, batch=batch, rate=rate, draws=draws)
         errors, codes = self._measured(windows[draws.order(len(windows))[:_MOST_FOR_THE_MIXTURE]])
         mixture = GaussianMixture(_COMPONENTS, random_state=seed % 2**32).fit(codes.numpy())
         self._learnt = {
@@ -91,19 +91,19 @@ class WindowAutoencoder:
     def to(self, device: torch.device | str) -> "WindowAutoencoder":
         """A copy that runs on `device`."""
         placed = copy.copy(self)
-        placed._device = pick_device(device)
-        placed._model = None if self._model is None else copy.deepcopy(self._model).to(placed._device)
+        placed.device = pick_device(device)
+        placed._model = None if self._model is None else copy.deepcopy(self._model).to(placed.device)
         return placed
 
     def save(self, path: FilePath) -> None:
-        settings = {"width": self.width, "latent": self.latent, "images": sorted(self._trained_on)}
+        settings = {"width": self.width, "latent": self.latent, "images": sorted(self.trained_on)}
         Artefact("defence", self.kind, self._tensors, settings).save(path)
 
     def load(self, path: FilePath) -> "WindowAutoencoder":
         stored = Artefact.load(path, self.kind)
         self.width, self.latent = stored.settings["width"], stored.settings["latent"]
-        self._trained_on = frozenset(stored.settings.get("images", ()))
-        self._model = acai.Autoencoder(self.width, self.latent).to(self._device)
+        self.trained_on = frozenset(stored.settings.get("images", ()))
+        self._model = acai.Autoencoder(self.width, self.latent).to(self.device)
         self._model.load_state_dict({key: value for key, value in stored.tensors.items() if "." in key})
         self._learnt = {key: value for key, value in stored.tensors.items() if "." not in key}
         return self
@@ -127,7 +127,7 @@ class WindowAutoencoder:
         """Each window's L2 error, and its code averaged over space."""
         errors, means = [], []
         for part in windows.split(GRID**2):
-            clean = part.to(self._device) / 127.5 - 1
+            clean = part.to(self.device) / 127.5 - 1
             codes = self._network.encode(clean)
             errors.append((self._network.decode(codes) - clean).flatten(1).norm(dim=1).cpu())
             means.append(codes.mean((2, 3)).cpu().double())

@@ -8,7 +8,7 @@ from art_od.attacks.bases.attack import LEVEL
 from art_od.core.errors import UsageError
 from art_od.core.settings import Count, Positive, Whole, check_fields, from_options
 from art_od.datasets.base import Dataset
-from art_od.defences.fine_tuning import Lesson, Schedule, fine_tune
+from art_od.defences.fine_tuning import Schedule, TrainingMethod, fine_tune
 from art_od.defences.hardening.context import LimitedContext
 from art_od.defences.hardening.free import Free
 from art_od.defences.hardening.robustdet import RobustDet
@@ -52,9 +52,9 @@ class Recipe:
         given = {name: getattr(self, name) for name in vars(Schedule()) if getattr(self, name) is not None}
         schedule = Schedule(**_SCHEDULES.get(self.method, {}) | given)
         distil = (self.method == "free" or not data.annotated) if self.distil is None else self.distil
-        return fine_tune(detector, data, schedule, self._lesson(), distil=distil, state=state)
+        return fine_tune(detector, data, schedule, self._training_method(), distil=distil, state=state)
 
-    def _lesson(self) -> Lesson:
+    def _training_method(self) -> TrainingMethod:
         rms = self.rms or (1 if self.method == "free" and not self.epsilon else None)
         bounds: dict[str, Any] = {"bound": (self.epsilon or 10) * LEVEL, "rms": rms and rms * LEVEL}
         if self.method == "context":

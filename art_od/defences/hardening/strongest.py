@@ -11,7 +11,7 @@ from art_od.attacks.bases.constraints import LInf, Rms
 from art_od.attacks.bases.loop import descend
 from art_od.core.detections import Detections
 from art_od.core.draws import Draws
-from art_od.defences.fine_tuning import Example, Lesson, training_loss
+from art_od.defences.fine_tuning import Example, TrainingMethod, training_loss
 from art_od.estimators.detector import Detector
 from art_od.estimators.frames import MixedPass
 from art_od.estimators.query import Query
@@ -20,7 +20,7 @@ CLASS_WISE = "class-wise"
 
 
 @dataclass(frozen=True, kw_only=True)
-class UnderAttack(Lesson):
+class UnderAttack(TrainingMethod):
     """The bounds are in the inner range [0, 1]. `rms`, if it is given, is the one that counts."""
 
     bound: float

@@ -31,10 +31,10 @@ class PatchDefence(Evadable):
     def __init__(self, *, file: FilePath | None = None) -> None:
         super().__init__()
         self.learnt: Mapping[str, Tensor] = {}
-        self._trained_on: frozenset[str] = frozenset()
+        self.trained_on: frozenset[str] = frozenset()
         if file is not None:
             stored = Artefact.load(file, self.kind)
-            self.learnt, self._trained_on = stored.tensors, frozenset(stored.settings["images"])
+            self.learnt, self.trained_on = stored.tensors, frozenset(stored.settings["images"])
 
     def learn(self, detector: Detector, data: Dataset) -> Mapping[str, Tensor]:
         raise NotImplementedError
@@ -51,14 +51,14 @@ class PatchDefence(Evadable):
     def arm(self: P, detector: Any, data: Dataset) -> P:
         """Learn from at most 500 clean images, which need no annotations."""
         data = data.select(Draws.seeded(0).order(len(data))[:_MOST_IMAGES])
-        learnt = self.learn(as_detector(detector)._view(preprocessing_operations=[], _meter=None), data)
+        learnt = self.learn(as_detector(detector).with_changes(preprocessing_operations=[], meter=None), data)
         self.learnt = {name: value.detach().cpu() for name, value in learnt.items()}
-        self._trained_on = content_keys_of(data)
+        self.trained_on = content_keys_of(data)
         return self
 
     def save(self, path: FilePath) -> None:
         """Write what `arm` has learnt, as a safetensors file."""
-        Artefact("defence", self.kind, self._armed, {"images": sorted(self._trained_on)}).save(path)
+        Artefact("defence", self.kind, self._armed, {"images": sorted(self.trained_on)}).save(path)
 
     def forward(self, x: Tensor, y: Any = None) -> tuple[Tensor, Any]:
         if is_evaded(x):  # The attack sees what its patch would do if it got past.

@@ -20,7 +20,7 @@ from art_od.estimators.capabilities import Pass
 from art_od.estimators.detector import Detector
 from art_od.estimators.evading import is_evaded, penalised
 from art_od.estimators.interior import changing_inputs, convolutions, running_inside
-from art_od.estimators.preprocessing import Interior
+from art_od.estimators.preprocessing import FeatureDefence
 
 _RESOLUTIONS, _WINDOW = 3, 5
 _SAFE_SHARE = 0.7  # Of the threshold. An attack that only just keeps under it is flagged after its next step.
@@ -30,7 +30,7 @@ class _SeenEnough(Exception):
     """Ends a pass after the early layers."""
 
 
-class FeatureEnergy(PatchDefence, Interior):
+class FeatureEnergy(PatchDefence, FeatureDefence):
     """Finds the places where early features have outlying energy, and there gives the finest of them their mean.
 
     The layers are those that end the network's three finest resolutions, so it needs convolution modules, which an
@@ -135,5 +135,5 @@ def _early_maps(detector: Detector, images: Tensor, names: list[str]) -> dict[st
         return note
 
     with contextlib.suppress(_SeenEnough), changing_inputs(detector.model, {name: noting(name) for name in names}):
-        detector._view(preprocessing_operations=[], _meter=None).query(images).predictions()
+        detector.with_changes(preprocessing_operations=[], meter=None).query(images).predictions()
     return found

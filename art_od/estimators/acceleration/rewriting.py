@@ -29,8 +29,8 @@ if TYPE_CHECKING:
 @torch.enable_grad()
 def accelerated_model(original: Detector, *, bfloat16: bool) -> nn.Module:
     """A copy of the detector's model, which has been compared with it. It raises if the two differ."""
-    original = original._view(preprocessing_operations=[], _meter=None)
-    model = original._copied_model()
+    original = original.with_changes(preprocessing_operations=[], meter=None)
+    model = original.copied_model()
     for weight in model.parameters():  # TorchScript modules refuse `requires_grad_`, and exported programs `eval`.
         weight.requires_grad_(False)
     for module in model.modules():
@@ -38,7 +38,7 @@ def accelerated_model(original: Detector, *, bfloat16: bool) -> nn.Module:
     model.stays_frozen = True  # Nobody trains the copy, so queries need not check its flags.
     if next(model.parameters(), None) is None or not original.capabilities & {"loss", "candidates", "features"}:
         return model
-    detector, expected = original._view(_model=model), self_check.read(original)
+    detector, expected = original.with_changes(model=model), self_check.read(original)
 
     def check(tolerance: self_check.Tolerance) -> None:
         self_check.compare(expected, self_check.read(detector), tolerance)
@@ -53,7 +53,7 @@ def accelerated_model(original: Detector, *, bfloat16: bool) -> nn.Module:
     if detector.device.type == "cpu":
         use_cpu_layers(model, bfloat16=bfloat16)
     detector._use_fast_layers()
-    check(self_check.ROUNDED if detector._rounds_inside else self_check.EXACT)
+    check(self_check.ROUNDED if detector.rounds_inside else self_check.EXACT)
     if bfloat16 and (parts := detector.bfloat16_modules()):
         for part in parts:
             _run_in_bfloat16(part, detector.device.type)

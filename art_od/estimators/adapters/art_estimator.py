@@ -179,7 +179,7 @@ class ArtDetector(OpaqueDetector):
         """The same detector: only the estimator knows how its model runs."""
         if precision not in PRECISIONS:
             raise unknown_name("precision", precision, PRECISIONS)
-        return self._view()
+        return self.with_changes()
 
     def to(self, device: torch.device | str) -> "ArtDetector":
         """The same detector: the estimator has chosen its device."""

@@ -36,7 +36,7 @@ class EndpointPass(Pass):
 
 class EndpointDetector(OpaqueDetector):
     pass_type = EndpointPass
-    _has_own_threshold = True
+    has_own_threshold = True
 
     def __init__(self, client: Client, api: str, token_env: str, class_names: Sequence[str] | None) -> None:
         super().__init__(nn.Module(), class_names=class_names or COCO, name=client.url)
@@ -47,7 +47,7 @@ class EndpointDetector(OpaqueDetector):
 
     def prompted(self, class_names: Sequence[str]) -> "EndpointDetector":
         """A service does not list its classes, so the data's stand for them unless the user has named them."""
-        return self if self._has_names else self._view(class_names=(*class_names, _OTHER))
+        return self if self._has_names else self.with_changes(class_names=(*class_names, _OTHER))
 
     def ask(self, image: Tensor) -> dict[str, Any]:
         levels, png = (image.detach() * 255).round().clamp(0, 255).byte().cpu(), io.BytesIO()

@@ -106,4 +106,4 @@ def _renamed(detector: Detector, class_names: tuple[str, ...]) -> Detector:
     count = len(detector.class_names)
     if len(class_names) != count and detector.class_names != UNCOUNTED:
         raise UsageError(f"{detector.name} has {count} labels, but class_names has {len(class_names)} names")
-    return detector._view(class_names=class_names)
+    return detector.with_changes(class_names=class_names)

@@ -40,7 +40,7 @@ def assemble(network: Network, options: Options, *, name: str) -> ExportedDetect
     if network.no_gradient:
         notes.append(f"it serves black-box attacks only, since {network.no_gradient}")
         warnings.warn(f"{name}: {notes[-1]}", stacklevel=2)
-    detector.name, detector._notes, detector.twin_difference = name, tuple(notes), difference
+    detector.name, detector.loading_notes, detector.twin_difference = name, tuple(notes), difference
     return detector
 
 

@@ -115,18 +115,18 @@ class ExportedDetector(Detector):
         self.layout, self.layout_name, self.preparation = layout, layout_name, preparation
         self.reads_before_nms, self.confidence = reads_before_nms, layout.confidence
         self.nms_threshold, self.uses_nms = nms, nms is not None or network.has_nms  # type: ignore[assignment]
-        self._has_own_threshold, self._has_stages = network.has_nms, network.has_stages
-        self._reports_best_label = not layout.every_label and not network.has_nms
-        self._lacks_gradients, self._rounds_inside = network.no_gradient, network.precision == "int8"
+        self.has_own_threshold, self._has_stages = network.has_nms, network.has_stages
+        self.reports_best_label = not layout.every_label and not network.has_nms
+        self.lacks_gradients, self.rounds_inside = network.no_gradient, network.precision == "int8"
 
     @property
     def capabilities(self) -> frozenset[str]:
-        if self._lacks_gradients:
+        if self.lacks_gradients:
             return frozenset({"predictions"})
         return super().capabilities - (set() if self._has_stages else {"features"})
 
     def settings(self) -> dict[str, Any]:
         return {"layout": self.layout_name, "preparation": self.preparation, "network": self.model.identity()}
 
-    def _changing_weights(self) -> AbstractContextManager[None]:
+    def changing_weights(self) -> AbstractContextManager[None]:
         return self.model.changing_weights()

@@ -66,7 +66,7 @@ class TransformersDetector(Detector):
         self.processor = processor
 
     @property
-    def _reports_best_label(self) -> bool:  # type: ignore[override]
+    def reports_best_label(self) -> bool:  # type: ignore[override]
         return getattr(self.pass_type, "reported", None) is TransformersPass.reported
 
     @classmethod

@@ -131,12 +131,12 @@ def _detector(
     images = images or getattr(transformers, family.processor_class)(**family.default_processor_settings(config))
     if issubclass(family, OpenVocabularyDetector):
         tokenizer = processor.tokenizer if hasattr(processor, "tokenizer") else _tokenizer(source, revision)
-        return family(model, images, tokenizer, class_names=class_names)._view(_doubts=doubts)
+        return family(model, images, tokenizer, class_names=class_names).with_changes(loading_doubts=doubts)
     if class_names is None:
         class_names = [config.id2label.get(label, "N/A") for label in range(config.num_labels)]
     if len(class_names) != config.num_labels:
         raise UsageError(f"the model has {config.num_labels} classes, but {len(class_names)} names were given")
-    return family(model, images, class_names=class_names)._view(_doubts=doubts)
+    return family(model, images, class_names=class_names).with_changes(loading_doubts=doubts)
 
 
 def _image_processor(family: type[TransformersDetector], source: str, revision: str | None) -> Any:

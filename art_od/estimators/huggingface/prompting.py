@@ -52,7 +52,7 @@ class OpenVocabularyDetector(TransformersDetector):
     def prompted(self, class_names: Sequence[str]) -> "OpenVocabularyDetector":
         if self._has_own_prompt or tuple(class_names) == self.class_names:
             return self
-        return self._view(class_names=tuple(class_names), prompt=self._prompt_for(class_names))
+        return self.with_changes(class_names=tuple(class_names), prompt=self._prompt_for(class_names))
 
     def settings(self) -> dict[str, Any]:
         return {**super().settings(), "tokens": self.prompt.tensors["input_ids"].tolist()}

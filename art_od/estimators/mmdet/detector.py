@@ -79,4 +79,4 @@ class GroundedDetector(MMDetector):
         names = tuple(name for name in class_names if not is_placeholder(name))
         if self._keep_prompt or names == self.class_names:
             return self
-        return self._view(class_names=names, prompt=Prompt(self.model, names))
+        return self.with_changes(class_names=names, prompt=Prompt(self.model, names))

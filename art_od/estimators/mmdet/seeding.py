@@ -66,7 +66,7 @@ def calibrate(detector: MMDetector) -> None:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # Sums round differently on more threads, and the weights identify stored results.
     try:
-        detector._view(geometry=geometry).query(_pictures()).predictions()
+        detector.with_changes(geometry=geometry).query(_pictures()).predictions()
     finally:
         torch.set_num_threads(threads)
         for hook in hooks.values():

@@ -65,7 +65,7 @@ def load(
         names = [_BACKGROUND, *names]
     model.transform.min_size = (min_size,) if min_size else model.transform.min_size
     model.transform.max_size = max_size or model.transform.max_size
-    return from_module(model.eval().requires_grad_(False), class_names=names)._view(_doubts=doubts)
+    return from_module(model.eval().requires_grad_(False), class_names=names).with_changes(loading_doubts=doubts)
 
 
 def _downloads(target: str, *, weights: str | Path | None = None, **options: Any) -> list[str]:

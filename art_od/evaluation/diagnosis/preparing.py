@@ -76,7 +76,7 @@ def better_options(detector: ExportedDetector, merit: Merit, seconds: float) -> 
             return
         tried.add(preparation)
         with contextlib.suppress(Exception):  # A wrong input may overflow the network.
-            own = merit.of(detector._view(preparation=preparation))
+            own = merit.of(detector.with_changes(preparation=preparation))
             if own[0] > after[0] + merit.clear_gain and np.quantile((own - after)[1:], 0.025) > 0:
                 best, after = preparation, own
 

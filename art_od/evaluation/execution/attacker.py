@@ -13,7 +13,7 @@ from torch import Tensor
 
 from art_od.attacks.bases.attack import Attack, AttackContext
 from art_od.attacks.bases.taxonomy import info_of
-from art_od.core.batching import FIRST_BATCH, LARGE, Room, in_unit_range, largest_batch, on_canvas
+from art_od.core.batching import FIRST_BATCH, LARGE, AdaptiveBatchSize, in_unit_range, largest_batch, on_canvas
 from art_od.core.detections import Detections
 from art_od.core.devices import has_bfloat16, sent, true_float32
 from art_od.core.errors import ProtocolViolation, UsageError
@@ -48,7 +48,7 @@ class Attacker:
         self.trial, self._setup, self._models = trial, setup, models
         self._meter, self._surrogate_meter = Meter(), Meter()
         self._is_oblivious = isinstance(trial.protocol, ObliviousProtocol)
-        self._victim = models.get(trial.victim, defended=not self._is_oblivious)._view(_meter=self._meter)
+        self._victim = models.get(trial.victim, defended=not self._is_oblivious).with_changes(meter=self._meter)
         self._samples = min(getattr(trial.protocol, "samples", 1), trial.protocol.queries)
         self._fit: dict[str, int] = {}
         self._findings: dict[str, Any] = {}
@@ -56,7 +56,7 @@ class Attacker:
         source = trial.attack.source
         self._factory = attack_factory(source) if isinstance(source, str) else source
         self._info = info_of(self._factory)
-        self._surrogates = [models.outline(each)._view(_meter=self._surrogate_meter) for each in trial.surrogates]
+        self._surrogates = [models.outline(each).with_changes(meter=self._surrogate_meter) for each in trial.surrogates]
         held = getattr(source, "surrogates", ()) if isinstance(source, Attack) else ()
         self._own_surrogates: list[Any] = list(held)
         self._detectors = [self._victim, *self._surrogates]
@@ -68,12 +68,12 @@ class Attacker:
             self._check_needs()
             self._meter.black_box = self._info.black_box
             self._average_over_randomness()
-        if shortfall := getattr(self._attack, "_shortfall", None):
+        if shortfall := getattr(self._attack, "shortfall", None):
             self._findings["shortfall"] = shortfall
         held = self._attack.surrogates if self._info.brings_surrogates else ()
         self._brought = [each for each in held if not any(each is known for known in self._detectors)]
         for each in self._brought:
-            each._meter = self._surrogate_meter
+            each.meter = self._surrogate_meter
         self._own_surrogates += self._brought
         self._protocol = trial.protocol
         if budget := getattr(self._attack, "own_budget", None):
@@ -82,9 +82,11 @@ class Attacker:
             terms = {"queries": budget.queries, "epsilon": budget.levels, "jpeg_quality": trial.protocol.jpeg_quality}
             self._protocol = PaperProtocol(**terms, max_detections=trial.protocol.max_detections)
         self._referee = Referee(self._protocol, self._attack, self._info.threats)
-        self._mixes_sizes = isinstance(self._attack, Attack) and self._attack._mixes_sizes and self._has_our_generate
+        self._mixes_sizes = (
+            isinstance(self._attack, Attack) and self._attack.takes_mixed_sizes and self._has_our_generate
+        )
         self._most = self._largest_batch()
-        self._room = Room(self._most, grows=setup.batch_size is None)
+        self._room = AdaptiveBatchSize(self._most, grows=setup.batch_size is None)
 
     def profile(self) -> AttackProfile:
         attack, info, models, trial = self._attack, self._info, self._models, self.trial
@@ -105,7 +107,7 @@ class Attacker:
         is_mixed = any(each.uses_bfloat16 for each in (surrogates if info.black_box else (victim, *surrogates)))
         is_mixed |= self._setup.acceleration and any(has_bfloat16(each.device) for each in self._brought)
         with_loss = [*[trial.victim] * ("loss" in info.needs), *named * ("loss" in info.surrogate_needs)]
-        if isinstance(attack, Attack) and attack._stops_early:
+        if isinstance(attack, Attack) and attack.stops_early:
             settings["stops early"] = True
         return AttackProfile(
             generic_loss_of=tuple(each.label for each in with_loss if models.profile(each).has_generic_loss),
@@ -136,12 +138,12 @@ class Attacker:
         notes = []
         for detector, named in pairs:
             fast = self._models.get(named, accelerated=True, defended=detector is self._victim)
-            detector._model, detector._load_model = fast.model, None
-            notes.append(fast._not_accelerated)
+            detector.use_model(fast.model)
+            notes.append(fast.not_accelerated)
         for detector in self._brought if self._setup.acceleration else ():
             fast = detector.accelerated(self._setup.precision)
-            detector._model = fast.model
-            notes.append(fast._not_accelerated)
+            detector.use_model(fast.model)
+            notes.append(fast.not_accelerated)
         if any(notes):
             self._findings |= {"not_accelerated": list(filter(None, notes)), "is_plain": all(notes)}
         if fitted is not None:
@@ -193,11 +195,11 @@ class Attacker:
             "surrogate_queries": -(-self._surrogate_meter.used // count),
             # With nothing to attack, an objective may rightly have no gradient.
             "gradients_failed": None if failed and not any(map(len, references)) else failed,
-            **({"tile": tile} if (tile := getattr(attack, "_tile", None)) else {}),
+            **({"tile": tile} if (tile := getattr(attack, "tile_side", None)) else {}),
             **self._fit,
             **self._findings,
         }
-        judged = self._referee.judged(attack, originals, result, tuple(x.shape), victim.convention, victim._excerpt)
+        judged = self._referee.judged(attack, originals, result, tuple(x.shape), victim.convention, victim.excerpt)
         goals = (attack.goals if isinstance(attack, Attack) else None) or [None] * count
         return [
             self._finished(image, goal, {**facts, "queries": queries, **own})
@@ -207,15 +209,15 @@ class Attacker:
     def _attack_large(self, sample: Sample, reference: Detections) -> list[Attacked]:
         if (excerpt := Excerpt.of(self._victim, sample.image)) is None:
             return self.attack([sample], [reference])
-        self._victim._excerpt = excerpt
+        self._victim.excerpt = excerpt
         try:
             return self.attack([sample._replace(image=excerpt.image)], [excerpt.inward(reference)])
         finally:
-            self._victim._excerpt = None
+            self._victim.excerpt = None
 
     @property
     def _suits_excerpts(self) -> bool:
-        is_ours = self._has_our_generate and self._attack._suits_excerpts and mixes_sizes(self._victim)
+        is_ours = self._has_our_generate and self._attack.suits_excerpts and mixes_sizes(self._victim)
         return is_ours and type(self._referee.threat) in (LInfThreat, RmsThreat)
 
     @property
@@ -226,7 +228,7 @@ class Attacker:
     def _generated(self, x: Tensor, references: Sequence[Detections], seeds: list[int], sizes: Any) -> Any:
         attack = self._attack
         if self._has_our_generate:
-            return attack.generate(x, copy.deepcopy(list(references)), seeds=seeds, _sizes=sizes)
+            return attack.generate(x, copy.deepcopy(list(references)), seeds=seeds, canvas_sizes=sizes)
         y = [each.to_dict() for each in references]
         if isinstance(attack, Attack):
             return attack.generate(x.numpy(), y, seeds=seeds)
@@ -252,7 +254,7 @@ class Attacker:
         if (quality := self._protocol.jpeg_quality) is not None:
             image = decode(encode(image, "JPEG", quality=quality))
         if goal is not None:
-            boxes = (self._victim._excerpt.outward(goal.objects) if self._victim._excerpt else goal.objects).boxes
+            boxes = (self._victim.excerpt.outward(goal.objects) if self._victim.excerpt else goal.objects).boxes
             objects = {"boxes": boxes.tolist(), "labels": goal.objects.labels.tolist()}
             facts["goal"] = {"objects": objects, "iou": goal.iou, "hidden": goal.hidden}
         return Attacked(image, facts)
@@ -305,13 +307,13 @@ class Attacker:
         )
         if isinstance(source, EvasionAttack):
             # An attack that is already built moves to the metered victim, with any inner attacks that it holds.
-            if isinstance(source, Attack) and (is_rms or (source._stops_early and not context.scored_as_seen)):
+            if isinstance(source, Attack) and (is_rms or (source.stops_early and not context.scored_as_seen)):
                 source = copy.copy(source)  # It could not have known the threat, or how its images are scored.
                 own = {} if is_rms else {"eps": source.allowed_bound * span, "queries": source.queries}
                 source.context = replace(context, surrogates=(), **own)  # type: ignore[arg-type]
             theirs = source.estimator
             victim.set_params(channels_first=theirs.channels_first, clip_values=theirs.clip_values)
-            metered = tuple(each._view(_meter=self._surrogate_meter) for each in self._own_surrogates)
+            metered = tuple(each.with_changes(meter=self._surrogate_meter) for each in self._own_surrogates)
             self._detectors += metered
             replaced = {id(getattr(source, "surrogates", None)): metered} if metered else {}
             return copy.deepcopy(source, {**replaced, id(theirs): victim})

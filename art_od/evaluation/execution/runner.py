@@ -48,7 +48,7 @@ class Runner:
         self._planner, self._selection, self._executor = planner, selection, executor
         self._store, self._progress, self._faults = store, progress, faults
         selection_key = selection.save(store)
-        clips = [(image, image.record._moment.clip) for image in selection.images if image.record._moment]
+        clips = [(image, image.record.moment.clip) for image in selection.images if image.record.moment]
         self._shown_frames = {image for image, clip in clips[:CLIP_FRAMES] if clip == clips[0][1]}
         self._rows = {plan: [*map(self._dated, planner.rows(plan, selection_key))] for plan in plans}
 
@@ -206,7 +206,7 @@ class Runner:
             len(self._selection.images),
         )
         depth = min(2 * most, 2 * _MOST_PIXELS // max(math.prod(each.size) for each in images) - 1)
-        is_video = any(isinstance(each.record._source, VideoFrame) for each in images)  # Going back means a seek.
+        is_video = any(isinstance(each.record.source, VideoFrame) for each in images)  # Going back means a seek.
         samples = read_ahead(lambda each: _by_channel(read(each)), itertools.chain(*batches), depth, in_order=is_video)
         bar = self._progress.add_task(title, total=total, completed=total - len(images))
         try:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from art_od.core.batching import Room, in_unit_range, largest_batch, on_canvas
+from art_od.core.batching import AdaptiveBatchSize, in_unit_range, largest_batch, on_canvas
 from art_od.core.detections import Detections, moved
 from art_od.core.devices import sent, true_float32
 from art_od.core.errors import UsageError
@@ -44,7 +44,7 @@ class Worker:
     def __init__(self, setup: Setup) -> None:
         self._setup, self._models = setup, Models(setup)
         self._attacker: tuple[str, Attacker] | None = None
-        self._rooms: dict[str, Room] = {}
+        self._rooms: dict[str, AdaptiveBatchSize] = {}
 
     def describe_machine(self) -> dict[str, Any]:
         return environment(str(self._models.device))
@@ -118,7 +118,9 @@ class Worker:
         self, named: Named, samples: Sequence[Sample], *, class_scores: bool = False, draw: int = 0
     ) -> list[Detections]:
         detector, asked = self._models.get(named), self._setup.batch_size
-        room = self._rooms.setdefault(named.label, Room(largest_batch(asked, detector.device), grows=asked is None))
+        room = self._rooms.setdefault(
+            named.label, AdaptiveBatchSize(largest_batch(asked, detector.device), grows=asked is None)
+        )
 
         def predicted(part: slice) -> list[Detections]:
             seed = derive_seed(self._setup.seed, "score", str(samples[part][0].id)) + draw
@@ -131,7 +133,7 @@ class Worker:
 
 def _predictions(detector: Detector, images: list[Tensor], class_scores: bool) -> list[Detections]:
     if len(images) == 1 and mixes_sizes(detector) and (excerpt := Excerpt.of(detector, images[0], only_exact=True)):
-        return [*map(excerpt.outward, _answers(detector._view(_excerpt=excerpt), [excerpt.image], class_scores))]
+        return [*map(excerpt.outward, _answers(detector.with_changes(excerpt=excerpt), [excerpt.image], class_scores))]
     return _answers(detector, images, class_scores)
 
 

@@ -15,7 +15,7 @@ from art_od.defences.alarms import Alarm
 from art_od.defences.patches.base import PatchDefence
 from art_od.estimators.adapters.wrap import as_detector
 from art_od.estimators.detector import Detector
-from art_od.estimators.preprocessing import Interior, declared, preprocess
+from art_od.estimators.preprocessing import FeatureDefence, declared, preprocess
 from art_od.evaluation.planning.selection import Selection
 from art_od.evaluation.planning.trials import DetectorProfile, Named, Setup
 from art_od.evaluation.planning.weights import Snapshot
@@ -68,13 +68,13 @@ class Models:
         if named.label not in self._plain:
             self._plain[named.label] = pinned(named, self._setup.class_names, self.device, self._setup.max_detections)
         defences = self._defences_of(named) if defended else []
-        accelerated &= self._setup.acceleration and not any(isinstance(each, Interior) for each in defences)
+        accelerated &= self._setup.acceleration and not any(isinstance(each, FeatureDefence) for each in defences)
         if accelerated and named.label not in self._accelerated:
             self._accelerated[named.label] = self._plain[named.label].accelerated(self._setup.precision)
-        detector = (self._accelerated if accelerated else self._plain)[named.label]._view()
+        detector = (self._accelerated if accelerated else self._plain)[named.label].with_changes()
         if defences:
             detector.set_params(preprocessing_defences=[*defences, *(detector.preprocessing_defences or ())])
-            detector._trained_on = detector._trained_on.union(*(getattr(each, "_trained_on", ()) for each in defences))
+            detector.trained_on = detector.trained_on.union(*(getattr(each, "trained_on", ()) for each in defences))
         return detector
 
     def _defences_of(self, named: Named) -> list[Any]:
@@ -115,7 +115,7 @@ class Models:
                 weights=digest(weights) if weights else None,
                 files=files,
                 code=source_digest([*_code_of(detector), *self._alarms.values()]) if by_spec else None,
-                trained_on=detector._trained_on,
+                trained_on=detector.trained_on,
                 class_names=detector.class_names,
                 confidence=detector.confidence,
                 is_random=is_random,
@@ -124,12 +124,12 @@ class Models:
                 and has_bfloat16(detector.device)
                 and bool(detector.bfloat16_modules()),
                 alarms=self._alarms_key(),
-                notes=detector._notes,
-                doubts=detector._doubts,
-                has_own_threshold=detector._has_own_threshold,
-                has_generic_loss=detector._has_generic_loss,
+                notes=detector.loading_notes,
+                doubts=detector.loading_doubts,
+                has_own_threshold=detector.has_own_threshold,
+                has_generic_loss=detector.has_generic_loss,
             )
-            self._outlines[named.label] = self.get(named, defended=False)._view(_model=torch.nn.Module())
+            self._outlines[named.label] = self.get(named, defended=False).with_changes(model=torch.nn.Module())
         return self._profiles[named.label]
 
     def outline(self, named: Named) -> Detector:
@@ -141,7 +141,7 @@ class Models:
             return model
 
         self.profile(named)
-        return self._outlines[named.label]._view(_load_model=load)
+        return self._outlines[named.label].with_changes(load_model=load)
 
     def _alarms_key(self) -> str | None:
         if not self._alarms:
@@ -159,10 +159,12 @@ def pinned(
     detector = load_detector(source, device=device) if isinstance(source, str) else as_detector(source).to(device)
     if any(each.is_inference() for each in itertools.chain(detector.model.parameters(), detector.model.buffers())):
         with torch.inference_mode(False):  # Weights that were made in inference mode can take no part in a gradient.
-            detector = detector._view(_model=detector._copied_model())
+            detector = detector.with_changes(model=detector.copied_model())
     if class_names:
         detector = detector.prompted(class_names)
-    return detector._view(name=named.label, score_threshold=Protocol.score_threshold, max_detections=max_detections)
+    return detector.with_changes(
+        name=named.label, score_threshold=Protocol.score_threshold, max_detections=max_detections
+    )
 
 
 def _is_unarmed(defence: Any) -> bool:

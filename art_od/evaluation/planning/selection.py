@@ -7,7 +7,7 @@ from typing import Any
 
 from art_od.core.errors import UsageError, abridged
 from art_od.core.identity import digest
-from art_od.datasets.base import Dataset, Record, Sample, judged, source_of
+from art_od.datasets.base import Dataset, Record, Sample, box_notes, source_of
 from art_od.datasets.video import CutShort, VideoFrame
 from art_od.evaluation.results.store import RunStore
 
@@ -31,13 +31,13 @@ def pick(dataset: Dataset, record: Record) -> Picked:
 class Selection:
     def __init__(self, dataset: Dataset, *, skip_bad_images: bool = False, up_to_cuts: bool = False) -> None:
         """With `up_to_cuts`, a video that is cut short gives its sound frames, and is named in `cuts`."""
-        self.dataset, self.notes = dataset, [*dataset.notes, *judged(dataset, dataset.name)]
+        self.dataset, self.notes = dataset, [*dataset.notes, *box_notes(dataset, dataset.name)]
         self.images: list[Picked] = []
         self.skipped: list[str] = []
         self.cuts: list[str] = []
         ended, doubted = set(), defaultdict(list)
         for record in dataset.records:
-            if (clip := record._source.clip if isinstance(record._source, VideoFrame) else None) in ended:
+            if (clip := record.source.clip if isinstance(record.source, VideoFrame) else None) in ended:
                 continue
             try:
                 picked = pick(dataset, record)
@@ -82,11 +82,9 @@ class Selection:
             "skipped": self.skipped,
             "notes": self.notes,
         }
-        if any(image.record._moment for image in self.images):
+        if any(image.record.moment for image in self.images):
             records = (image.record for image in self.images)
-            document["frames"] = [
-                each._moment and {**each._moment._asdict(), "tracks": each._tracks} for each in records
-            ]
+            document["frames"] = [each.moment and {**each.moment._asdict(), "tracks": each.tracks} for each in records]
         key = f"selection:{digest(document)}"
         with store.transaction():
             for image in self.images:

@@ -37,7 +37,7 @@ def about_key(slot: str) -> str:
 
 def about_data(dataset: Dataset) -> dict[str, Any]:
     """What a report says of a data set, beside its name and digest."""
-    return {"annotations": dataset._annotations, "whole": len(dataset._stems)}
+    return {"annotations": dataset.annotation_path, "whole": dataset.whole_size}
 
 
 def now() -> str:

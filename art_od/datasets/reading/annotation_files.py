@@ -5,16 +5,16 @@ from pathlib import Path
 
 from art_od.core.errors import UsageError, abridged
 from art_od.datasets.base import Dataset
-from art_od.datasets.boxes import Judge
+from art_od.datasets.boxes import BoxValidator
 from art_od.datasets.images import SUFFIXES
-from art_od.datasets.reading.assembly import Sheet, assemble_sheets
+from art_od.datasets.reading.assembly import ImageAnnotation, assemble_named
 from art_od.datasets.reading.files import files_in, folded, lines, path_parts, subfolders, walk
 from art_od.datasets.reading.finding import Finder
 from art_od.datasets.reading.layout import base_of, image_folders, split_of
 from art_od.datasets.reading.splits import choose_split, is_split
 
 
-class Sheets:
+class AnnotationFiles:
     """The annotation files of one split, read and paired with their images."""
 
     def __init__(
@@ -22,7 +22,7 @@ class Sheets:
         path: Path,
         folders: dict[Path, list[Path]],
         *,
-        read: Callable[[Path], Sheet],
+        read: Callable[[Path], ImageAnnotation],
         is_ours: Callable[[Path], bool],
         lists: dict[str, Path],
         split: str | None,
@@ -41,7 +41,7 @@ class Sheets:
         files = {key_of(file, self._folder): file for file in folders[self._folder]}
         self._finder = Finder(files, image_folders(self._folder, self._choice.split, images))
         self._keys = {folded(key): key for key in files}
-        self.sheets: list[Sheet] = []
+        self.annotations: list[ImageAnnotation] = []
         for key in _listed(lists[self._choice.split]) if lists else files:
             file = files.get(key) or files.get(self._keys.get(folded(key), ""))
             if file and not lists and not self._finder.find(key) and not is_ours(file):
@@ -49,36 +49,43 @@ class Sheets:
             try:
                 if file is None:
                     raise UsageError(f"{lists[self._choice.split]}: {key} has no annotation file in {self._folder}")
-                self.sheets.append(self._paired(read(file), key, file))
+                self.annotations.append(self._paired(read(file), key, file))
             except UsageError as error:
-                self.sheets.append(Sheet(id=key, path=file or self._folder / key, fault=str(error)))
+                self.annotations.append(ImageAnnotation(id=key, path=file or self._folder / key, fault=str(error)))
         if not lists and (bare := self._without_annotations()):
             self.notes.append(f"left out the images that have no annotation file: {abridged(bare, 3)}")
 
-    def dataset(self, judge: Judge) -> Dataset:
-        return assemble_sheets(self.sheets, judge, name=self._choice.name, source=self._folder, notes=self.notes)
+    def dataset(self, validator: BoxValidator) -> Dataset:
+        return assemble_named(
+            self.annotations, validator, name=self._choice.name, source=self._folder, notes=self.notes
+        )
 
-    def _paired(self, sheet: Sheet, key: str, file: Path) -> Sheet:
+    def _paired(self, annotation: ImageAnnotation, key: str, file: Path) -> ImageAnnotation:
         """The stem decides, since the name written inside a file goes stale when both are renamed."""
-        found, written = self._finder.find(key), Path(*path_parts(str(sheet.path))[-1:])
+        found, written = self._finder.find(key), Path(*path_parts(str(annotation.path))[-1:])
         other = "/".join((*key.split("/")[:-1], written.stem))
         if not found and written.name and folded(other) not in self._keys:
             found = self._finder.find(other)
-        if not found and len(path_parts(str(sheet.path))) > 1:  # A path from the file, as LabelMe writes it.
-            found = Finder([], [file.parent], nested=False).find(str(sheet.path))
+        if not found and len(path_parts(str(annotation.path))) > 1:  # A path from the file, as LabelMe writes it.
+            found = Finder([], [file.parent], nested=False).find(str(annotation.path))
             found = [picture for picture in found if picture.parent != file.parent]
         if len(found) > 1:
             found = [picture for picture in found if folded(picture.name) == folded(written.name)] or found
         if len(found) > 1:
             raise UsageError(f"{file}: its image could be {' or '.join(picture.name for picture in found)}")
-        if not found and not sheet.source:
+        if not found and not annotation.source:
             raise UsageError(f"{file}: its image {written.name or key} is missing from {self._finder.home}")
-        sheet.id, sheet.where = key, file
-        sheet.path, sheet.source = (found[0], None) if found else (file.with_suffix(written.suffix), sheet.source)
-        return sheet
+        annotation.id = key
+        annotation.where = file
+        if found:
+            annotation.path = found[0]
+            annotation.source = None
+        else:
+            annotation.path = file.with_suffix(written.suffix)
+        return annotation
 
     def _without_annotations(self) -> list[str]:
-        used = {sheet.path for sheet in self.sheets}
+        used = {annotation.path for annotation in self.annotations}
         return [
             picture.name
             for folder in self._finder.folders
