@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from art_od.api.running import Result
     from art_od.core.detections import Detections
     from art_od.core.errors import UsageError
+    from art_od.core.plugins.hooks import hookimpl
     from art_od.datasets.base import Dataset, Record
     from art_od.estimators.adapters.wrap import as_detector
     from art_od.estimators.capabilities import Candidates, Pass, Proposals, Regions
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from art_od.estimators.exported.layouts.base import Layout
     from art_od.estimators.frames import Frame
     from art_od.evaluation.protocol import Protocol
-    from art_od.registry.hooks import hookimpl
     from art_od.registry.loading import load_dataset, load_detector
 
 __version__ = "0.1.0"
@@ -69,7 +69,7 @@ _NAMES_BY_MODULE = {
     "estimators.exported.layouts.base": ("Layout",),
     "estimators.frames": ("Frame",),
     "evaluation.protocol": ("Protocol",),
-    "registry.hooks": ("hookimpl",),
+    "core.plugins.hooks": ("hookimpl",),
     "registry.loading": ("load_dataset", "load_detector"),
 }
 

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from art_od.cli import main
+from art_od.core.plugins import manager
 from art_od.metrics.precision import average_precision
-from art_od.registry import manager
 from art_od.testing.common import photographs
 from art_od.testing.toy import ToyDetector
 from tests import shapes

@@ -10,7 +10,7 @@ import torch
 from art_od.attacks import TOG, AttackInfo, Noise
 from art_od.attacks.auto import transfer as auto_transfer
 from art_od.attacks.auto import universal as auto_universal
-from art_od.registry.manager import entries
+from art_od.core.plugins.manager import entries
 from art_od.testing import check_attack, check_detector
 from art_od.testing.toy import ToyDetector
 

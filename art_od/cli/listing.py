@@ -22,7 +22,7 @@ def command(
     markdown: Annotated[bool, Option("--markdown", help="Print that table as Markdown.")] = False,
 ) -> None:
     """Show what art-od and the installed plugins offer."""
-    from art_od.registry.manager import KINDS
+    from art_od.core.plugins.manager import KINDS
 
     kinds = [*KINDS, "studies"]
     if kind is not None and kind not in kinds:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from art_od.core.identity import seeded
 from art_od.core.settings import Count, Side, checked
+from art_od.estimators import huggingface
 from art_od.estimators.capabilities import Pass
 from art_od.estimators.detector import Detector
 from art_od.estimators.resizing import normalise, resize
@@ -62,10 +63,8 @@ def load(target: str, *, size: int = 224, depth: int | None = None) -> Detector:
 
     It stretches images to `size`, and keeps the first `depth` of its stages, or of a transformer's layers.
     """
-    from art_od.estimators.huggingface.hub import reading  # transformers takes seconds to import.
-
     size, depth = checked("size", size, Side), checked("depth", depth, Count | None)
-    with reading(target, "backbone"):
+    with huggingface.hub.reading(target, "backbone"):
         if target.startswith("timm/"):
             import timm
 
@@ -82,9 +81,7 @@ def load(target: str, *, size: int = 224, depth: int | None = None) -> Detector:
 @functools.cache
 def fetched(target: str, size: int, depth: int) -> Detector:
     """One of the backbones that an attack brings by itself. Since nobody asked for it, a download is announced."""
-    from art_od.estimators.huggingface.hub import cached
-
-    if not cached(target, ("model.safetensors",), None):
+    if not huggingface.hub.cached(target, ("model.safetensors",), None):
         print(f"art-od: downloading the surrogate {target} from the Hugging Face hub", file=sys.stderr)
     with torch.inference_mode(False), seeded(0, torch.device("cpu")):
         return load(target, size=size, depth=depth).with_changes(name=f"backbone:{target},size={size},depth={depth}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,11 +13,9 @@ from torchvision.ops import batched_nms
 
 from art_od.core.batching import Size, stacked
 from art_od.core.detections import Detections, moved, stacked_objects
+from art_od.estimators.frames import Frame
 from art_od.estimators.generic_loss import generic_loss
-
-if TYPE_CHECKING:
-    from art_od.estimators.detector import Detector
-    from art_od.estimators.frames import Frame
+from art_od.estimators.queryable import Queryable
 
 CAPABILITIES = ("predictions", "loss", "candidates", "proposals", "regions", "features")
 
@@ -205,7 +203,7 @@ class Pass:
                 return [Candidates.from_sigmoid(*own) for own in zip(*self.model(self.images))]
     """
 
-    def __init__(self, detector: Detector, images: Tensor) -> None:
+    def __init__(self, detector: Queryable, images: Tensor) -> None:
         self.detector: Any = detector
         self.model: Any = detector.model
         self.images = images
@@ -226,7 +224,10 @@ class Pass:
         By default, a generic loss of the candidates.
         """
         candidates, objects = stacked_candidates(self.candidates()), stacked_objects(targets)
-        parts = generic_loss(candidates, *of_labels(candidates, objects.labels), objects, self.detector.uses_nms)
+        own_logits, own_boxes = of_labels(candidates, objects.labels)
+        parts = generic_loss(
+            candidates.logits, candidates.boxes, own_logits, own_boxes, objects, self.detector.uses_nms
+        )
         return [dict(zip(parts, own, strict=True)) for own in zip(*parts.values(), strict=True)]
 
     def candidates(self) -> list[Candidates]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -16,9 +15,7 @@ from art_od.core.boxes import rescale
 from art_od.core.detections import Detections
 from art_od.core.devices import sent
 from art_od.estimators.frames import Frame, frame_of
-
-if TYPE_CHECKING:
-    from art_od.estimators.detector import Detector
+from art_od.estimators.queryable import Queryable
 
 _MOST_TAPS = 4  # A bicubic filter's.
 _STRIP = 256
@@ -77,7 +74,7 @@ class Excerpt:
             self._offset = whole - self._resized(sent(self.image, device) / 255, frame.inner)
 
     @classmethod
-    def of(cls, detector: Detector, photograph: Tensor, *, only_exact: bool = False) -> Excerpt | None:
+    def of(cls, detector: Queryable, photograph: Tensor, *, only_exact: bool = False) -> Excerpt | None:
         """`None` if it would save little, or if a defence or the back end needs the whole photograph."""
         size = photograph.shape[1], photograph.shape[2]
         frame = frame_of(detector, size) if math.prod(size) > LARGE and not detector.preprocessing_operations else None

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,10 +16,8 @@ from art_od.core.batching import Size, stacked
 from art_od.core.constants import constant
 from art_od.core.detections import Detections
 from art_od.core.devices import sent
+from art_od.estimators.queryable import Queryable
 from art_od.estimators.resizing import resize
-
-if TYPE_CHECKING:
-    from art_od.estimators.detector import Detector
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +61,7 @@ class Frame:
         return pad(pixels - colour, self.border) + colour
 
 
-def frame_of(detector: Detector, size: Size) -> Frame | None:
+def frame_of(detector: Queryable, size: Size) -> Frame | None:
     """The back end's frame, if its network would take the framed image as it is."""
     frame = detector.pass_type.frame(detector, size)
     again = frame and detector.pass_type.frame(detector, frame.size)
@@ -73,7 +71,7 @@ def frame_of(detector: Detector, size: Size) -> Frame | None:
 class MixedPass:
     """Stands for a `Pass` of images (1, 3, H, W) of any sizes. It runs one for each size of the network's input."""
 
-    def __init__(self, detector: Detector, images: Sequence[Tensor]) -> None:
+    def __init__(self, detector: Queryable, images: Sequence[Tensor]) -> None:
         self.images = images
         sizes = [(each.shape[2], each.shape[3]) for each in images]
         frames = {size: frame_of(detector, size) for size in set(sizes)}
@@ -100,7 +98,7 @@ class MixedPass:
 class FramedPass:
     """One pass of images that their `frames` bring to one size."""
 
-    def __init__(self, detector: Detector, images: list[Tensor], frames: list[Any]) -> None:
+    def __init__(self, detector: Queryable, images: list[Tensor], frames: list[Any]) -> None:
         pixels = torch.cat([frame.apply(image) for frame, image in zip(frames, images, strict=True)])
         self.detector = detector
         self._pass, self._clips, terms = detector.pass_type(detector, pixels), frames[0].clips, []
@@ -127,7 +125,7 @@ class FramedPass:
 
     def loss(self, targets: list[Detections]) -> list[dict[str, Tensor]]:
         if self.detector.has_generic_loss:  # It must see the candidates as they are clipped to each image.
-            return self.detector.pass_type.loss(self, targets)  # type: ignore[arg-type]
+            return self.detector.pass_type.loss(self, targets)
         boxes = self._into([each.boxes for each in targets])
         return self._pass.loss([replace(each, boxes=own) for each, own in zip(targets, boxes, strict=True)])
 

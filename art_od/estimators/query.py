@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,10 +19,8 @@ from art_od.estimators.acceleration.memory import heap
 from art_od.estimators.capabilities import Candidates, Proposals, Regions, of_labels, stacked_candidates
 from art_od.estimators.frames import FramedPass, MixedPass
 from art_od.estimators.preprocessing import FeatureDefence, Vote, preprocess
+from art_od.estimators.queryable import Queryable
 from art_od.estimators.targets import usable_targets
-
-if TYPE_CHECKING:
-    from art_od.estimators.detector import Detector
 
 
 class Query:
@@ -32,7 +30,7 @@ class Query:
     `mean` averages any other objective over them.
     """
 
-    def __init__(self, detector: Detector, images: Tensor, sizes: Sequence[Size] | None = None) -> None:
+    def __init__(self, detector: Queryable, images: Tensor, sizes: Sequence[Size] | None = None) -> None:
         heap.limit_freed()
         self._detector, self._count = detector, len(images)
         self._parts = [images] if sizes is None else [each[None] for each in off_canvas(images, sizes)]

@@ -6,7 +6,7 @@ from typing import Any
 
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy, info_of
 from art_od.core.errors import UsageError, unknown_name
-from art_od.registry.manager import entries, find
+from art_od.core.plugins.manager import entries, find
 
 
 def describe(kind: str) -> list[dict[str, Any]]:

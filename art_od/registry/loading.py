@@ -13,12 +13,12 @@ from art.defences.preprocessor.preprocessor import Preprocessor
 from art_od.attacks.bases.taxonomy import info_of
 from art_od.core.devices import pick_device
 from art_od.core.errors import UsageError, one_line
+from art_od.core.plugins.manager import entries, find
 from art_od.datasets.base import Dataset
 from art_od.datasets.formats import huggingface, pytorch
 from art_od.datasets.images import SUFFIXES
 from art_od.estimators.adapters.wrap import as_detector
 from art_od.estimators.detector import Detector
-from art_od.registry.manager import entries, find
 from art_od.registry.specs import Spec
 
 _ORDER = ("apricot", "coco", "kitti", "voc", "yolo", "mot", "cvat", "labelme", "hf", "video", "folder")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -20,14 +20,12 @@ from art_od.estimators.acceleration.cpu_layers import (
     unchanged,
     use_cpu_layers,
 )
-
-if TYPE_CHECKING:
-    from art_od.estimators.detector import Detector
+from art_od.estimators.queryable import Acceleratable
 
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def accelerated_model(original: Detector, *, bfloat16: bool) -> nn.Module:
+def accelerated_model(original: Acceleratable, *, bfloat16: bool) -> nn.Module:
     """A copy of the detector's model, which has been compared with it. It raises if the two differ."""
     original = original.with_changes(preprocessing_operations=[], meter=None)
     model = original.copied_model()
@@ -66,7 +64,7 @@ def accelerated_model(original: Detector, *, bfloat16: bool) -> nn.Module:
     return model
 
 
-def _fold_batch_norms(detector: Detector) -> None:
+def _fold_batch_norms(detector: Acceleratable) -> None:
     """Fold each norm into the convolution that feeds it and nothing else, as seen on one probe image."""
     for convolution, norm in _foldable_pairs(detector):
         convolution.weight, convolution.bias = fuse_conv_bn_weights(
@@ -79,7 +77,7 @@ def _statistics(norm: Any) -> tuple[Tensor, Tensor, float, Tensor | None, Tensor
     return norm.running_mean, norm.running_var, getattr(norm, "eps", 1e-5), norm.weight, norm.bias
 
 
-def _foldable_pairs(detector: Detector) -> list[tuple[Any, Any]]:
+def _foldable_pairs(detector: Acceleratable) -> list[tuple[Any, Any]]:
     """Pairs are read off the autograd graph, because every framework has its own blocks and its own frozen norm."""
     made_by: dict[Any, nn.Module] = {}
     inputs_of_norms: list[tuple[Any, nn.Module]] = []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,9 +11,7 @@ from torch.nn.functional import cosine_similarity, interpolate
 from art_od.core.detections import Detections
 from art_od.core.identity import seeded
 from art_od.estimators.acceleration.shortcuts import allowing_shortcuts
-
-if TYPE_CHECKING:
-    from art_od.estimators.detector import Detector
+from art_od.estimators.queryable import Queryable
 
 _PROBE_SIZE = (64, 256)  # A strip, which stays small in detectors that keep the image's shape.
 _BEST_LOGITS = 100
@@ -37,7 +35,7 @@ class Reading(NamedTuple):
     gradient: Tensor
 
 
-def probe_outputs(detector: Detector) -> tuple[Tensor, list[Tensor]]:
+def probe_outputs(detector: Queryable) -> tuple[Tensor, list[Tensor]]:
     """A fixed image of coloured blocks under grain, and outputs for it that depend on the whole model."""
     generator = torch.Generator().manual_seed(0)
     blocks = interpolate(torch.rand(1, 3, 4, 16, generator=generator), _PROBE_SIZE)
@@ -52,7 +50,7 @@ def probe_outputs(detector: Detector) -> tuple[Tensor, list[Tensor]]:
     return image, [candidates.logits, candidates.boxes]
 
 
-def read(detector: Detector) -> Reading:
+def read(detector: Queryable) -> Reading:
     with allowing_shortcuts():
         image, (values, *_) = probe_outputs(detector)
         # Neither depends on the order of the candidates, which a model may choose by scores that nearly tie.

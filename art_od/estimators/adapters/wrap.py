@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib import import_module
 from typing import Any
 
 import torch
@@ -11,14 +10,14 @@ from art.estimators.object_detection.object_detector import ObjectDetectorMixin
 from torch import nn
 
 from art_od.core.errors import UsageError, abridged
-from art_od.estimators import torchvision
+from art_od.core.plugins.manager import entries, missing_plugin
+from art_od.estimators import huggingface, torchvision
 from art_od.estimators.adapters.art_estimator import from_estimator
 from art_od.estimators.adapters.predict_function import UNCOUNTED, FunctionDetector
 from art_od.estimators.checkpoints import read_class_names
 from art_od.estimators.detector import Detector
 from art_od.estimators.exported import modules
 from art_od.estimators.exported.options import Options
-from art_od.registry.manager import entries, missing_plugin
 
 
 def as_detector(obj: Any, *, class_names: Sequence[str] | None = None, **options: Any) -> Detector:
@@ -92,8 +91,7 @@ def _from_module(model: nn.Module, options: Options, class_names: Sequence[str] 
     if torchvision.is_supported(model):
         return torchvision.from_module(model, class_names=class_names)
     if "transformers" in _packages(model):
-        # Importing transformers takes seconds, so only its users wait for it.
-        return import_module("art_od.estimators.huggingface").from_module(model, class_names=class_names)
+        return huggingface.from_module(model, class_names=class_names)
     try:
         return modules.from_module(model, options)
     except UsageError as error:

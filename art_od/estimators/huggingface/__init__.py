@@ -1,5 +1,5 @@
-"""Detectors from the transformers library."""
+"""Detectors from the transformers library, which takes seconds to import and so is loaded on first use."""
 
-from art_od.estimators.huggingface.loading import from_module, load
+import lazy_loader
 
-__all__ = ["from_module", "load"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -97,7 +97,10 @@ def _attribute(value: Any, opset: int) -> Any:
 
 
 def _in_order(nodes: list[Node]) -> list[Node]:
-    """Converters to float16 append their casts, which onnxruntime accepts. Nodes that are in order stay so."""
+    """Converters to float16 append their casts, which onnxruntime accepts. Nodes that are in order stay so.
+
+    Checkpoints name each layer by its place in this order, which `graphlib` would change.
+    """
     maker = {name: node for node in nodes for name in node.outputs if name}
     done: dict[Node, None] = {}
     for last in nodes:

@@ -1,6 +1,6 @@
 """What art-od itself offers, through the same hooks as any plugin."""
 
-from art_od.registry.hooks import Factories, hookimpl
+from art_od.core.plugins.hooks import Factories, hookimpl
 
 
 @hookimpl

@@ -11,7 +11,7 @@ from typing import Any
 import pluggy
 
 from art_od.core.errors import FAULTS, UsageError, one_line, unknown_name
-from art_od.registry import builtins, hooks
+from art_od.core.plugins import builtins, hooks
 
 KINDS = {
     "attacks": "attack",

@@ -1,0 +1,1 @@
+"""Finding what art-od and its plugins offer. Factories are named by strings, so every layer may ask."""
