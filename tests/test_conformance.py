@@ -10,7 +10,7 @@ import torch
 from art_od.attacks import TOG, AttackInfo, Noise
 from art_od.attacks.auto import transfer as auto_transfer
 from art_od.attacks.auto import universal as auto_universal
-from art_od.registry.manager import entries
+from art_od.core.plugins.manager import entries
 from art_od.testing import check_attack, check_detector
 from art_od.testing.toy import ToyDetector
 
@@ -150,4 +150,4 @@ class UpdatesStatistics(ToyDetector.pass_type):
 )
 def test_broken_detectors_fail_with_advice(toy, pass_type, advice):
     with pytest.raises(AssertionError, match=advice):
-        check_detector(toy._view(pass_type=pass_type))
+        check_detector(toy.with_changes(pass_type=pass_type))

@@ -13,12 +13,12 @@ from art.defences.preprocessor.preprocessor import Preprocessor
 from art_od.attacks.bases.taxonomy import info_of
 from art_od.core.devices import pick_device
 from art_od.core.errors import UsageError, one_line
+from art_od.core.plugins.manager import entries, find
 from art_od.datasets.base import Dataset
 from art_od.datasets.formats import huggingface, pytorch
 from art_od.datasets.images import SUFFIXES
 from art_od.estimators.adapters.wrap import as_detector
 from art_od.estimators.detector import Detector
-from art_od.registry.manager import entries, find
 from art_od.registry.specs import Spec
 
 _ORDER = ("apricot", "coco", "kitti", "voc", "yolo", "mot", "cvat", "labelme", "hf", "video", "folder")
@@ -34,7 +34,7 @@ def load_detector(spec: str, *, device: str | torch.device = "auto", **options: 
     art_settings = {key: options.pop(key) for key in Detector.estimator_params if key in options}
     parsed, factory, written = detector_factory(spec)
     chosen = pick_device(device)
-    detector = as_detector(factory(parsed.target, **{**written, **options})).to(chosen)._view(name=parsed.label)
+    detector = as_detector(factory(parsed.target, **{**written, **options})).to(chosen).with_changes(name=parsed.label)
     detector.set_params(**art_settings)
     return detector
 
