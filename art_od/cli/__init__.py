@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from art_od import __version__
-from art_od.cli import audit, breaking, check, compare, defend, evaluate, listing, patch, report, study
+from art_od.cli import audit, breaking_point, check, compare, defend, evaluate, listing, patch, report, study
 from art_od.cli.options import examples
 from art_od.core.command import COMMAND
 from art_od.core.errors import FAULTS, UsageError, WorkFailed, one_line, printable
@@ -25,7 +25,7 @@ _COMMANDS: dict[str, tuple[Any, ...]] = {
         f"evaluate {_OURS} --attack auto --attack noise --epsilon 1,4,10",
         f"evaluate {_OURS} --corruption all",
     ),
-    "breaking-point": (breaking, f"breaking-point {_OURS} --victim onnx:other.onnx"),
+    "breaking-point": (breaking_point, f"breaking-point {_OURS} --victim onnx:other.onnx"),
     "compare": (compare, "compare runs/old runs/new --fail-if-worse 2"),
     "study": (study, f"study what-helps {_OURS}", "study catalogue --show"),
     "report": (report, "report runs/first", "report runs/first runs/second --out runs/both"),

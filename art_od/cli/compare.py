@@ -25,7 +25,7 @@ def command(
     Victims are matched by their labels, so give both the same label=NAME. The exit status is 1 if --fail-if-worse
     fails, and 2 if the runs cannot be compared.
     """
-    from art_od.api.comparing import compare
+    from art_od.analyses.comparison.call import compare
 
     comparison = compare(old, new, fail_if_worse=fail_if_worse, out=out)
     print(json.dumps(comparison.to_dict(), indent=2) if as_json else comparison.to_markdown())

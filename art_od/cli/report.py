@@ -13,14 +13,10 @@ def command(
     ] = None,
 ) -> None:
     """Write a run's page, its tables as CSV, Markdown and LaTeX, and its detections as COCO result files."""
-    from art_od.api.reporting import export
-    from art_od.cli.printing import print_ending
-    from art_od.report.conclusions.runs import opening
+    from art_od.analyses.folder.files import export
+    from art_od.report.terminal import print_ending
 
-    out = out or (folders[0] if len(folders) == 1 else Path("runs", "comparison"))
-    report = export(folders, out)
-    print_ending(
-        [f"Wrote the tables to {out / 'tables'}, and the detections to {out / 'coco'}."],
-        opening(report.figures)[1],
-        out,
-    )
+    if out is None:
+        out = folders[0] if len(folders) == 1 else Path("runs", "comparison")
+    page = export(folders, out)
+    print_ending([f"Wrote the tables to {out / 'tables'}, and the detections to {out / 'coco'}."], page.conclusion, out)

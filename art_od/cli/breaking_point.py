@@ -1,0 +1,20 @@
+"""`art-od breaking-point`."""
+
+from typing import Annotated, Any
+
+from art_od.cli import options
+
+
+@options.taking()
+def command(
+    victim: Annotated[list[str] | None, options.specs("--victim", "A detector to measure; by default DETR.")] = None,
+    data: options.Data = None,
+    **keywords: Any,
+) -> None:
+    """Rank detectors by the smallest change, as an RMS in 8-bit levels, that takes half of their AP50."""
+    from art_od.analyses.breaking_point.call import breaking_point
+    from art_od.cli.printing import end_with_breaking_points
+    from art_od.run.inputs import DEFAULT_VICTIM
+
+    victims = victim or [DEFAULT_VICTIM]
+    end_with_breaking_points(breaking_point(victims, data, **options.in_run_folder(keywords, victims[0], data)))
