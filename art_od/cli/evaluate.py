@@ -30,7 +30,9 @@ def command(
     rms: Annotated[
         str | None, of_threats(metavar="LEVELS", help="Bound the change's root mean square instead; 0.25,0.5 sweeps.")
     ] = None,
-    l2: Annotated[str | None, of_threats(metavar="RADIUS", help="The same as a length, for values from 0 to 1.")] = None,
+    l2: Annotated[
+        str | None, of_threats(metavar="RADIUS", help="The same as a length, for values from 0 to 1.")
+    ] = None,
     corruption: Annotated[
         list[str] | None, of_threats(metavar="NAME", help="One of COCO-C's, such as fog, or all. May be repeated.")
     ] = None,

@@ -1,7 +1,8 @@
 """`art-od list`."""
 
 import json
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -28,11 +29,11 @@ def command(
     if kind is not None and kind not in kinds:
         raise unknown_name("list", kind, kinds)
 
-    from art_od.cli.printing import print_table
-    from art_od.evaluation.studies.study import describe_studies
+    from art_od.report.terminal import print_table
+    from art_od.analyses.studies.study_file import describe_studies
     from art_od.registry.catalogue import describe, matching
     from art_od.report.table import Table
-    from art_od.report.taxonomy import taxonomy_table
+    from art_od.cli.taxonomy import taxonomy_table
 
     listed = {each: describe(each) if each in KINDS else describe_studies() for each in ([kind] if kind else kinds)}
     if where or taxonomy or markdown:
@@ -48,15 +49,13 @@ def command(
     if taxonomy:
         print_table(taxonomy_table(listed["attacks"]))
         return
-    for title, entries in filter(lambda pair: pair[1], listed.items()):
-        rows = [
-            [
-                e["name"],
-                e["distribution"],
-                ", ".join(e["needs"]),
-                "yes" if e["available"] else "no",
-                e["error"] or e["summary"],
-            ]
-            for e in entries
-        ]
-        print_table(Table(title.capitalize(), ["Name", "From", "Needs", "Loads", "Summary"], rows, text_columns=5))
+    columns: dict[str, Callable[[dict[str, Any]], str]] = {
+        "Name": lambda entry: entry["name"],
+        "From": lambda entry: entry["distribution"],
+        "Needs": lambda entry: ", ".join(entry["needs"]),
+        "Loads": lambda entry: "yes" if entry["available"] else "no",
+        "Summary": lambda entry: entry["error"] or entry["summary"],
+    }
+    for title, entries in listed.items():
+        if entries:
+            print_table(Table.of(title.capitalize(), entries, columns, text_columns=len(columns)))

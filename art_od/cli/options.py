@@ -23,7 +23,9 @@ of_output = functools.partial(typer.Option, rich_help_panel=OUTPUT)
 
 
 def specs(name: str, help: str) -> Any:
-    return typer.Option(name, metavar="SPEC", help=f"{help} May be repeated.", show_default=False, rich_help_panel=MODELS)
+    return typer.Option(
+        name, metavar="SPEC", help=f"{help} May be repeated.", show_default=False, rich_help_panel=MODELS
+    )
 
 
 def examples(*commands: str) -> str:

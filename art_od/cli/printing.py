@@ -11,7 +11,8 @@ from art_od.analyses.corruptions.present import corruption_tables
 from art_od.analyses.evaluation import tables
 from art_od.analyses.evaluation.remarks import remarks
 from art_od.analyses.folder.conclusions import conclusion_of
-from art_od.analyses.folder.measure import FolderFigures, ReportData
+from art_od.analyses.folder.measure import FolderFigures
+from art_od.analyses.folder.report_data import ReportData
 from art_od.analyses.folder.result import Result
 from art_od.report.table import Table
 from art_od.report.terminal import print_ending, print_table

@@ -34,6 +34,7 @@ def command(
         print(path.read_text("utf-8-sig"), end="")
         return
 
+    from art_od.analyses.folder.present import tables_of_study
     from art_od.analyses.studies.call import run_study
     from art_od.analyses.studies.present import preview_tables
     from art_od.cli.printing import end_with
@@ -46,4 +47,4 @@ def command(
         return
     keywords["out"] = keywords["out"] or Path("runs", path.stem)
     result = run_study(study, path, data, progress=True, **keywords)
-    end_with(result, lambda figures: figures.tables_of_study(study.title))
+    end_with(result, lambda figures: tables_of_study(figures, study.title, of_remedies=bool(study.remedies)))

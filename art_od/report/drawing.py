@@ -38,7 +38,13 @@ def drawn(image: Tensor, found: Detections, class_names: Sequence[str]) -> Image
     return picture
 
 
-def draw(image: ImageLike, found: Found | Sequence[Found], class_names: Sequence[str] | None = None, *, confidence: float = 0.0) -> Image.Image:
+def draw(
+    image: ImageLike,
+    found: Found | Sequence[Found],
+    class_names: Sequence[str] | None = None,
+    *,
+    confidence: float = 0.0,
+) -> Image.Image:
     """`image` with the boxes of `found` that score above `confidence`, as a Pillow image, which a notebook shows.
 
     `image` is a path, a Pillow image, or an array or tensor in either layout, from 0 to 1 or to 255. `found` is

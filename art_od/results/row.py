@@ -70,6 +70,8 @@ class Row(RowFacts):
         if status == "ok":
             attacked = store.attacked(facts.attack_key)
             summary = summarise([attacked[image] for image in images.keys])
+        if facts.victim != (facts.made_with or facts.source):  # Only the detector that was attacked was observed.
+            summary = replace(summary, alarms={}, nms=None)
         protocol = from_terms(facts.terms)
         threat = protocol.threat if summary.left_own_limit else from_key(facts.threat_key)
         limits = _limits(store, images, protocol, threat)
@@ -154,6 +156,10 @@ class Row(RowFacts):
 
     @functools.cached_property
     def notices(self) -> list[Notice]:
+        return self.notices_of_facts()
+
+    def notices_of_facts(self) -> list[Notice]:
+        """Those that can be given without scoring the row."""
         return [*self._departures(), *self._doubts(), *self._notes(), *self.summary.notices]
 
     @property

@@ -31,7 +31,7 @@ REFERENCE = "reference"
 """In place of an attack's key: the confident clean predictions with their class scores, which attacks aim at."""
 
 _METRICS_VERSION = 1
-"""Part of the key of everything in the cache. Raise it when a figure is added or changed."""
+"""Part of the key of everything in the cache. Raise it when the method of a figure changes."""
 
 _SCHEMA = f"""
 BEGIN;
@@ -70,10 +70,10 @@ class RunStore:
         body = self._value("SELECT body FROM documents WHERE (kind, name) = (?, ?)", kind, name)
         return None if body is None else _from_json(body, shape)
 
-    def documents(self, kind: str, shape: type[T]) -> list[T]:
-        """In the order in which they were first stored."""
-        found = self._database.execute("SELECT body FROM documents WHERE kind = ? ORDER BY rowid", (kind,))
-        return [_from_json(body, shape) for (body,) in found]
+    def documents(self, kind: str, shape: type[T]) -> dict[str, T]:
+        """By their names, in the order in which they were first stored."""
+        found = self._database.execute("SELECT name, body FROM documents WHERE kind = ? ORDER BY rowid", (kind,))
+        return {name: _from_json(body, shape) for name, body in found}
 
     def put_document(self, kind: str, name: str, body: object) -> None:
         self._database.execute(
@@ -82,8 +82,11 @@ class RunStore:
         )
 
     def cached(self, key: object, shape: type[T], compute: Callable[[], T]) -> T:
-        """A figure that is worked out once, since scoring thousands of images takes a while."""
-        key = digest(_METRICS_VERSION, key)
+        """A figure that is worked out once, since scoring thousands of images takes a while.
+
+        It is worked out anew when a field is added to its `shape`.
+        """
+        key = digest(_METRICS_VERSION, _digest_of_fields(shape), key)  # type: ignore[arg-type]
         body = self._value("SELECT body FROM cache WHERE key = ?", key)
         if body is None:
             body = _to_json(compute())
@@ -244,6 +247,11 @@ def _from_json(text: str, shape: type[T]) -> T:
 @functools.cache
 def _adapter(shape: Any) -> TypeAdapter[Any]:
     return TypeAdapter(shape)
+
+
+@functools.cache
+def _digest_of_fields(shape: Any) -> str:
+    return digest(_adapter(shape).json_schema())
 
 
 def _packed(detections: Detections) -> bytes:

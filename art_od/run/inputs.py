@@ -56,10 +56,14 @@ class RunKeywords(WorkKeywords, total=False):
     save_images: bool
 
 
-def as_dataset(data: Data, limit: int | None = None) -> Dataset:
-    """`data`, or only its first images."""
+def check_limit(limit: int | None) -> None:
     if limit is not None and limit < 1:
         raise UsageError(f"--limit must be at least 1, not {limit}")
+
+
+def as_dataset(data: Data, limit: int | None = None) -> Dataset:
+    """`data`, or only its first images."""
+    check_limit(limit)
     if data is None:
         dataset = bundled()
     elif isinstance(data, Dataset):

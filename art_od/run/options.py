@@ -33,7 +33,8 @@ class RunOptions:
     )
     train_data: Data = option(None, Option("Other images, for attacks and alarms that learn first.", DATA, str, "PATH"))
     class_map: Mapping[str, str] | None = option(
-        None, Option("Pair a detector's class with one of the data's.", DATA, list[str], "MODEL=DATA", parse=_class_pairs)
+        None,
+        Option("Pair a detector's class with one of the data's.", DATA, list[str], "MODEL=DATA", parse=_class_pairs),
     )
     classes: str | Sequence[str] | None = option(
         None, Option("Attack and score only these, such as person,car.", DATA, str, "NAMES")
@@ -41,7 +42,9 @@ class RunOptions:
     confidence: float | None = option(
         None, Option("The deployed threshold, for recall, precision and false alarms.", DATA, float, "SCORE")
     )
-    max_detections: int = option(100, Option("Score up to N detections an image; only 100 is standard.", DATA, int, "N"))
+    max_detections: int = option(
+        100, Option("Score up to N detections an image; only 100 is standard.", DATA, int, "N")
+    )
     limit: int | None = option(None, Option("Use the first N images in id order.", DATA, int, "N"))
     skip_bad_images: bool = option(False, Option("Leave out and list images that cannot be used.", DATA, bool))
     seed: int = option(0, Option("Fixes every random draw.", DATA, int, "N"))

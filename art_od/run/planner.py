@@ -283,7 +283,9 @@ class Planner:
         assert self.keys.store is not None
         reference = self.reference(plan, image, self.keys.store)
         try:
-            return self._executor.call(methodcaller("repeat", key, plan.trial, self._selection.sample(image), reference))
+            return self._executor.call(
+                methodcaller("repeat", key, plan.trial, self._selection.sample(image), reference)
+            )
         except (UsageError, WorkFailed):
             return None  # The run itself will meet the fault, and report it.
 

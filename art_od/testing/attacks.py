@@ -102,9 +102,9 @@ class _Bench:
             result = attack.generate(*given, **({"seeds": range(len(x))} if self.gives_seeds else {}))
             if meter.violation:
                 raise ProtocolViolation(meter.violation)
-            judged = referee.judged(attack, list(self.as_bytes(x)), result, given[0].shape, victim.convention)
+            accepted = referee.accept(attack, list(self.as_bytes(x)), result, given[0].shape, victim.convention)
         expect(digest(given) == before, "the attack changed the caller's x or y; work on copies")
-        return torch.stack([image for image, _ in judged])
+        return torch.stack([each.image for each in accepted])
 
     def _build(self, victim: Detector, context: AttackContext) -> Any:
         attack = self._factory(victim, context=context)

@@ -356,7 +356,9 @@ class Attacker:
         finally:
             self._victim.excerpt = None
 
-    def _generated(self, x: Tensor, references: Sequence[Detections], seeds: list[int], sizes: list[Size] | None) -> Any:
+    def _generated(
+        self, x: Tensor, references: Sequence[Detections], seeds: list[int], sizes: list[Size] | None
+    ) -> Any:
         attack = self._attack
         if self._has_our_generate:
             return attack.generate(x, copy.deepcopy(list(references)), seeds=seeds, canvas_sizes=sizes)

@@ -121,7 +121,9 @@ class Models:
     def _built(self, defence: Named) -> Any:
         if defence not in self._built_defences:
             built = load_defence(defence.spec) if defence.spec else defence.source
-            needs_data = built.threshold is None if isinstance(built, Alarm) else _is_unarmed(built) and built.needs_data
+            needs_data = (
+                built.threshold is None if isinstance(built, Alarm) else _is_unarmed(built) and built.needs_data
+            )
             if needs_data and self._setup.train_data is None:
                 raise UsageError(
                     f"the defence {defence.label} learns from other images first; name them with --train-data"

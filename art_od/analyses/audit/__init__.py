@@ -1,0 +1,1 @@
+"""How does a detector fare under five threats, with nothing to choose?"""

@@ -1,0 +1,91 @@
+"""`audit`: one call that measures detectors under five threats, with nothing to choose."""
+
+import functools
+import sys
+import timeit
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from typing_extensions import Unpack
+
+from art_od.analyses.audit.measure import VERSION, lacking_parts, measure_part
+from art_od.analyses.folder.files import result_of
+from art_od.analyses.folder.result import Result
+from art_od.core.errors import FAULTS, UsageError
+from art_od.core.grouping import distinct
+from art_od.core.options import showing_keywords
+from art_od.estimators.detector import Detector
+from art_od.run.inputs import DEFAULT_VICTIM, Data, RunKeywords, Victims
+from art_od.run.options import RunOptions
+from art_od.run.run import Run, open_run
+from art_od.run.trials import Named, name_each
+
+
+class _Cost(NamedTuple):
+    """Of one image, roughly: so many predictions, and so many seconds more."""
+
+    predictions: int
+    seconds: float
+
+
+_COSTS = {
+    "standard": _Cost(8, 0.1),
+    "patch": _Cost(20, 0.1),
+    "breaking_point": _Cost(70, 0.3),
+    "black_box": _Cost(10, 15),
+    "corruptions": _Cost(75, 3),
+}
+"""In the order of the work, the quickest first."""
+_CORRUPTING_SECONDS = 15  # For an image, however many detectors there are.
+
+
+@showing_keywords(RunOptions)
+def audit(victim: Victims = DEFAULT_VICTIM, data: Data = None, **keywords: Unpack[RunKeywords]) -> Result:
+    """Measure each detector under five threats. The figures are in the result's `scorecards`.
+
+    They are the AP50 lost under `auto` at 10/255 (`standard`), under `auto-patch` (`patch`) and under `auto-transfer`
+    with no surrogate of yours (`black_box`); the `breaking_point`; and the AP kept under COCO-C's `corruptions`. A part
+    that a detector cannot have says why in `not_measured`. The arguments are those of `evaluate`.
+    """
+    victims = name_each(victim)
+    with open_run(data, victims, RunOptions(**keywords)) as run:
+        lacking = {each: run.ask(lacking_parts, each) for each in victims}
+        if all(own.keys() == _COSTS.keys() for own in lacking.values()):
+            reasons = distinct(why for own in lacking.values() for why in own.values())
+            raise UsageError(f"no part of the audit can be measured: {'; '.join(reasons) or 'no victim is named'}")
+        if run.options.progress:
+            print(_forecast(run, lacking), file=sys.stderr)
+        for part in _COSTS:
+            if measure_part(run, part, lacking):
+                result = result_of(run)  # It writes the report, so that a long audit can be read early.
+        return result
+
+
+def _forecast(run: Run, lacking: Mapping[Named, Mapping[str, str]]) -> str:
+    """How long the audit will take, from the time of one prediction."""
+    image = run.selection.sample(run.selection.images[0]).image
+    seconds = dict.fromkeys(_COSTS, 0.0)
+    for victim, own in lacking.items():
+        one_prediction = run.ask(functools.partial(_seconds_to_predict, image), victim)
+        for part, cost in _COSTS.items():
+            if part not in own:
+                seconds[part] += cost.predictions * one_prediction + cost.seconds
+    if seconds["corruptions"]:
+        seconds["corruptions"] += _CORRUPTING_SECONDS
+    images = len(run.dataset)
+    minutes = {part: each * images / (run.options.workers or 1) / 60 for part, each in seconds.items() if each}
+    parts = ", ".join(f"{part.replace('_', ' ')} {each:.0f}" for part, each in minutes.items())
+    return (
+        f"{VERSION} of {images} images will take roughly {max(1, round(sum(minutes.values())))} minutes on a CPU "
+        f"({parts}), less what is already done. The report is written after each part."
+    )
+
+
+@torch.no_grad()
+def _seconds_to_predict(image: Tensor, detector: Detector) -> float:
+    try:
+        return min(timeit.repeat(lambda: detector.query(image[None] / 255).predictions(), number=1, repeat=2))
+    except FAULTS:  # The run itself will meet the fault, and report it.
+        return 0

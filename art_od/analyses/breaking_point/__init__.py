@@ -1,0 +1,1 @@
+"""How small a change breaks a detector?"""

@@ -1,0 +1,1 @@
+"""Did a model get worse?"""

@@ -1,0 +1,1 @@
+"""How much does a detector keep under noise, blur and weather?"""

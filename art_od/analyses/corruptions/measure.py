@@ -1,0 +1,76 @@
+"""Mean performance under corruption, after Michaelis et al.: `mpc`, and `rpc` as a percentage of the clean AP."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from art_od.analyses.evaluation.measure import ScoredRow
+from art_od.core.grouping import distinct, grouped
+from art_od.metrics.estimate import Estimate, from_resamples
+from art_od.results.detections import resampled_ap
+from art_od.results.protocol import Protocol
+from art_od.run.trials import Named, Trial
+from art_od.threats.corruption import CORRUPTIONS, SEVERITIES, CorruptionThreat
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CorruptionMeans:
+    """Of one detector on one set of images."""
+
+    rows: list[ScoredRow]
+    mpc: Estimate
+    rpc: Estimate
+    mpc_ap50: Estimate
+    rpc_ap50: Estimate
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether it has all 75 pairs of a corruption and a severity, as published figures do."""
+        return len(self.rows) == len(CORRUPTIONS) * len(SEVERITIES)
+
+
+def corruption_trials(
+    detectors: Sequence[Named], names: str | Sequence[str], severities: int | Sequence[int], protocol: Protocol
+) -> list[Trial]:
+    """A trial for each corruption and severity. Each image is corrupted once, for all `detectors`."""
+    asked = [names] if isinstance(names, str) else names
+    kinds = distinct(kind for name in asked for kind in (CORRUPTIONS if name == "all" else [name]))
+    levels = distinct(severities if isinstance(severities, Sequence) else [severities])
+    threats = [CorruptionThreat(kind, level) for kind in kinds for level in levels]
+    if not detectors:
+        return []
+    first, *others = detectors
+    attacks = [Named.of(f"corruption,name={each.corruption},severity={each.severity:g}") for each in threats]
+    return [
+        Trial(victim=first, attack=attack, protocol=protocol, score_on=tuple(others), is_shared=True)
+        for attack in attacks
+    ]
+
+
+def corruption_means(rows: Sequence[ScoredRow]) -> list[CorruptionMeans]:
+    """One for each detector and set of images, the sturdiest first."""
+
+    def subject(row: ScoredRow) -> list[object]:
+        return [row.victim, row.defences, row.data, row.images.digest, row.classes, row.scorer, row.seed]
+
+    corrupted = [row for row in rows if row.score is not None and row.limits.corruption and not row.limits.jpeg_quality]
+    found = []
+    for group in grouped(corrupted, lambda row: (subject(row), row.protocol.max_detections)):
+        latest = {(row.limits.corruption, row.limits.severity): row for row in group}
+        found.append(_means(list(latest.values())))
+    return sorted(found, key=lambda means: -(means.rpc.value or 0))
+
+
+def _means(rows: list[ScoredRow]) -> CorruptionMeans:
+    units = rows[0].images.unit_count
+    clean = np.array(resampled_ap(rows[0], clean=True))
+    mean = np.mean([resampled_ap(row) for row in rows], 0)
+    kept = 100 * mean / np.where(clean > 0, clean, np.nan)
+    return CorruptionMeans(
+        rows=rows,
+        mpc_ap50=from_resamples(mean[0], units),
+        mpc=from_resamples(mean[1], units),
+        rpc_ap50=from_resamples(kept[0], units),
+        rpc=from_resamples(kept[1], units),
+    )

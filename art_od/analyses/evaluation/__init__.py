@@ -1,0 +1,1 @@
+"""What does an attack take from a detector?"""

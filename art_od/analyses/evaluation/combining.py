@@ -1,0 +1,145 @@
+"""What rows say together: worst cases, masked gradients and rankings. Figures combine only within a setting."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from art_od.analyses.evaluation.controls import own_goals
+from art_od.analyses.evaluation.measure import ScoredRow, scored_rows
+from art_od.core.grouping import grouped
+from art_od.metrics.estimate import Estimate, from_resamples
+from art_od.metrics.robustness import effective_robustness, relative_robustness
+from art_od.results.detections import resampled_ap
+from art_od.results.row import Row
+
+
+@dataclass(frozen=True, eq=False)
+class WorstCase:
+    """The rows of one setting. Controls count only where there is nothing else."""
+
+    rows: list[ScoredRow]
+    controls: list[ScoredRow]
+
+    @property
+    def row(self) -> ScoredRow:
+        return min(self.rows, key=score_of)
+
+    @property
+    def mean_score(self) -> float:
+        return statistics.fmean(map(score_of, self.rows))
+
+    @property
+    def control_score(self) -> float | None:
+        return min(map(score_of, self.controls), default=None)
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Detectors that faced the same attacks."""
+
+    rows: list[ScoredRow]
+    """Each detector's worst, the smallest drop first."""
+    lead: Estimate
+    """The second drop less the first, paired image by image."""
+
+
+def score_of(row: ScoredRow) -> float:
+    return row.score or 0.0
+
+
+def drop_of(row: ScoredRow) -> float:
+    return row.drop.value or 0.0
+
+
+def conditions(row: Row) -> list[object]:
+    """What two detectors must share to be compared."""
+    budget = [row.limits.epsilon, row.limits.queries, row.limits.jpeg_quality, row.protocol.max_detections]
+    return [row.data, row.images.digest, row.defences, row.classes, row.threat.label, *budget]
+
+
+def with_figures(stored: Sequence[Row]) -> list[ScoredRow]:
+    """The rows of one folder, each with its own figures and those that come from the others."""
+    rows = scored_rows(stored)
+    rivals = _beaten_without_gradients(_attacked(rows))
+    goals = own_goals(rows)
+    peers = _peers(rows)
+    return [
+        _among(replace(row, beaten_by=rivals.get(row), own_goal=goals.get(row)), row, peers.get(row, []))
+        for row in rows
+    ]
+
+
+def worst_cases(rows: Sequence[ScoredRow]) -> list[WorstCase]:
+    cases = []
+    for group in grouped(_attacked(rows), lambda row: (row.setting, row.is_standard)):
+        attacks = [row for row in group if not row.control]
+        cases.append(WorstCase(attacks or group, [row for row in group if row.control]))
+    return cases
+
+
+def most_telling_ranking(rows: Iterable[ScoredRow]) -> Ranking | None:
+    """Among the budgets at which several detectors faced the same attacks, that whose drops are nearest to a half."""
+    direct = [row for row in _attacked(rows) if row.drop.value is not None and not row.is_transfer and not row.control]
+    faced = {
+        max(own, key=drop_of): sorted((row.attack, row.surrogates) for row in own)
+        for own in grouped(direct, lambda row: (row.setting, row.seed))
+    }
+    groups = grouped(faced, lambda row: (faced[row], row.seed, row.labels, conditions(row)))
+    groups = [group for group in groups if len(group) > 1]
+    if not groups:
+        return None
+    chosen = min(groups, key=lambda group: abs(statistics.fmean(map(drop_of, group)) - 50))
+    chosen.sort(key=drop_of)
+    return Ranking(chosen, from_resamples(_kept(chosen[0]) - _kept(chosen[1]), chosen[0].images.unit_count))
+
+
+def _kept(row: Row) -> np.ndarray:
+    clean = resampled_ap(row, clean=True).ap50
+    return 100 * resampled_ap(row).ap50 / np.where(clean > 0, clean, np.nan)
+
+
+def _attacked(rows: Iterable[ScoredRow]) -> list[ScoredRow]:
+    return [row for row in rows if row.score is not None and not row.limits.corruption]
+
+
+def _beaten_without_gradients(rows: Sequence[ScoredRow]) -> dict[ScoredRow, ScoredRow]:
+    """Each setting's best white-box row, if a row without gradients does more harm: its gradients are then suspect."""
+    rivals = {}
+    for group in grouped(rows, lambda row: row.setting):
+        white = [row for row in group if row.knowledge == "white-box"]
+        blind = [row for row in group if row.knowledge != "white-box"]
+        if white and blind:
+            best = min(white, key=score_of)
+            rival = min(blind, key=score_of)
+            if score_of(rival) < score_of(best):
+                rivals[best] = rival
+    return rivals
+
+
+def _peers(rows: Sequence[ScoredRow]) -> dict[ScoredRow, list[ScoredRow]]:
+    """For each row, those of all models that faced the same images, or the same attack made on themselves."""
+    scored = [row for row in rows if row.score is not None]
+    transferred = {row.attack_key for row in scored if row.is_transfer}
+
+    def comparison(row: Row) -> list[object]:
+        shared_images = row.attack_key if row.attack_key in transferred else None
+        return [shared_images, row.is_oblivious, row.attack, row.attack_version, row.surrogates, conditions(row)]
+
+    return {row: group for group in grouped(scored, comparison) for row in group}
+
+
+def _among(row: ScoredRow, itself: ScoredRow, peers: list[ScoredRow]) -> ScoredRow:
+    """`row`, which is `itself` among `peers`, with the survey's two figures that set a model against others."""
+    if not peers:
+        return row
+    clean = [each.figures.clean.ap50 or 0.0 for each in peers]
+    attacked = [each.figures.adversarial.ap50 or 0.0 for each in peers]
+    place = peers.index(itself)
+    others = [(each.victim, score) for each, score in zip(peers, attacked, strict=True) if each is not itself]
+    return replace(
+        row,
+        effective_robustness=effective_robustness(clean, attacked)[place],
+        relative_robustness={victim: relative_robustness(attacked[place], score) for victim, score in others},
+    )

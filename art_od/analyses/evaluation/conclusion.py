@@ -1,0 +1,110 @@
+"""What attacks took, in a few sentences."""
+
+from collections.abc import Sequence
+
+from art_od.analyses.evaluation.combining import Ranking, WorstCase, drop_of
+from art_od.analyses.evaluation.measure import ScoredRow
+from art_od.analyses.evaluation.names import Names, budget
+from art_od.analyses.evaluation.overviews import worst_attack, worst_setting
+from art_od.report.cells import between, shown
+from art_od.report.sentences import Conclusion, how_sure, listed, percent, spread
+
+# Drops, in percent.
+BROKEN = 90
+_HELD = 20
+
+_MOST_TOLD = 3
+
+
+def attack_conclusion(
+    headlines: Sequence[WorstCase], rows: Sequence[ScoredRow], rankings: Sequence[Ranking], names: Names
+) -> Conclusion:
+    """`headlines` has the worst case that stands for each detector, and `rows` all that it was chosen from."""
+    own = Conclusion()
+    cases = [case for case in headlines if case.row.drop.value is not None]
+    blind = [names.victim(case.row) for case in headlines if case.row.drop.value is None]
+    if blind:
+        own.found.append(f"No drop can be measured for {listed(blind)}: nothing is found in the clean images.")
+    if not cases:
+        if blind:
+            own.advice.append("Run `art-od check` to see what the detector finds.")
+        return own
+    worst = [case.row for case in cases]
+    own.found += _losses(cases, names)
+    own.found += _against_chance(worst, rows)
+    ranked = sum((_ranking(each, names) for each in rankings), Conclusion())
+    if not ranked.sure:
+        subject = f"{names.victim(worst[0])}'s loss" if len(cases) > 1 else "the loss"
+        own.sure += how_sure(subject, worst[0].drop.interval)
+    own.doubts += _doubts(worst)
+    own.advice.append(_advice(worst, rows))
+    return own + ranked
+
+
+def _losses(cases: list[WorstCase], names: Names) -> list[str]:
+    if len(cases) > _MOST_TOLD:
+        drops = spread([(names.victim(case.row), drop_of(case.row)) for case in cases])
+        return [f"Under its worst attack, each of the {len(cases)} detectors loses {drops} of its AP50."]
+    sentences = []
+    for case in cases:
+        row = case.row
+        attack = worst_attack(row, names)
+        if len(case.rows) > 1:
+            attack += f", the worst of {len(case.rows)} attacks"
+        setting = worst_setting(row, names)
+        if case is cases[0] or setting != worst_setting(cases[0].row, names):
+            attack += f" ({setting})"
+        victim = names.victim(row)
+        scores = f"from {shown(row.clean_score)} to {shown(row.score)}"
+        if drop_of(row) <= 0:
+            sentences.append(f"{victim} loses nothing under {attack}: its AP50 goes {scores}.")
+        else:
+            sentences.append(f"{victim} loses {percent(drop_of(row))} of its AP50, {scores}, under {attack}.")
+    return sentences
+
+
+def _against_chance(worst: list[ScoredRow], rows: Sequence[ScoredRow]) -> list[str]:
+    sentences = []
+    controls = [row.drop.value for row in rows if row.control and row.drop.value is not None]
+    if controls and not all(row.control for row in worst):
+        sentences.append(f"Random noise takes at most {percent(max(controls))}.")
+    goals = [row.own_goal for row in rows if row.own_goal]
+    if len({row.attack for row in rows if row.own_goal}) > _MOST_TOLD:
+        beating = [goal for goal in goals if goal.beats_control]
+        sentences.append(
+            f"In {len(beating)} of {len(goals)} rows, the attack does more towards its own goal than noise."
+        )
+    return sentences
+
+
+def _ranking(ranking: Ranking, names: Names) -> Conclusion:
+    first, second, *_ = ranking.rows
+    if drop_of(first) >= BROKEN:
+        return Conclusion(["Every detector is broken, so these attacks do not say which is sturdier."])
+    best = names.victim(first)
+    drops = f"{percent(drop_of(first))}, against {percent(drop_of(second))} for {names.victim(second)}"
+    own = Conclusion([f"At {budget(first)}, {best} loses least: {drops}."])
+    interval = ranking.lead.interval
+    if interval:
+        verdict = "is real" if interval[0] > 0 else "could be chance"
+        own.sure.append(f"The lead of {best} {verdict}: its 95 % interval is {between(interval)} points.")
+    return own
+
+
+def _doubts(worst: list[ScoredRow]) -> list[str]:
+    if all(row.control for row in worst):
+        return ["This is only a control: it shows what chance does, and no attack has been run."]
+    departures = [departure for row in worst for departure in row.departures]
+    return [f"The figure is not standard: {departure}." for departure in departures[:1]]
+
+
+def _advice(worst: list[ScoredRow], rows: Sequence[ScoredRow]) -> str:
+    if worst[0].run:
+        return "Run `art-od compare` on two of these folders to learn whether a difference is real."
+    if min(map(drop_of, worst)) >= BROKEN:
+        return "Run `art-od breaking-point` to rank detectors by the smallest change that breaks them."
+    if not any(row.attack_version.startswith("auto-") for row in rows):
+        return "Add `--attack auto`, or without gradients `auto-transfer`: a weak attack makes a detector look safe."
+    if max(map(drop_of, worst)) < _HELD:
+        return "Confirm that it holds with `--protocol adaptive`, which gives the attack more queries."
+    return "Run `art-od audit` to measure the other threats."

@@ -1,0 +1,78 @@
+"""All figures of a run folder, and of several side by side."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from art_od.analyses.audit.measure import Scorecard, scorecards
+from art_od.analyses.breaking_point.measure import BreakingPoint, breaking_points, finished_ladders
+from art_od.analyses.corruptions.measure import CorruptionMeans, corruption_means
+from art_od.analyses.evaluation.combining import Ranking, WorstCase, most_telling_ranking, with_figures, worst_cases
+from art_od.analyses.evaluation.measure import ScoredRow
+from art_od.analyses.remedies.measure import Finding, findings_by_study
+from art_od.analyses.studies.measure import StudyRows, stored_studies
+from art_od.results.provenance import Environment
+from art_od.results.row import Row, read_rows
+from art_od.results.store import RunStore
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FolderFigures:
+    name: str
+    """Empty unless it is set beside others."""
+    environment: Environment | None
+    rows: list[ScoredRow]
+    worst_cases: list[WorstCase]
+    breaking_points: list[BreakingPoint]
+    corruptions: list[CorruptionMeans]
+    scorecards: list[Scorecard]
+    studies: list[StudyRows]
+    findings: dict[str, list[Finding]]
+    """Of its studies of remedies, by their titles."""
+
+    @classmethod
+    def read(cls, store: RunStore, name: str = "") -> "FolderFigures":
+        rows = with_figures(read_rows(store, run=name))
+        by_id = {row.id: row for row in rows}
+        points = breaking_points(finished_ladders(store, by_id))
+        corruptions = corruption_means(rows)
+        return cls(
+            name=name,
+            environment=store.document("environment", "", Environment),
+            rows=rows,
+            worst_cases=worst_cases(rows),
+            breaking_points=points,
+            corruptions=corruptions,
+            scorecards=scorecards(store, by_id, points, corruptions, name),
+            studies=stored_studies(store, by_id),
+            findings=findings_by_study(store, by_id),
+        )
+
+    @property
+    def remedies(self) -> list[Finding]:
+        return [finding for own in self.findings.values() for finding in own]
+
+    @functools.cached_property
+    def rungs(self) -> set[Row]:
+        """The rows that are steps of a search."""
+        return {row for point in self.breaking_points for row in point.ladder.rows.values()}
+
+    @functools.cached_property
+    def ranking(self) -> Ranking | None:
+        """An audit and a study of remedies rank in their own ways. Ask while the store is open."""
+        if self.scorecards or self.remedies:
+            return None
+        return most_telling_ranking(row for row in self.rows if row not in self.rungs)
+
+    def with_ids(self, row_ids: Iterable[str]) -> list[ScoredRow]:
+        by_id = {row.id: row for row in self.rows}
+        return [by_id[each] for each in row_ids]
+
+
+def common_terms(rows: Sequence[Row]) -> dict[str, object]:
+    """The terms of the rows' protocols. One in which they differ is `None`."""
+    common = {}
+    for name in dict.fromkeys(name for row in rows for name in row.terms):
+        values = {row.terms.get(name) for row in rows}
+        common[name] = values.pop() if len(values) == 1 else None
+    return common

@@ -1,0 +1,1 @@
+"""Which defence or hardening helps?"""

@@ -1,0 +1,1 @@
+"""Many detectors, attacks and budgets, described in one file."""

@@ -1,1 +1,0 @@
-"""Deciding what a run must do, and which stored results still hold."""

@@ -1,1 +1,0 @@
-"""The store of a run, and the figures that are derived from it."""

@@ -1,1 +1,0 @@
-"""Study files, and those that come with art-od."""
