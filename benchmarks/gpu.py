@@ -2,7 +2,7 @@
 
     python benchmarks/gpu.py [--out gpu.json] [--victim SPEC]... [--data PATH]
 
-Without --victim it times a DETR and a small SSD with seeded weights. On those `auto` could stop at once, so it takes
+Without --victim it times a DETR and a small SSD with seeded weights. On those `auto` could stop at once, so it is made
 all ten steps. Each part is a process of its own, which is ended when its time is up; the file says so.
 """
 
@@ -14,14 +14,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from PIL import Image
 from torchvision.models.detection import ssdlite320_mobilenet_v3_large
 
 import art_od
+from art_od.attacks import Auto
 from art_od.core.devices import pick_device
 from art_od.datasets.formats.folder import bundled
 from art_od.datasets.images import to_picture
@@ -54,11 +57,13 @@ def write_photographs(folder: Path, count: int) -> None:
 
 def throughput(victim: str, data: str, device: str, count: int) -> dict[str, Any]:
     """The second half of the images is timed, so that loading and warming up are left out."""
-    detector, attack = art_od.load_detector(victim, device=device), "auto,version=1" if victim in SEEDED else "auto"
+    detector = art_od.load_detector(victim, device=device)
+    every_query = patch.object(Auto, "stops_early", False) if victim in SEEDED else nullcontext()
     seconds = []
     for limit in (1, count // 2, count):
         started = time.perf_counter()
-        (row,) = art_od.evaluate(detector, attack, data, limit=limit, device=device).rows
+        with every_query:
+            (row,) = art_od.evaluate(detector, "auto", data, limit=limit, device=device).rows
         seconds.append(time.perf_counter() - started)
     figures = {name: row[name] for name in ("attack", "images", "queries_mean", "ap50_drop", "precision", "error")}
     return {

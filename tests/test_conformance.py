@@ -33,7 +33,7 @@ BUILT_IN = [
 )
 @pytest.mark.slow
 def test_built_in_attacks_pass(spec, monkeypatch):
-    monkeypatch.setitem(auto_transfer._STEPS, 3, 20)
+    monkeypatch.setattr(auto_transfer, "_STEPS", 20)
     for name in ("_TRIAL_STEPS", "_STEPS", "_JUDGED_ON"):
         monkeypatch.setattr(auto_universal, name, 2)
     check_attack(spec)

@@ -5,7 +5,8 @@ from art_od.attacks.auto.targeted import AutoTargeted
 from art_od.attacks.auto.transfer import AutoTransfer
 from art_od.attacks.auto.universal import AutoUniversal
 from art_od.attacks.auto.white_box import Auto
-from art_od.attacks.bases.attack import Attack, AttackContext, Batch
+from art_od.attacks.bases.attack import Attack, AttackContext
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.loop import GradientAttack
 from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy

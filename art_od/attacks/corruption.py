@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from art_od.attacks.bases.attack import Attack, Batch
+from art_od.attacks.bases.attack import Attack
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.detections import Detections

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from art_od.attacks.bases.attack import Attack, Batch
+from art_od.attacks.bases.attack import Attack
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.detections import Detections
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 from torch import Tensor
 
-from art_od.attacks.bases.attack import Batch
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.objectives import in_eight_bits, mean_of, still_found
 from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.published import QueryingAttack
@@ -14,6 +14,8 @@ from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.draws import Draws
 from art_od.core.errors import UsageError
 from art_od.core.settings import Share
+from art_od.estimators.conventions import Images
+from art_od.estimators.detector import Targets
 from art_od.threats.rendering import STANDARD_RANGES, View
 
 _Half = Annotated[float, Field(ge=0, le=0.5)]
@@ -59,7 +61,7 @@ class Rendering(QueryingAttack):
         taxonomy=Taxonomy(knowledge=("black-box",), constraints=("rendering",)),
     )
 
-    def generate(self, x: Any, y: Any = None, **kwargs: Any) -> Any:
+    def generate(self, x: Images, y: Targets | None = None, **kwargs: Any) -> Any:
         if kwargs.get("mask") is not None:
             raise UsageError("rendering moves the whole image, so it takes no mask")
         self.views: list[View] = []

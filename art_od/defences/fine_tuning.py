@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, TypedDict
 
 import torch
 from torch import Tensor
@@ -27,6 +27,15 @@ from art_od.estimators.query import frozen
 
 _STATE = "fine-tuning state"
 _SAVE_EVERY = 25  # Batches.
+
+
+class ScheduleOptions(TypedDict, total=False):
+    """A `Schedule` as keyword arguments, in which `None` stands for the default."""
+
+    steps: int | None
+    batch: int | None
+    learning_rate: float | None
+    seed: int | None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """Moving images between a caller's layout and range and the inner ones: NCHW tensors in [0, 1]."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,9 @@ from torch import Tensor
 
 from art_od.core.devices import sent
 from art_od.core.errors import UsageError
+
+Images = np.ndarray | Tensor | Sequence[np.ndarray | Tensor]
+"""ART's `x`: one dense batch, or single images that may differ in size."""
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from art_od.core.errors import UsageError, one_line, unknown_name
 from art_od.core.identity import digest
 from art_od.estimators.acceleration.shortcuts import allowing_shortcuts
 from art_od.estimators.capabilities import CAPABILITIES, Pass, offered_by
-from art_od.estimators.conventions import Convention, joined_like, spans
+from art_od.estimators.conventions import Convention, Images, joined_like, spans
 from art_od.estimators.excerpts import Excerpt
 from art_od.estimators.meter import Meter
 from art_od.estimators.preprocessing import FeatureDefence, declared
@@ -30,6 +30,9 @@ from art_od.estimators.query import Query
 
 PRECISIONS = ("auto", "float32")
 _LARGEST_BATCH = 8  # ART asks for 128 at a time, which no detector's activations fit.
+
+Targets = Sequence[Mapping[str, Any] | Detections]
+"""ART's `y`: for each image its `boxes` and `labels`."""
 
 D = TypeVar("D", bound="Detector")
 
@@ -185,7 +188,7 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
         return moved
 
     def with_changes(
-        self: D, *, model: nn.Module | None = None, load_model: Callable[[], nn.Module] | None = None, **changes: Any
+        self: D, *, model: nn.Module | None = None, load_model: Callable[[], nn.Module] | None = None, **changes: object
     ) -> D:
         """A detector of the same class with other attributes, such as `name` or `meter`. This one stays as it is.
 
@@ -251,13 +254,13 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
 
     estimator_params: ClassVar[list[str]] = [*PyTorchEstimator.estimator_params, "input_shape"]
 
-    def predict(self, x: Any, batch_size: int = 128, **kwargs: Any) -> list[dict[str, np.ndarray]]:
+    def predict(self, x: Images, batch_size: int = 128, **kwargs: object) -> list[dict[str, np.ndarray]]:
         """One dict of `boxes`, `labels` and `scores` per image, best first."""
         with torch.no_grad():
             queries = (self._query_outer(batch) for _, batch in self._spans(x, batch_size))
             return [found.to_dict() for query in queries for found in query.predictions()]
 
-    def loss_gradient(self, x: Any, y: Any, *, components: Sequence[str] | None = None, **kwargs: Any) -> Any:
+    def loss_gradient(self, x: Images, y: Targets, *, components: Sequence[str] | None = None, **kwargs: object) -> Any:
         """The gradient of each image's own loss, or of its named `components`, shaped like `x`."""
         self.require("loss", needed_by="a gradient")
         targets, gradients = as_targets(y, len(x)), []
@@ -268,12 +271,18 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
                 gradients.append(input_gradient(_total(losses, components), images))
         return joined_like(x, gradients)
 
-    def compute_losses(self, x: Any, y: Any) -> dict[str, Any]:
+    def compute_losses(self, x: Images, y: Targets) -> dict[str, Any]:
         """The loss by component, summed over the batch."""
         return {name: _like(x, loss.sum()) for name, loss in self._losses(x, y).items()}
 
     def compute_loss(
-        self, x: Any, y: Any, *, reduction: str = "sum", components: Sequence[str] | None = None, **kwargs: Any
+        self,
+        x: Images,
+        y: Targets,
+        *,
+        reduction: str = "sum",
+        components: Sequence[str] | None = None,
+        **kwargs: object,
     ) -> Any:
         """The loss summed over the batch, or per image with `reduction="none"`. A tensor keeps its graph."""
         if reduction not in ("sum", "mean", "none"):
@@ -281,10 +290,10 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
         loss = _total(self._losses(x, y), components)
         return _like(x, loss if reduction == "none" else getattr(loss, reduction)())
 
-    def get_activations(self, *args: Any, **kwargs: Any) -> np.ndarray:
+    def get_activations(self, *args: object, **kwargs: object) -> np.ndarray:
         raise NotImplementedError("use detector.query(images).features()")
 
-    def fit(self, *args: Any, **kwargs: Any) -> None:
+    def fit(self, *args: object, **kwargs: object) -> None:
         raise NotImplementedError("use art_od.defences.adversarial_fine_tuning")
 
     def __repr__(self) -> str:
@@ -293,7 +302,7 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
     def _use_fast_layers(self) -> None:
         """A back end's own rewriting of the accelerated copy, which `self.model` is."""
 
-    def _losses(self, x: Any, y: Any) -> dict[str, Tensor]:
+    def _losses(self, x: Images, y: Targets) -> dict[str, Tensor]:
         self.require("loss")
         targets = as_targets(y, len(x))
         parts = [self._query_outer(batch).losses(targets[place]) for place, batch in self._spans(x)]
@@ -316,12 +325,8 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
         super()._check_params()
 
 
-def queried(detector: Detector, images: Tensor, sizes: Sequence[Size] | None) -> Query:
-    """`Detector.query`. A subclass's own may take no `sizes`; see `mixes_sizes`."""
-    return detector.query(images) if sizes is None else detector.query(images, sizes)
-
-
 def mixes_sizes(*detectors: Detector) -> bool:
+    """Whether they can be given images on a canvas, or excerpts. A `query` of their own may need whole images."""
     return all(type(each).query is Detector.query and "query" not in vars(each) for each in detectors)
 
 

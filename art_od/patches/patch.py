@@ -4,13 +4,14 @@ import io
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypedDict, get_args
 
 import torch
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 from pydantic import BaseModel, ValidationError
 from torch import Tensor
+from typing_extensions import Unpack
 
 from art_od.core.artefacts import FilePath
 from art_od.core.draws import Draws
@@ -42,6 +43,17 @@ class _Metadata(BaseModel):
     model: str = "unknown"
     training: dict[str, Any] = {}
     hides: str | None = None
+
+
+class _Description(TypedDict, total=False):
+    """The fields of a `Patch` besides its pixels."""
+
+    shape: str
+    target: str | None
+    model: str
+    name: str
+    training: dict[str, Any]
+    hides: str | None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -78,7 +90,7 @@ class Patch:
             raise unknown_name("shape", self.shape, SHAPES)
 
     @classmethod
-    def random(cls, size: int, draws: Draws, **fields: Any) -> "Patch":
+    def random(cls, size: int, draws: Draws, **fields: Unpack[_Description]) -> "Patch":
         """Uniform noise."""
         return cls(pixels=torch.rand(3, size, size, generator=draws.generator), **fields)
 

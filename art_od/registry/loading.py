@@ -3,19 +3,22 @@
 import functools
 import inspect
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import torch
 from art.defences.preprocessor.preprocessor import Preprocessor
+from numpy.typing import ArrayLike
 
 from art_od.attacks.bases.taxonomy import info_of
 from art_od.core.devices import pick_device
 from art_od.core.errors import UsageError, one_line
 from art_od.core.plugins.manager import entries, find
 from art_od.datasets.base import Dataset
+from art_od.datasets.boxes import Form, Rotated
 from art_od.datasets.formats import huggingface, pytorch
+from art_od.datasets.formats.huggingface_objects import Names
 from art_od.datasets.images import SUFFIXES
 from art_od.estimators.adapters.wrap import as_detector
 from art_od.estimators.detector import Detector
@@ -25,13 +28,42 @@ _ORDER = ("apricot", "coco", "kitti", "voc", "yolo", "mot", "cvat", "labelme", "
 """In which a folder that holds several formats is offered to them."""
 
 
-def load_detector(spec: str, *, device: str | torch.device = "auto", **options: Any) -> Detector:
+@runtime_checkable
+class Indexable(Protocol):
+    """Numbered items, as a list or a Hugging Face data set has."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> object: ...
+
+
+DataLike = str | os.PathLike[str] | torch.utils.data.Dataset | Indexable
+"""What `load_dataset` takes."""
+
+
+def load_detector(
+    spec: str,
+    *,
+    device: str | torch.device = "auto",
+    clip_values: tuple[float, float] | None = None,
+    channels_first: bool | None = None,
+    input_shape: tuple[int, ...] | None = None,
+    preprocessing: tuple[ArrayLike, ArrayLike] | Preprocessor | None = None,
+    preprocessing_defences: Preprocessor | list[Preprocessor] | None = None,
+    **options: object,
+) -> Detector:
     """The detector that `spec` names, such as `hf:facebook/detr-resnet-50`.
 
-    Keyword arguments are the spec's options, or ART's `clip_values`, `channels_first`, `input_shape`,
-    `preprocessing` and `preprocessing_defences`.
+    The arguments after `device` are ART's settings. Further `options` belong to the scheme, such as `weights`.
     """
-    art_settings = {key: options.pop(key) for key in Detector.estimator_params if key in options}
+    art_settings = _given(
+        clip_values=clip_values,
+        channels_first=channels_first,
+        input_shape=input_shape,
+        preprocessing=preprocessing,
+        preprocessing_defences=preprocessing_defences,
+    )
+    art_settings |= {key: options.pop(key) for key in Detector.estimator_params if key in options}
     parsed, factory, written = detector_factory(spec)
     chosen = pick_device(device)
     detector = as_detector(factory(parsed.target, **{**written, **options})).to(chosen).with_changes(name=parsed.label)
@@ -54,12 +86,27 @@ def detector_factory(spec: str) -> tuple[Spec, Any, dict[str, Any]]:
     return parsed, factory, parsed.options_for(factory)
 
 
-def load_dataset(source: str | os.PathLike[str] | torch.utils.data.Dataset | Sequence[Any], **options: Any) -> Dataset:
+def load_dataset(
+    source: DataLike,
+    *,
+    split: str | None = None,
+    images: str | None = None,
+    every: int | None = None,
+    boxes: Form | None = None,
+    rotated: Rotated | None = None,
+    origin: Literal[0, 1] | None = None,
+    class_names: Names = None,
+    **options: object,
+) -> Dataset:
     """The data set at a path, whose format is recognised, or named as in `coco:PATH`.
 
     Options such as `split` follow the path, as in `PATH,split=test`, or are keyword arguments. A torch `Dataset` in
     torchvision's convention needs `class_names`. A Hugging Face data set with an `objects` column is taken too.
+    Each format takes only some of the named options. Further `options` are those of a plugin's format.
     """
+    options |= _given(
+        split=split, images=images, every=every, boxes=boxes, rotated=rotated, origin=origin, class_names=class_names
+    )
     factory: Any = huggingface.load if huggingface.is_object(source) else pytorch.load
     target: Any = source
     if isinstance(source, str | os.PathLike):
@@ -75,6 +122,10 @@ def load_dataset(source: str | os.PathLike[str] | torch.utils.data.Dataset | Seq
     except TypeError as error:
         raise UsageError(f"load_dataset: the reader of this data: {error}") from error
     return factory(target, **options)
+
+
+def _given(**arguments: object) -> dict[str, object]:
+    return {name: value for name, value in arguments.items() if value is not None}
 
 
 def _format_of(path: Path) -> str:

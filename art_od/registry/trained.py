@@ -30,8 +30,8 @@ def save_tuned(detector: Detector, path: FilePath, *, base: str) -> None:
         "class_names": detector.class_names,
     }
     settings["images"] = sorted(detector.trained_on)
-    if router := router_of(detector.model):
-        settings |= {"routed": True, "router_sees_detail": router.sees_detail}
+    if router_of(detector.model):
+        settings |= {"routed": True, "router_sees_detail": True}
     Artefact("detector", TUNED, detector.model.state_dict(), settings).save(path)
 
 
@@ -50,11 +50,12 @@ def load_tuned(
         raise UsageError(
             f"{target}: it came from {written}, and loading that could run code; add trust=true to allow it"
         )
+    if stored.settings.get("routed") and not stored.settings.get("router_sees_detail"):
+        raise UsageError(f"{target}: its router was trained on another input than today's; harden the detector again")
     try:
         detector = load_detector(written if base is None else re.sub("^[^,]*", lambda _: base, written), device="cpu")
         if stored.settings.get("routed"):
-            sees_detail = stored.settings.get("router_sees_detail", False)
-            detector = routed(detector, pretrained=False, frozen=router == "frozen", sees_detail=sees_detail)
+            detector = routed(detector, pretrained=False, frozen=router == "frozen")
         with detector.changing_weights():
             detector.model.load_state_dict(stored.tensors)
     except (UsageError, RuntimeError) as error:

@@ -16,7 +16,7 @@ from art_od.core.errors import ProtocolViolation
 from art_od.core.identity import digest, seeded
 from art_od.datasets.base import Dataset
 from art_od.datasets.formats.folder import bundled
-from art_od.estimators.adapters.wrap import as_detector
+from art_od.estimators.adapters.wrap import DetectorLike, as_detector
 from art_od.estimators.detector import Detector
 from art_od.estimators.meter import Meter
 from art_od.evaluation.execution.referee import Referee
@@ -28,7 +28,12 @@ from art_od.testing.toy import ToyDetector, TwoStageToyDetector
 _LIMITS = "Size loops from context.queries and steps from context.eps, and return images like x"
 
 
-def check_attack(attack: str | Callable[..., Any], detector: Any = None, *, surrogates: Sequence[Any] = ()) -> None:
+def check_attack(
+    attack: str | Callable[..., EvasionAttack],
+    detector: DetectorLike | None = None,
+    *,
+    surrogates: Sequence[DetectorLike] = (),
+) -> None:
     """Check that an attack, given by spec or factory, keeps the protocol and ART's conventions.
 
     By default it runs on tiny seeded detectors, which have a second stage if the attack declares that it needs one.

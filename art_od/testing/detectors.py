@@ -9,7 +9,7 @@ from torch import Tensor
 from art_od.core.batching import on_canvas
 from art_od.core.classes import is_placeholder
 from art_od.core.detections import Detections
-from art_od.estimators.adapters.wrap import as_detector
+from art_od.estimators.adapters.wrap import DetectorLike, as_detector
 from art_od.estimators.detector import Detector, input_gradient, mixes_sizes
 from art_od.estimators.frames import frame_of
 from art_od.estimators.query import Query
@@ -20,7 +20,7 @@ _OWN_RESULT = "compute each image's result on its own, with no statistics, paddi
 _ON_THE_GRAPH = "resize and normalise with torch operations, and do not detach or use no_grad"
 
 
-def check_detector(detector: Any) -> None:
+def check_detector(detector: DetectorLike) -> None:
     """Check that a detector keeps the contract that attacks and the evaluator rely on. Seeded weights will do."""
     subject = as_detector(detector).with_changes()
     subject.set_params(channels_first=True, clip_values=(0, 1))

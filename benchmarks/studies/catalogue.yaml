@@ -13,7 +13,7 @@ surrogates: Yolo
 
 attacks:
   apricot-patch: apricot-patch,size=128,batch=1
-  auto-transfer: auto-transfer,version=1
+  auto-transfer: auto-transfer,backbones=false
   cat: cat,steps=5
   osfd: osfd,steps=25,eps_step=0.00785
   person-patch: person-patch,size=64,epochs=10,images_per_step=2

@@ -13,12 +13,14 @@ from art_od.attacks import AttackContext, Auto, AutoTransfer, Batch
 from art_od.attacks.auto import survival as stacked
 from art_od.attacks.auto import transfer as auto_transfer
 from art_od.attacks.auto import white_box as auto
+from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.objectives import still_found
 from art_od.attacks.bases.soft_activations import WIDTH
 from art_od.attacks.bases.soft_backward import BRANCH_WEIGHT, SoftBackward
 from art_od.core.classes import match_classes
 from art_od.core.detections import stacked_objects
 from art_od.estimators.capabilities import stacked_candidates
+from art_od.registry.loading import attack_factory
 from art_od.testing.toy import ToyDetector
 
 
@@ -135,18 +137,22 @@ def test_each_image_keeps_its_best_iterate(toy, photo, monkeypatch):
     """The first image's objective is made to be lowest at the third query, and the second's at the last."""
     seen, offsets = [], iter(torch.tensor([[5, 5], [4, 4], [0, 3], [2, 2]])[..., None])
     monkeypatch.setattr(auto, "survival", lambda *pair: stacked.survival(*pair) + 1000 * next(offsets))
-    monkeypatch.setattr(toy, "query", lambda images: seen.append(images.detach()) or ToyDetector.query(toy, images))
+    monkeypatch.setattr(toy, "query", lambda x, sizes: seen.append(x.detach()) or ToyDetector.query(toy, x, sizes))
+    monkeypatch.setattr(LInf, "on_whole_levels", lambda self, images: images)  # So that the queries see each iterate.
     y = [objects([40, 40, 120, 120])] * 2
-    result = Auto(toy, version=1, context=AttackContext(eps=10 / 255, queries=4)).generate(np.repeat(photo, 2, 0), y)
+    context = AttackContext(eps=10 / 255, queries=4, scored_as_seen=False)
+    result = Auto(toy, context=context).generate(np.repeat(photo, 2, 0), y)
     assert np.array_equal(result[0], seen[2][0])
-    assert np.abs(result[1] - seen[3][1].numpy()).max() == pytest.approx(2.5 / 255, abs=1e-6)
+    # The last step is a quarter of 1.5 times the bound.
+    assert np.abs(result[1] - seen[3][1].numpy()).max() == pytest.approx(3.75 / 255, abs=1e-6)
 
 
-def test_the_loop_of_version_1_never_reads_a_value_back_from_the_device(toy):
+def test_a_loop_that_cannot_stop_early_never_reads_a_value_back_from_the_device(toy):
     """Tensors on the meta device have no values, so any round trip to the host raises."""
     images = torch.empty(2, 3, 40, 56, device="meta")
     references = [objects([4, 4, 30, 30], [9, 9, 20, 20], iscrowd=[0, 1]).to("meta"), Detections.empty().to("meta")]
-    result = Auto(toy.to("meta"), version=1).perturb(Batch(images=images, references=references, generators=[]))
+    attack = Auto(toy.to("meta"), context=AttackContext(eps=10 / 255, queries=10, scored_as_seen=False))
+    result = attack.perturb(Batch(images=images, references=references, generators=[]))
     assert (result.shape, result.is_meta) == (images.shape, True)
 
 
@@ -179,7 +185,6 @@ def test_rows_give_each_images_own_queries_and_a_compressed_image_gets_them_all(
     budget = {"protocol": Protocol(queries=6, epsilon=3)}
     assert queries(**budget) == queries(**budget, batch_size=3)
     assert queries(**budget)[0] < queries(**budget)[1]
-    assert queries("auto,version=1", **budget) == (6, 6, "auto-v1")
     assert queries(protocol=Protocol(queries=6, jpeg_quality=75)) == (6, 6, "auto-v2")
 
 
@@ -194,9 +199,31 @@ def test_images_that_other_detectors_score_get_every_query(small_yolo, small_yol
     assert queries("auto") < 10 == queries("auto", score_on=other) == queries(Auto(small_yolo), score_on=other)
 
 
-def test_with_one_query_both_versions_make_the_same_image(toy, photo):
-    context, y = AttackContext(eps=10 / 255, queries=1), [objects([40, 40, 120, 120])]
-    assert np.array_equal(*(Auto(toy, version=each, context=context).generate(photo, y) for each in (1, 2)))
+@pytest.mark.parametrize(("name", "version"), [("auto", 2), ("auto-transfer", 3)])
+def test_naming_the_present_version_gives_the_same_attack(name, version, toy, photo, monkeypatch):
+    monkeypatch.setattr(auto_transfer, "_BACKBONES", [])
+    monkeypatch.setattr(auto_transfer, "_STEPS", 2)
+    context = AttackContext(eps=10 / 255, queries=2, surrogates=(ToyDetector(1),))
+    plain = attack_factory(name)(toy, context=context, seed=0)
+    named = attack_factory(f"{name},version={version}")(toy, context=context, seed=0)
+    assert plain.info == named.info and named.info.version == f"{name}-v{version}"
+    y = [objects([40, 40, 120, 120])]
+    assert np.array_equal(plain.generate(photo, y), named.generate(photo, y))
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "version", "step"),
+    [
+        (Auto, "auto", 1, "leave out version=1"),
+        (AutoTransfer, "auto-transfer", 1, "leave out version=1"),
+        (AutoTransfer, "auto-transfer", 2, "add backbones=false"),
+    ],
+)
+def test_naming_a_removed_version_says_what_to_do(kind, name, version, step, toy, toy_spec, cli):
+    with pytest.raises(UsageError, match=step):
+        kind(toy, version=version)
+    status, _, error = cli("evaluate", "--victim", toy_spec, "--attack", f"{name},version={version}")
+    assert status == 2 and step in " ".join(error.split())
 
 
 @pytest.mark.long
@@ -210,7 +237,7 @@ def test_auto_breaks_a_trained_detector_with_one_query_and_with_ten(yolo, coco):
 
 @pytest.mark.long
 def test_auto_transfer_hurts_a_detector_that_it_only_queries(yolo, small_yolo, coco, monkeypatch):
-    monkeypatch.setitem(auto_transfer._STEPS, 3, 40)
+    monkeypatch.setattr(auto_transfer, "_STEPS", 40)
     ours, noise = evaluate(yolo, ["auto-transfer", "noise"], coco, surrogates=small_yolo, limit=6).rows
     assert (ours["knowledge"], ours["standard"]) == ("black-box", True)
     assert ours["ap50_drop"] > 70 > 20 > noise["ap50_drop"]
@@ -228,10 +255,11 @@ def test_auto_transfer_needs_no_surrogate_and_its_rows_name_the_backbones(small_
 def test_without_the_hub_auto_transfer_falls_back_to_the_surrogates_given(toy, toy_data, monkeypatch):
     monkeypatch.setattr(auto_transfer, "_BACKBONES", [("timm/not-in-the-cache", 224, 4)])
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    monkeypatch.setitem(auto_transfer._STEPS, 2, 2)
-    with pytest.warns(UserWarning, match="weaker version 2"):
+    monkeypatch.setattr(auto_transfer, "_STEPS", 2)
+    with pytest.warns(UserWarning, match="ran without its backbones"):
         (row,) = evaluate(toy, "auto-transfer", toy_data, surrogates=ToyDetector(1), limit=1).rows
-    assert row["attack_version"] == "auto-transfer-v2" and any("weaker version 2" in each for each in row["warnings"])
+    assert row["attack_version"] == "auto-transfer-no-backbones-v1"
+    assert any("ran without its backbones" in each for each in row["warnings"])
     with pytest.raises(UsageError, match="needs a surrogate of yours"):
         AutoTransfer(toy)
 
@@ -239,7 +267,7 @@ def test_without_the_hub_auto_transfer_falls_back_to_the_surrogates_given(toy, t
 @pytest.mark.parametrize(("scores", "expected"), [([0.9, 0.8, 0.7, 0.6], [6, 2]), ([0.9, 0.9, 0.8, 0.7], [2, 6])])
 def test_the_queries_keep_to_a_surrogate_while_it_gains(monkeypatch, photo, scores, expected):
     monkeypatch.setattr(auto_transfer, "_BACKBONES", [])
-    monkeypatch.setitem(auto_transfer._STEPS, 3, 24)
+    monkeypatch.setattr(auto_transfer, "_STEPS", 24)
     answers, surrogates, used, likeness = (
         iter([*scores, 1]),
         [ToyDetector(0), ToyDetector(1)],
@@ -257,19 +285,17 @@ def test_the_queries_keep_to_a_surrogate_while_it_gains(monkeypatch, photo, scor
 
 
 @pytest.mark.slow
-def test_each_version_of_auto_transfer_can_still_be_run(toy):
+def test_without_backbones_auto_transfer_takes_all_its_steps_on_the_surrogates_given(toy):
     x = torch.rand(3, 32, 32, generator=torch.Generator().manual_seed(0))
     truth = {"boxes": torch.tensor([[5.0, 5, 30, 30]]), "labels": torch.tensor([1])}
     data = art_od.load_dataset([(x, truth)], class_names=toy.class_names)
-    attacks = ["auto-transfer,version=1", "auto-transfer,version=2"]
-    rows = evaluate(toy, attacks, data, surrogates=ToyDetector(), protocol=Protocol(queries=1)).rows
+    attack = "auto-transfer,backbones=false"
+    (row,) = evaluate(toy, attack, data, surrogates=ToyDetector(), protocol=Protocol(queries=1)).rows
+    assert (row["attack_version"], len(row["surrogates"])) == ("auto-transfer-no-backbones-v1", 1)
     # A step passes the attacked and the clean view through a surrogate.
-    assert [(row["attack_version"], row["surrogate_queries_mean"]) for row in rows] == [
-        ("auto-transfer-v1", 2 * 200),
-        ("auto-transfer-v2", 2 * 400),
-    ]
-    with pytest.raises(UsageError, match="must be from 1 to 3, not 4"):
-        AutoTransfer(toy, surrogates=[toy], version=4)
+    assert row["surrogate_queries_mean"] == 2 * 400
+    with pytest.raises(UsageError, match="give it at least one"):
+        AutoTransfer(toy, backbones=False)
 
 
 def test_the_last_query_takes_each_object_from_the_attempt_that_hid_it(monkeypatch):
@@ -285,7 +311,7 @@ def test_the_last_query_takes_each_object_from_the_attempt_that_hid_it(monkeypat
         left = [box for box, is_hidden in zip(boxes, hidden, strict=True) if not is_hidden]
         return [{"boxes": np.float32(left).reshape(-1, 4), "labels": [0] * len(left), "scores": [0.9] * len(left)}]
 
-    monkeypatch.setitem(auto_transfer._STEPS, 3, 8)
+    monkeypatch.setattr(auto_transfer, "_STEPS", 8)
     victim, context = art_od.as_detector(predict, class_names=["cat"]), AttackContext(eps=10 / 255, queries=3)
     x = np.random.default_rng(0).integers(256, size=(1, 3, 60, 120)).astype(np.float32) / 255
     result = AutoTransfer(victim, surrogates=[ToyDetector()], context=context).generate(x, [objects(*boxes)])

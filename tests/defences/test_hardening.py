@@ -12,7 +12,6 @@ from art_od.datasets.sampling import example
 from art_od.defences import adversarial_fine_tuning, fine_tuning
 from art_od.defences.hardening.context import shares_outside
 from art_od.defences.hardening.routing import routed, router_of
-from art_od.estimators.backbones import normalised
 from art_od.estimators.frames import MixedPass
 
 
@@ -67,13 +66,11 @@ def test_routed_kernels_start_as_the_detector_and_survive_a_file(toy, toy_spec, 
     assert not np.allclose(through.loss_gradient(photo, y), around.loss_gradient(photo, y), atol=0, rtol=1e-4)
     assert np.array_equal(through.accelerated().loss_gradient(photo, y), through.loss_gradient(photo, y))
 
-    stored = Artefact.load(file, "tuned")  # A checkpoint that does not say has a router of whole images.
-    del stored.settings["router_sees_detail"]
-    stored.save(tmp_path / "earlier.safetensors")
-    earlier = art_od.load_detector(f"tuned:{tmp_path / 'earlier.safetensors'},trust=true")
-    router, small = router_of(earlier.model), torch.nn.functional.interpolate(x, (112, 112), mode="nearest-exact")
-    assert torch.equal(router(x), router.network(normalised(small)).softmax(1))
-    assert not torch.equal(router(x), router_of(through.model)(x))
+    stored = Artefact.load(file, "tuned")
+    assert stored.settings.pop("router_sees_detail")
+    stored.save(tmp_path / "other.safetensors")
+    with pytest.raises(art_od.UsageError, match="harden the detector again"):
+        art_od.load_detector(f"tuned:{tmp_path / 'other.safetensors'},trust=true")
 
 
 @pytest.mark.long

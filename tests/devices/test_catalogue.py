@@ -100,15 +100,17 @@ def test_each_back_end(build, waits, loss_waits, request, counting):
             assert close(expected.objectness.topk(5).values, found.objectness.topk(5).values)
         assert len(on_device.query(*on_canvas(x)).predictions()) == len(x)
 
-    def waits_for_one_more_query(attack, **options):
+    def waits_for_one_more_query(attack):
         totals = []
         for queries in (1, 1, 2):  # The first run fills the caches.
+            # To see whether it may stop early, auto has to wait.
+            context = AttackContext(eps=4 / 255, queries=queries, scored_as_seen=False)
             with counting() as counts:
-                attack(on_device, context=AttackContext(eps=4 / 255, queries=queries), seed=0, **options).generate(x, y)
+                attack(on_device, context=context, seed=0).generate(x, y)
             totals.append(counts.waits)
         return totals[2] - totals[1]
 
-    for_candidates, for_the_loss = waits_for_one_more_query(Auto, version=1), waits_for_one_more_query(TOG)
+    for_candidates, for_the_loss = waits_for_one_more_query(Auto), waits_for_one_more_query(TOG)
     assert for_candidates.total() <= waits * len(x), for_candidates
     assert for_the_loss.total() <= loss_waits * len(x), for_the_loss
 
@@ -133,7 +135,7 @@ def rows_on_both(attack, data, **options):
 
 @pytest.mark.parametrize("attack", [*BUILT_IN, "tog-untargeted,norm=2", "tog-vanishing,norm=0"])
 def test_each_attack(attack, data, monkeypatch):
-    monkeypatch.setitem(auto_transfer._STEPS, 3, 8)
+    monkeypatch.setattr(auto_transfer, "_STEPS", 8)
     for name in ("_TRIAL_STEPS", "_STEPS", "_JUDGED_ON"):
         monkeypatch.setattr(auto_universal, name, 2)
     on_cpu, on_device = rows_on_both(attack, data)
@@ -142,9 +144,10 @@ def test_each_attack(attack, data, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "attack", ["auto,version=1", "afog", "tog-untargeted", "tog-vanishing", "tog-fabrication", "tog-mislabeling"]
+    "attack", ["auto", "afog", "tog-untargeted", "tog-vanishing", "tog-fabrication", "tog-mislabeling"]
 )
-def test_the_attacks_that_fill_batches_never_wait_in_their_loop(attack, data, counting):
+def test_the_attacks_that_fill_batches_never_wait_in_their_loop(attack, data, counting, monkeypatch):
+    monkeypatch.setattr(Auto, "stops_early", False)  # To see whether it may, it has to wait.
     totals = []
     for queries in (2, 2, 6):
         with counting() as counts:

@@ -16,7 +16,7 @@ from tests.report.test_conclusions import conclusion
 
 @pytest.fixture(autouse=True)
 def few_steps(monkeypatch):
-    monkeypatch.setitem(transfer._STEPS, 3, 4)
+    monkeypatch.setattr(transfer, "_STEPS", 4)
 
 
 @pytest.fixture

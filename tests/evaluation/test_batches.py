@@ -48,8 +48,9 @@ def crafted(attack, device, *, room, error=torch.OutOfMemoryError):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
-@pytest.mark.parametrize("attack", ["auto,version=1", "tog-untargeted", "afog"])
-def test_a_batch_that_does_not_fit_is_halved_and_each_result_stays(attack, device):
+@pytest.mark.parametrize("attack", ["auto", "tog-untargeted", "afog"])
+def test_a_batch_that_does_not_fit_is_halved_and_each_result_stays(attack, device, monkeypatch):
+    monkeypatch.setattr("art_od.attacks.Auto.stops_early", False)  # So that every step has the whole batch.
     (whole, sizes), (halved, tried) = crafted(attack, device, room=5), crafted(attack, device, room=3)
     # Ten steps and the scoring; each of the two tries the whole batch once.
     assert (sizes.count(5), tried.count(5), tried.count(2)) == (11, 2, 22)
@@ -90,7 +91,7 @@ def passes_of(toy):
 @pytest.mark.parametrize("attack", ["auto", "tog-untargeted", "tog-fabrication", "afog", "noise", "auto-transfer"])
 @pytest.mark.parametrize("defences", [[], ["jpeg"]])
 def test_images_of_any_sizes_share_a_pass_and_keep_their_own_results(attack, defences, monkeypatch, tmp_path):
-    monkeypatch.setitem(auto_transfer._STEPS, 3, 6)
+    monkeypatch.setattr(auto_transfer, "_STEPS", 6)
     data, toy, rows, images = mixed_pictures(((48, 64), (64, 48), (60, 60), (50, 80))), ToyDetector(), [], []
     sizes, settings = passes_of(toy), {"surrogates": ToyDetector(1), "defences": defences, "save_images": True}
     for size in (1, 4):

@@ -92,7 +92,6 @@ def test_a_built_attack_takes_the_protocols_threat(toy, toy_data):
         (["--rms", "nan"], "above 0"),
         (["--l2", "x"], "takes a number"),
         (["--rms", "1/4", "--attack", "art-pgd"], "does not work under an RMS"),
-        (["--rms", "1", "--attack", "auto,version=1"], "does not work under an RMS"),
         (["--rms", "1", "--attack", "tog-vanishing,norm=0"], "leave norm out"),
     ],
 )

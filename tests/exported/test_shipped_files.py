@@ -176,7 +176,7 @@ def test_the_generic_loss_serves_tog_and_stock_art_and_is_named(shipped, coco):
 
 @pytest.mark.long
 def test_a_twin_serves_as_a_surrogate(shipped, coco):
-    attacks, surrogate = ["auto-transfer,version=1", "noise"], shipped("fastestdet")
+    attacks, surrogate = ["auto-transfer,backbones=false", "noise"], shipped("fastestdet")
     transfer, noise = art_od.evaluate(shipped("picodet-xs-nms"), attacks, coco, surrogates=surrogate, limit=3).requested
     assert transfer["knowledge"] == "black-box" and transfer["ap50_drop"] > noise["ap50_drop"] + 20
 

@@ -45,7 +45,7 @@ def reports(tmp_path_factory):
     art_od.breaking_point(toys[1], limit=2, out=root / "breaking")
     art_od.compare(root / "evaluation", root / "evaluation", out=root / "comparison")
     with pytest.MonkeyPatch.context() as brief:  # The page also has to show a part that was not measured.
-        brief.setitem(transfer._STEPS, 3, 4)
+        brief.setattr(transfer, "_STEPS", 4)
         brief.setitem(sys.modules, "imagecorruptions", None)
         art_od.audit(toys, limit=2, out=root / "audit")
     remedies = {"<i>jpeg": {"defence": "jpeg"}, "jedi": {"defence": "jedi", "patches": "auto-patch"}}

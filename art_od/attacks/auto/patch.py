@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from art_od.attacks.auto.survival import survival
-from art_od.attacks.bases.attack import Attack, Batch
+from art_od.attacks.bases.attack import Attack
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.loop import Walk
 from art_od.attacks.bases.options import with_options

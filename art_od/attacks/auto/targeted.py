@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, softplus
 
-from art_od.attacks.bases.attack import LEVEL, Attack, Batch
+from art_od.attacks.bases.attack import LEVEL, Attack
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.loop import Walk
 from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.soft_backward import SoftBackward

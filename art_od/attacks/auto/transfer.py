@@ -3,14 +3,15 @@
 import itertools
 import warnings
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torchvision.ops import box_area
 
 from art_od.attacks.auto.survival import class_weights
-from art_od.attacks.bases.attack import LEVEL, Batch
+from art_od.attacks.bases.attack import LEVEL
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.loop import Walk
 from art_od.attacks.bases.objectives import feature_likeness, in_eight_bits, still_found
@@ -23,13 +24,15 @@ from art_od.core.batching import off_canvas
 from art_od.core.detections import Detections, moved
 from art_od.core.draws import Draws
 from art_od.core.errors import UsageError
+from art_od.estimators.adapters.wrap import DetectorLike
 from art_od.estimators.backbones import fetched
 from art_od.estimators.detector import Detector, input_gradient
 from art_od.estimators.resizing import resize
 
-_STEPS = {1: 200, 2: 400, 3: 400}  # By version.
+_VERSION = 3
+_STEPS = 400
 _STEPS_FOR_EACH = 50
-"""From version 3 on, so many for each surrogate, up to `_STEPS`."""
+"""With the backbones, so many for each surrogate, up to `_STEPS`."""
 _BACKBONES = (("timm/resnet18.a1_in1k", 224, 4), ("timm/resnet50.a1_in1k", 224, 4))
 """With the side of their input and the stages kept. The last stage tells classes apart, and transfers less."""
 _STEP_SHARE = 0.25  # Of the bound.
@@ -79,13 +82,15 @@ class AutoTransfer(SurrogateAttack):
     Args:
         estimator, eps=None, seed=None, context=None: As in `Attack`.
         surrogates=None: Further detectors to work on; by default the context's.
-        version=3: An earlier one repeats the figures that were made with it, and has only the surrogates given.
+        backbones=True: Without them it downloads nothing, and takes 400 steps on the surrogates given, each in turn.
+        version=3: The only one. Name it to get an error, not other figures, once a release changes the attack.
 
     Example:
         x_adv = AutoTransfer(victim).generate(x)
     """
 
-    version: int = 3
+    backbones: bool = True
+    version: int = _VERSION
 
     info = AttackInfo(
         summary="Distorts the surrogates' features; the queries steer it and combine the best regions",
@@ -93,7 +98,7 @@ class AutoTransfer(SurrogateAttack):
         surrogate_needs=("features",),
         brings_surrogates=True,
         uses_annotations=True,
-        version="auto-transfer-v3",
+        version=f"auto-transfer-v{_VERSION}",
         taxonomy=Taxonomy(knowledge=("black-box",), components=("features",)),
     )
     attack_params = ["eps", "seed"]  # noqa: RUF012 - `info` has the version.
@@ -101,27 +106,28 @@ class AutoTransfer(SurrogateAttack):
     mixes_sizes = True
     _takes_only_image_gradients = True
 
-    def __post_init__(self, estimator: Any) -> None:
+    def __post_init__(self, estimator: DetectorLike) -> None:
         super().__post_init__(estimator)
         if not self.info.brings_surrogates:
             return
         try:
             brought = [fetched(*each).to(self.estimator.device).with_changes() for each in _BACKBONES]
         except UsageError as error:
-            if not self.surrogates:
+            if not self._surrogates:
                 raise UsageError(f"{error}; without its backbones auto-transfer needs a surrogate of yours") from error
             # Given surrogates of its own, it must also run without the hub.
-            self.shortfall = f"auto-transfer ran as its weaker version 2, since it could not load {error}"
+            self.shortfall = (
+                f"auto-transfer ran without its backbones, which is weaker, since it could not load {error}"
+            )
             warnings.warn(self.shortfall, stacklevel=3)
-            self.version = 2
+            self.backbones = False
             self._check_params()
         else:
-            self.surrogates = (*self.surrogates, *brought)
+            self.surrogates = (*self._surrogates, *brought)
 
     def perturb(self, batch: Batch) -> Tensor:
-        result, count = batch.images.clone(), _STEPS[self.version]
-        if self.version >= 3:
-            count = min(count, _STEPS_FOR_EACH * len(self.surrogates))
+        result = batch.images.clone()
+        count = min(_STEPS, _STEPS_FOR_EACH * len(self._surrogates)) if self.backbones else _STEPS
         searches = [
             _Search(place, objects.without_crowds(), Draws(generator))
             for place, (objects, generator) in enumerate(
@@ -136,9 +142,9 @@ class AutoTransfer(SurrogateAttack):
             if not going:
                 break
             images = walk.images.detach().requires_grad_()
-            turns = [self._turn(search, number - 1) % len(self.surrogates) for search in going]
+            turns = [self._turn(search, number - 1) % len(self._surrogates) for search in going]
             likeness = [
-                _likeness(self.surrogates[own], images, walk.batch, going, [turn == own for turn in turns])
+                _likeness(self._surrogates[own], images, walk.batch, going, [turn == own for turn in turns])
                 for own in sorted(set(turns))
             ]
             walk.step(input_gradient(torch.cat(likeness), images), _STEP_SHARE * self.bound)
@@ -155,8 +161,8 @@ class AutoTransfer(SurrogateAttack):
         return LInf(batch, self.bound).project(result)
 
     def _turn(self, search: _Search, step: int) -> int:
-        """The surrogates take turns. Once the victim has been seen, every second step is the favourite's."""
-        if self.version < 3 or not search.attempts:
+        """The surrogates take turns. With the backbones, every second step after a query is the favourite's."""
+        if not self.backbones or not search.attempts:
             return step
         return search.favourite if step % 2 else step // 2
 
@@ -179,10 +185,13 @@ class AutoTransfer(SurrogateAttack):
         return [search.attempts[-1] for search in searches]
 
     def _check_params(self) -> None:
-        if self.version not in _STEPS:
-            raise UsageError(f"auto-transfer's version must be from 1 to {max(_STEPS)}, not {self.version!r}")
-        if self.version != max(_STEPS):
-            self.info = replace(self.info, version=f"auto-transfer-v{self.version}", brings_surrogates=False)
+        if self.version != _VERSION:
+            raise UsageError(
+                f"this art-od has only version {_VERSION} of auto-transfer; leave out version={self.version}, "
+                "and add backbones=false to use only your own surrogates"
+            )
+        if not self.backbones:
+            self.info = replace(self.info, version="auto-transfer-no-backbones-v1", brings_surrogates=False)
         super()._check_params()
 
 

@@ -1,6 +1,5 @@
 """`auto`: the white-box attack with nothing to tune."""
 
-import math
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
@@ -8,7 +7,8 @@ import torch
 from torch import Tensor
 
 from art_od.attacks.auto.survival import THOROUGH, THRIFTY, Aim, may_be_found, survival
-from art_od.attacks.bases.attack import LEVEL, Attack, Batch
+from art_od.attacks.bases.attack import LEVEL, Attack
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.constraints import Rms
 from art_od.attacks.bases.loop import Walk
 from art_od.attacks.bases.options import with_options
@@ -22,6 +22,7 @@ from art_od.estimators.capabilities import stacked_candidates
 from art_od.estimators.detector import input_gradient
 from art_od.estimators.query import Query
 
+_VERSION = 2
 _FULL_STEP = 10 * LEVEL
 
 
@@ -31,16 +32,13 @@ class _Rule:
     momentum: float
     stride: float = 1
     """Lengthens every step but the first."""
-    first_rounded: float
+    first_rounded: int
     """The first query that sees the image on whole levels, as it would be scored, and so may end the attack. The very
     first never does, since a step's false detections outrank other images' objects too."""
 
 
-_LINF_RULES = {
-    1: _Rule(aim=THOROUGH, momentum=0.75, first_rounded=math.inf),
-    # After the first step, a value has to cross the whole bound to change sides.
-    2: _Rule(aim=THOROUGH, momentum=0.75, stride=1.5, first_rounded=1),
-}
+# After the first step, a value has to cross the whole bound to change sides.
+_LINF_RULE = _Rule(aim=THOROUGH, momentum=0.75, stride=1.5, first_rounded=1)
 _RMS_RULE = _Rule(aim=THRIFTY, momentum=0, first_rounded=3)
 
 
@@ -57,19 +55,19 @@ class Auto(Attack):
 
     Args:
         estimator, eps=None, seed=None, context=None: As in `Attack`.
-        version=2: Version 1 knows only L-inf, spends every query, and repeats the figures that were made with it.
+        version=2: The only one. Name it to get an error, not other figures, once a release changes the attack.
 
     Example:
         x_adv = Auto(victim).generate(x)
     """
 
-    version: int = 2
+    version: int = _VERSION
 
     info = AttackInfo(
         summary="Aims at AP itself, with nothing to tune; needs candidates, or else the loss",
         uses_annotations=True,
         threats=("linf", "rms"),
-        version="auto-v2",
+        version=f"auto-v{_VERSION}",
         taxonomy=Taxonomy(components=("class confidence", "objectness", "shape regression")),
     )
     attack_params = ["eps", "seed"]  # noqa: RUF012 - `info` has the version.
@@ -80,7 +78,7 @@ class Auto(Attack):
 
     def perturb(self, batch: Batch) -> Tensor:
         result, spent, allowed = batch.images.clone(), [self.queries] * len(batch.images), self._allowed(batch)
-        rule = _RMS_RULE if isinstance(allowed, Rms) else _LINF_RULES[self.version]
+        rule = _RMS_RULE if isinstance(allowed, Rms) else _LINF_RULE
         aim, victim = rule.aim, self.estimator
         if rule is _RMS_RULE and victim.uses_nms:
             aim = replace(aim, nms=victim.nms_threshold or 0.5)  # A file with NMS inside does not tell its own.
@@ -131,22 +129,16 @@ class Auto(Attack):
         victim = self.estimator
         is_plain = not victim.preprocessing_defences and not victim.rounds_inside
         is_plain &= victim.excerpt is None or victim.excerpt.is_exact
-        return self.version > 1 and is_plain and (self.context is None or self.context.scored_as_seen)
-
-    @property
-    def suits_excerpts(self) -> bool:
-        return self.version > 1 and super().suits_excerpts
+        return is_plain and (self.context is None or self.context.scored_as_seen)
 
     @property
     def _capability(self) -> str:
         return "candidates" if "candidates" in self.estimator.capabilities else "loss"
 
     def _check_params(self) -> None:
-        if self.version not in _LINF_RULES:
-            raise UsageError(f"auto's version must be 1 or 2, not {self.version!r}")
-        threats = Auto.info.threats if self.version > 1 else ("linf",)
-        own = replace(Auto.info, needs=(self._capability,), version=f"auto-v{self.version}", threats=threats)
-        self._describe(Auto.info, own)
+        if self.version != _VERSION:
+            raise UsageError(f"this art-od has only version {_VERSION} of auto; leave out version={self.version}")
+        self._describe(Auto.info, replace(Auto.info, needs=(self._capability,)))
         super()._check_params()
 
 

@@ -5,15 +5,14 @@ import numbers
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import InitVar, dataclass, field, fields, replace
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
 from art.attacks.attack import EvasionAttack
 from torch import Tensor
 
-from art_od.attacks.bases.batch import Batch as Batch
-from art_od.attacks.bases.batch import canvas_mask
+from art_od.attacks.bases.batch import Batch, canvas_mask
 from art_od.attacks.bases.constraints import LInf, Rms
 from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.requests import narrowed
@@ -26,9 +25,9 @@ from art_od.core.identity import derive_seed
 from art_od.core.settings import check_fields
 from art_od.estimators.acceleration.memory import keeping_freed_memory
 from art_od.estimators.acceleration.shortcuts import allowing_shortcuts
-from art_od.estimators.adapters.wrap import as_detector
-from art_od.estimators.conventions import as_tensor, is_ragged, joined_like, spans
-from art_od.estimators.detector import Detector, as_targets, mixes_sizes
+from art_od.estimators.adapters.wrap import DetectorLike, as_detector
+from art_od.estimators.conventions import Images, as_tensor, is_ragged, joined_like, spans
+from art_od.estimators.detector import Detector, Targets, as_targets, mixes_sizes
 from art_od.estimators.evading import Evadable, evading
 from art_od.metrics.outcomes import Goal
 from art_od.threats.base import Threat
@@ -76,7 +75,7 @@ class Budget:
 class Attack(EvasionAttack):
     """An ART evasion attack on detectors. A subclass sets `info` and implements `perturb`.
 
-    `with_options` makes its annotated attributes its options. A constructor of its own works too.
+    `with_options` makes its annotated attributes its options.
 
     Args:
         estimator: The victim: anything that `as_detector` takes.
@@ -97,8 +96,7 @@ class Attack(EvasionAttack):
         x_adv = Brighter(victim, share=0.5).generate(x)
     """
 
-    if TYPE_CHECKING:
-        estimator: InitVar[Any] = field(kw_only=False)
+    estimator: InitVar[DetectorLike] = field(kw_only=False)
     eps: float | None = None
     seed: int | None = None
     context: AttackContext | None = None
@@ -122,25 +120,19 @@ class Attack(EvasionAttack):
     """After `generate`, the queries of each image, if `perturb` appends them."""
     shortfall = cast(str | None, None)
     """Why it runs in a weaker form than was asked for. Its rows say so."""
-    _options = cast(Sequence[str], ())
 
-    def __init__(
-        self, estimator: Any, *, eps: float | None = None, seed: int | None = None, context: AttackContext | None = None
-    ) -> None:
-        super().__init__(estimator=as_detector(estimator))
-        self.eps, self.seed, self.context = eps, seed, context
-        self.goals: list[Goal | None] = []
-        """After `generate`, what a targeted attack aimed at in each image."""
-        Attack._check_params(self)
-
-    def __post_init__(self, estimator: Any) -> None:
+    def __post_init__(self, estimator: DetectorLike) -> None:
         """Ends the constructor that `with_options` writes."""
-        self._options = [each.name for each in fields(self) if each.init and each.name not in _NOT_OPTIONS]
         if "attack_params" not in vars(type(self)):
             self.__dict__["attack_params"] = list(dict.fromkeys([*self.attack_params, *self._options]))
         EvasionAttack.__init__(self, estimator=as_detector(estimator))
-        self.goals = []
+        self.goals: list[Goal | None] = []
+        """After `generate`, what a targeted attack aimed at in each image."""
         self._check_params()
+
+    @property
+    def _options(self) -> list[str]:
+        return [each.name for each in fields(self) if each.init and each.name not in _NOT_OPTIONS]
 
     @property
     def bound(self) -> float:
@@ -180,13 +172,13 @@ class Attack(EvasionAttack):
 
     def generate(
         self,
-        x: Any,
-        y: Any = None,
+        x: Images,
+        y: Targets | None = None,
         *,
-        mask: Any = None,
+        mask: np.ndarray | Tensor | None = None,
         seeds: Sequence[int] | None = None,
         canvas_sizes: list[Size] | EllipsisType | None = ...,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> Any:
         """Adversarial images like `x`. `y` holds the objects to attack; by default, the confident clean predictions.
 
@@ -314,8 +306,7 @@ class Attack(EvasionAttack):
             self.info = self._described = info
 
     def _check_params(self) -> None:
-        if self._options:
-            check_fields(self, self._options)
+        check_fields(self, self._options)
         check_positive(eps=self.eps)
         self.estimator.require(*self.info.needs, needed_by=type(self).__name__)
 

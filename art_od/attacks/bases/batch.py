@@ -11,7 +11,7 @@ from art_od.core.batching import Size, on_canvas
 from art_od.core.constants import constant
 from art_od.core.detections import Detections
 from art_od.core.devices import sent
-from art_od.estimators.detector import Detector, queried
+from art_od.estimators.detector import Detector
 from art_od.estimators.query import Query
 
 
@@ -40,7 +40,7 @@ class Batch:
 
     def query(self, detector: Detector, images: Tensor) -> Query:
         """`detector.query` for a changed version of these images."""
-        return queried(detector, images, self.sizes)
+        return detector.query(images, self.sizes)
 
     def within(self, mask: Tensor) -> "Batch":
         """The same batch, in which only the pixels of `mask` may change."""

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from art_od.core.identity import digest, seeded
 from art_od.core.progress import tracked
 from art_od.datasets.base import Dataset
 from art_od.datasets.sampling import example, shuffled
+from art_od.estimators.adapters.wrap import DetectorLike
 from art_od.estimators.detector import Detector
 from art_od.estimators.evading import evading
 
@@ -38,7 +39,7 @@ class LearningAttack(PublishedAttack):
     kind: ClassVar[str]
     """The name that marks its files."""
 
-    def __post_init__(self, estimator: Any) -> None:
+    def __post_init__(self, estimator: DetectorLike) -> None:
         self._learnt: Mapping[str, Tensor] | None = None
         self._loaded: str | None = None
         super().__post_init__(estimator)
@@ -103,7 +104,7 @@ class FittedAttack(SurrogateAttack, LearningAttack):
 
     @property
     def models(self) -> tuple[Detector, ...]:
-        return tuple(self.surrogates) or (self.estimator,)
+        return tuple(self._surrogates) or (self.estimator,)
 
     def fitting_needs(self) -> tuple[str, ...]:
         return type(self).info.needs
@@ -129,9 +130,9 @@ class FittedAttack(SurrogateAttack, LearningAttack):
         needs = self.fitting_needs() if self.context and will_fit else ()
         self.info = replace(
             declared,
-            black_box=bool(self.surrogates) or not will_fit,
-            needs=() if self.surrogates else needs,
-            surrogate_needs=needs if self.surrogates else (),
+            black_box=bool(self._surrogates) or not will_fit,
+            needs=() if self._surrogates else needs,
+            surrogate_needs=needs if self._surrogates else (),
         )
         super()._check_params()
 

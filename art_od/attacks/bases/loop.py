@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from art_od.attacks.bases.attack import LEVEL, Attack, AttackContext, Batch, check_positive
+from art_od.attacks.bases.attack import LEVEL, Attack, check_positive
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.options import with_options
 from art_od.core.detections import Detections
@@ -127,20 +128,6 @@ class GradientAttack(Attack):
 
     attack_params = [*Attack.attack_params, "eps_step", "max_iter"]  # noqa: RUF012
     batch_size = 8
-
-    def __init__(
-        self,
-        estimator: Any,
-        *,
-        eps: float | None = None,
-        eps_step: float | None = None,
-        max_iter: int | None = None,
-        seed: int | None = None,
-        context: AttackContext | None = None,
-    ) -> None:
-        super().__init__(estimator, eps=eps, seed=seed, context=context)
-        self.eps_step, self.max_iter = eps_step, max_iter
-        GradientAttack._check_params(self)
 
     def objective(self, batch: Batch) -> Objective:
         """The function to lower. Each call should query the victim once."""

@@ -1,12 +1,14 @@
 """What attacks share that work on other detectors, and only look at the victim's predictions."""
 
 import functools
-from typing import Any
+from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
 
-from art_od.attacks.bases.attack import Attack, Batch
+from art_od.attacks.bases.attack import Attack
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.loop import Objective
 from art_od.attacks.bases.objectives import in_eight_bits
 from art_od.attacks.bases.options import with_options
@@ -14,7 +16,8 @@ from art_od.core.classes import find_class, match_classes
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError
 from art_od.core.settings import Count, Positive
-from art_od.estimators.adapters.wrap import as_detector
+from art_od.estimators.adapters.wrap import DetectorLike, as_detector
+from art_od.estimators.detector import Detector
 from art_od.metrics.outcomes import Goal
 
 
@@ -36,24 +39,29 @@ def draw_relabelling(batch: Batch, classes: Tensor, *, absent_only: bool) -> tup
 class SurrogateAttack(Attack):
     """Holds the `surrogates` given, or else the context's."""
 
-    surrogates: Any = None
+    surrogates: Sequence[DetectorLike] | None = None
 
-    def __post_init__(self, estimator: Any) -> None:
+    def __post_init__(self, estimator: DetectorLike) -> None:
         offered = self.context.surrogates if self.context else ()
         self.surrogates = offered if self.surrogates is None else tuple(map(as_detector, self.surrogates))
         super().__post_init__(estimator)
         self.uses_surrogates = bool(self.info.surrogate_needs or self.info.trains)
 
+    @property
+    def _surrogates(self) -> tuple[Detector, ...]:
+        """`surrogates`, which the constructor has turned into detectors."""
+        return cast(tuple[Detector, ...], self.surrogates)
+
     @functools.cached_property
     def _tables(self) -> list[Tensor]:
-        return [match_classes(self.estimator.class_names, each.class_names) for each in self.surrogates]
+        return [match_classes(self.estimator.class_names, each.class_names) for each in self._surrogates]
 
     def _check_params(self) -> None:
         super()._check_params()
         name = type(self).__name__
-        if self.info.surrogate_needs and not (self.surrogates or self.info.brings_surrogates):
+        if self.info.surrogate_needs and not (self._surrogates or self.info.brings_surrogates):
             raise UsageError(f"{name} works on other detectors; give it at least one in `surrogates`")
-        for surrogate in self.surrogates:
+        for surrogate in self._surrogates:
             surrogate.require(*self.info.surrogate_needs, needed_by=name)
 
 
@@ -88,7 +96,7 @@ class RelabellingAttack(SurrogateAttack):
 
     def surrogate_losses(self, images: Tensor, plan: Detections) -> Tensor:
         """Each surrogate's loss for `plan`, for one image."""
-        pairs = zip(self.surrogates, self._tables, strict=True)
+        pairs = zip(self._surrogates, self._tables, strict=True)
         return torch.cat([each.query(images).loss([plan.relabelled(table)]).to(images.device) for each, table in pairs])
 
     def ensemble_loss(self, plan: Detections, weights: Tensor) -> Objective:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from art_od.attacks.bases.attack import Batch
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.constraints import unit
 from art_od.attacks.bases.fitting import FittedAttack
 from art_od.attacks.bases.options import with_options
@@ -60,7 +60,7 @@ class UniversalAttack(AddingAttack):
     tile: Whole | None = None
 
     def term(self, model: Detector, attacked: Tensor, sizes: list[Size] | None = None) -> Tensor:
-        """What to lower, from one query. `sizes` is passed only where several images differ in size."""
+        """What to lower, from one query. `sizes` is as in `Detector.query`."""
         raise NotImplementedError
 
     def start(self, draws: Draws) -> Tensor:
@@ -81,8 +81,7 @@ class UniversalAttack(AddingAttack):
         velocity, batching = torch.zeros_like(change), self.adaptive_batch_size()
 
         def value(_: list[Tensor], attacked: Tensor, sizes: list[Size] | None) -> Tensor:
-            given = (attacked, sizes) if sizes else (attacked,)
-            return torch.stack([self.term(each, *given).sum() for each in self.models]).sum()
+            return torch.stack([self.term(each, attacked, sizes).sum() for each in self.models]).sum()
 
         for images in tracked(self.batches(dataset, draws), f"fitting {self.kind}", count):
             gradient = self.summed_gradient(value, images, change, batching)[0]

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from art_od.attacks.bases.attack import Batch, Budget
+from art_od.attacks.bases.attack import Budget
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.fitting import LearningAttack
 from art_od.attacks.bases.loop import descend
@@ -55,7 +56,7 @@ class ADC(QueryingAttack, LearningAttack):
     mode: Literal["mislabeling", "vanishing", "fabrication"] = "mislabeling"
     target: str | None = None
     context_weight: Weight = 1
-    checker: Callable[..., Any] | None = None
+    checker: Callable[[Candidates], Tensor] | None = None
 
     kind = "adc"
     paper = Budget(queries=50, levels=10)

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from art_od.attacks.bases.attack import Batch
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.loop import GradientAttack, Objective
 from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Outcome, Taxonomy

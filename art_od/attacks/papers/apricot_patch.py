@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from art_od.attacks.bases.attack import Batch
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.fitting import FittedAttack
 from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy

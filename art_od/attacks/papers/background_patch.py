@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from art_od.attacks.bases.attack import Batch, Budget
+from art_od.attacks.bases.attack import Budget
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.constraints import LInf, psnr, unit
 from art_od.attacks.bases.loop import Step, descend
 from art_od.attacks.bases.objectives import best_overlap

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from art_od.attacks.bases.attack import LEVEL, Batch
+from art_od.attacks.bases.attack import LEVEL
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.loop import descend
 from art_od.attacks.bases.options import with_options
@@ -129,11 +130,11 @@ class CAT(RelabellingAttack):
     def _weights(self) -> Tensor:
         given = self.weights.split(",") if isinstance(self.weights, str) else self.weights
         try:
-            return torch.tensor([float(each) for each in given or [1] * len(self.surrogates)]).view(
-                len(self.surrogates)
+            return torch.tensor([float(each) for each in given or [1] * len(self._surrogates)]).view(
+                len(self._surrogates)
             )
         except (ValueError, RuntimeError):
-            raise UsageError(f"weights must be {len(self.surrogates)} numbers, not {self.weights!r}") from None
+            raise UsageError(f"weights must be {len(self._surrogates)} numbers, not {self.weights!r}") from None
 
     def _check_params(self) -> None:
         super()._check_params()

@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from art_od.attacks.bases.attack import Batch, Budget
+from art_od.attacks.bases.attack import Budget
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.constraints import LInf, Rms
 from art_od.attacks.bases.loop import Objective, descend
 from art_od.attacks.bases.objectives import area_shares, confidence, mean_of

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torchvision.ops import clip_boxes_to_image, nms
 
-from art_od.attacks.bases.attack import Batch, Budget
+from art_od.attacks.bases.attack import Budget
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.constraints import LInf, unit
 from art_od.attacks.bases.loop import Step, descend
 from art_od.attacks.bases.objectives import best_overlap

@@ -6,7 +6,8 @@ from dataclasses import field
 import torch
 from torch import Tensor
 
-from art_od.attacks.bases.attack import LEVEL, Attack, Batch
+from art_od.attacks.bases.attack import LEVEL, Attack
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.loop import descend
 from art_od.attacks.bases.options import with_options

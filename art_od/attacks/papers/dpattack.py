@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_area, clip_boxes_to_image
 
-from art_od.attacks.bases.attack import LEVEL, Attack, Batch
+from art_od.attacks.bases.attack import LEVEL, Attack
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.loop import steps
 from art_od.attacks.bases.options import with_options

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
-from art_od.attacks.bases.attack import Batch
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.loop import steps
 from art_od.attacks.bases.options import with_options
@@ -74,7 +74,7 @@ class EBAD(RelabellingAttack):
 
     def relabel(self, batch: Batch, plan: Detections, chosen: int, goal: Goal) -> Tensor:
         watched = int((batch.references[0].without_crowds() if self.watch == "original" else plan).labels[chosen])
-        plan, count = goal.objects if self.single else plan, len(self.surrogates)
+        plan, count = goal.objects if self.single else plan, len(self._surrogates)
         inverse_losses = torch.ones(count)
         if self.balance and count > 1:
             inverse_losses = 1 / self.surrogate_losses(batch.images, plan).cpu().clamp(min=1e-6)

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from art_od.attacks.bases.attack import LEVEL, Batch, Budget
+from art_od.attacks.bases.attack import LEVEL, Budget
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.loop import descend
 from art_od.attacks.bases.objectives import mean_softplus
@@ -12,7 +13,7 @@ from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.attacks.bases.universal import UniversalAttack
 from art_od.core.batching import Size
-from art_od.estimators.detector import Detector, queried
+from art_od.estimators.detector import Detector
 
 
 @with_options
@@ -64,7 +65,7 @@ class GUAP(UniversalAttack):
     )
 
     def term(self, model: Detector, attacked: Tensor, sizes: list[Size] | None = None) -> Tensor:
-        return queried(model, attacked, sizes).mean(
+        return model.query(attacked, sizes).mean(
             lambda own: mean_softplus([each.objectness for each in own.proposals()])
         )
 

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from art_od.attacks.bases.attack import Batch, Budget
+from art_od.attacks.bases.attack import Budget
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.published import QueryingAttack
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy

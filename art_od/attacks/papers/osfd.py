@@ -5,7 +5,8 @@ from torch import Tensor
 from torch.nn.functional import mse_loss, pad
 from torchvision.transforms.v2.functional import InterpolationMode, rotate
 
-from art_od.attacks.bases.attack import LEVEL, Batch
+from art_od.attacks.bases.attack import LEVEL
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.loop import descend
 from art_od.attacks.bases.options import with_options
@@ -60,7 +61,7 @@ class OSFD(SurrogateAttack):
         draws, boxes = Draws(batch.generators[0]), batch.references[0].boxes.tolist()
         with torch.no_grad():
             clean = [
-                [self.amplify * maps for maps in each.query(batch.images).features()[0]] for each in self.surrogates
+                [self.amplify * maps for maps in each.query(batch.images).features()[0]] for each in self._surrogates
             ]
 
         def closeness(images: Tensor) -> Tensor:
@@ -69,7 +70,7 @@ class OSFD(SurrogateAttack):
             views = (views + draws.noise(views, _NOISE)).clamp(0, 1)
             distances = [
                 mse_loss(maps, target).to(images.device)
-                for surrogate, targets in zip(self.surrogates, clean, strict=True)
+                for surrogate, targets in zip(self._surrogates, clean, strict=True)
                 for view in surrogate.query(views).features()
                 for maps, target in zip(view, targets, strict=True)
             ]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from art_od.attacks.bases.attack import Batch
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.fitting import FittedAttack, objects_in
 from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
@@ -149,7 +149,7 @@ class PersonPatch(FittedAttack):
 
     def _check_params(self) -> None:
         super()._check_params()
-        for model in (self.estimator, *self.surrogates):
+        for model in (self.estimator, *self._surrogates):
             of_class(Detections.empty(), self.source, model)
 
 

@@ -20,7 +20,7 @@ from art_od.core.progress import tracked
 from art_od.core.settings import Count, Positive, Share, Weight
 from art_od.datasets.base import Dataset
 from art_od.estimators.capabilities import Candidates
-from art_od.estimators.detector import Detector, queried
+from art_od.estimators.detector import Detector
 
 _THRESHOLD = 0.25
 _PATIENCE = 7
@@ -112,12 +112,12 @@ class PhantomSponges(UniversalAttack):
 
     def term(self, model: Detector, attacked: Tensor, sizes: list[Size] | None = None) -> Tensor:
         label, needed = find_class(self.target, model.class_names), math.log(_THRESHOLD / (1 - _THRESHOLD))
-        return queried(model, attacked, sizes).mean(
+        return model.query(attacked, sizes).mean(
             lambda own: mean_softplus([needed - each.logits[:, label] for each in own.candidates()])
         )
 
     def _loss(self, model: Detector, clean: list[Tensor], attacked: Tensor, sizes: list[Size] | None) -> Tensor:
-        pairs = zip(clean, queried(model, attacked, sizes).candidates(), strict=True)
+        pairs = zip(clean, model.query(attacked, sizes).candidates(), strict=True)
         return torch.stack([self._loss_of_image(model, *pair) for pair in pairs]).sum()
 
     def _loss_of_image(self, model: Detector, clean: Tensor, candidates: Candidates) -> Tensor:

@@ -6,7 +6,8 @@ import math
 import torch
 from torch import Tensor
 
-from art_od.attacks.bases.attack import Batch, Budget
+from art_od.attacks.bases.attack import Budget
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.objectives import in_eight_bits, still_found, surviving_scores
 from art_od.attacks.bases.options import with_options

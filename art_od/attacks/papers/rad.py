@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from art_od.attacks.bases.attack import LEVEL, Batch, Budget
+from art_od.attacks.bases.attack import LEVEL, Budget
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.constraints import LInf, unit
 from art_od.attacks.bases.loop import Walk
 from art_od.attacks.bases.objectives import confidence
@@ -51,7 +52,7 @@ class RAD(SurrogateAttack, PublishedAttack):
 
     def perturb(self, batch: Batch) -> Tensor:
         walk = Walk(LInf(batch, self.bound), direction=lambda pull: pull)
-        copies = [(model, *each) for model in self.surrogates for each in _INTENSITIES.items()]
+        copies = [(model, *each) for model in self._surrogates for each in _INTENSITIES.items()]
         shares = sum(count for *_, count in copies)
         for _ in range(self.steps):
             images = walk.images.detach().requires_grad_()

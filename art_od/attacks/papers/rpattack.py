@@ -5,7 +5,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from art_od.attacks.bases.attack import LEVEL, Batch, Budget
+from art_od.attacks.bases.attack import LEVEL, Budget
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.constraints import LInf, unit
 from art_od.attacks.bases.objectives import confidence, in_eight_bits, mean_of
 from art_od.attacks.bases.options import with_options
@@ -51,7 +52,7 @@ class RPAttack(SurrogateAttack, QueryingAttack):
     )
 
     def perturb(self, batch: Batch) -> Tensor:
-        clean, models = batch.images, (self.estimator, *(self.surrogates if self.ensemble else ()))
+        clean, models = batch.images, (self.estimator, *(self._surrogates if self.ensemble else ()))
         mask = remembered = coverage(batch.references[0].without_crowds().boxes, clean.shape[-2:]) > 0
         images, best, first_counts, failures = clean, None, None, 0
         inside = LInf(batch, self.bound)

@@ -8,7 +8,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from art_od.attacks.bases.attack import Batch, variant
+from art_od.attacks.bases.attack import variant
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.constraints import L0, L2, LInf
 from art_od.attacks.bases.loop import GradientAttack, Objective
 from art_od.attacks.bases.objectives import absence, presence

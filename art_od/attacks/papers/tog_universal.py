@@ -15,7 +15,7 @@ from art_od.attacks.papers import tog
 from art_od.core.batching import Size
 from art_od.core.draws import Draws
 from art_od.core.settings import Count
-from art_od.estimators.detector import Detector, queried
+from art_od.estimators.detector import Detector
 
 
 @with_options
@@ -60,7 +60,7 @@ class UniversalTOG(UniversalAttack):
 
     def term(self, model: Detector, attacked: Tensor, sizes: list[Size] | None = None) -> Tensor:
         objective = presence if self.mode == "vanishing" else absence
-        return queried(model, attacked, sizes).mean(
+        return model.query(attacked, sizes).mean(
             lambda own: objective(own, two_stage="proposals" in model.capabilities)
         )
 

@@ -10,7 +10,7 @@ from art_od.attacks.bases.universal import UniversalAttack
 from art_od.core.batching import Size
 from art_od.core.settings import Share
 from art_od.estimators.capabilities import stacked_candidates
-from art_od.estimators.detector import Detector, queried
+from art_od.estimators.detector import Detector
 from art_od.estimators.query import Query
 
 
@@ -65,4 +65,4 @@ class UDOS(UniversalAttack):
             scores = confidence(candidates)
             return ((scores - (-candidates.objectness).sigmoid()) * (scores > self.threshold)).sum()
 
-        return queried(model, attacked, sizes).mean(lead_over_background)
+        return model.query(attacked, sizes).mean(lead_over_background)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from art_od.attacks.bases.attack import Batch
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.fitting import FittedAttack, objects_in
 from art_od.attacks.bases.options import with_options
@@ -112,8 +112,8 @@ class UEA(FittedAttack):
     def _check_params(self) -> None:
         super()._check_params()
         self.models[0].require("proposals", needed_by=self.kind)
-        self.info = replace(self.info, black_box=bool(self.surrogates))
-        if self.surrogates:
+        self.info = replace(self.info, black_box=bool(self._surrogates))
+        if self._surrogates:
             self.info = replace(self.info, surrogate_needs=self.info.surrogate_needs or ("proposals",))
 
 

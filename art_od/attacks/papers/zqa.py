@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
-from art_od.attacks.bases.attack import LEVEL, Batch, Budget
+from art_od.attacks.bases.attack import LEVEL, Budget
+from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.fitting import LearningAttack
 from art_od.attacks.bases.loop import descend
@@ -104,10 +105,10 @@ class ZQA(RelabellingAttack, LearningAttack):
     @torch.no_grad()
     def clean_objects(self, images: Tensor) -> list[Detections]:
         """What the first surrogate finds, so that the victim is never asked."""
-        model = self.surrogates[0]
+        model = self._surrogates[0]
         table = match_classes(model.class_names, self.estimator.class_names)
         return [each.above(model.confidence).relabelled(table) for each in model.query(images).predictions()]
 
     def _follow(self, batch: Batch, plan: Detections) -> Tensor:
-        objective = self.ensemble_loss(plan, torch.ones(len(self.surrogates)))
+        objective = self.ensemble_loss(plan, torch.ones(len(self._surrogates)))
         return descend(objective, batch.images, LInf(batch, self.bound), [min(2 * LEVEL, self.bound)] * self.steps)

@@ -1,7 +1,6 @@
 """Is this detection adversarial? Density, dropout uncertainty and their combination."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +17,7 @@ from art_od.core.progress import tracked
 from art_od.datasets.base import Dataset, content_keys_of
 from art_od.datasets.formats.apricot import patch_boxes
 from art_od.defences.flagging.embeddings import Embedded, classifiers, embed
-from art_od.estimators.adapters.wrap import as_detector
+from art_od.estimators.adapters.wrap import DetectorLike, as_detector
 from art_od.metrics.fooling import fooling_events
 
 SCORES = ("density", "uncertainty", "combined")
@@ -33,7 +32,7 @@ class DetectionFlagger:
     Threat: Patches.
 
     Args:
-        detector: Anything that `as_detector` takes.
+        detector: DetectorLikething that `as_detector` takes.
 
     Example:
         flagger = DetectionFlagger(rcnn)  # Then `fit(clean, dev)` or `load(path)`, and `score(image)`.
@@ -41,7 +40,7 @@ class DetectionFlagger:
 
     kind = "detection-flagger"
 
-    def __init__(self, detector: Any) -> None:
+    def __init__(self, detector: DetectorLike) -> None:
         self.detector = as_detector(detector)
         classifiers(self.detector)
         self._learnt: dict[str, Tensor] = {}

@@ -1,21 +1,28 @@
 """Fine-tuning a detector to find the patches themselves."""
 
 from collections import Counter
-from typing import Any, Literal
+from typing import Literal
+
+from typing_extensions import Unpack
 
 from art_od.core.classes import find_class, is_placeholder, match_classes
 from art_od.core.settings import checked, from_options
 from art_od.datasets.base import Dataset
 from art_od.datasets.formats.apricot import PATCH_CLASS, patch_label
-from art_od.defences.fine_tuning import Schedule, fine_tune
-from art_od.estimators.adapters.wrap import as_detector
+from art_od.defences.fine_tuning import Schedule, ScheduleOptions, fine_tune
+from art_od.estimators.adapters.wrap import DetectorLike, as_detector
 from art_od.estimators.detector import Detector
 
 Objective = Literal["joint", "patch-only"]
 
 
 def train_patch_detector(
-    detector: Any, data: Dataset, *, objective: Objective = "joint", replaces: str | None = None, **schedule: Any
+    detector: DetectorLike,
+    data: Dataset,
+    *,
+    objective: Objective = "joint",
+    replaces: str | None = None,
+    **schedule: Unpack[ScheduleOptions],
 ) -> Detector:
     """A copy of `detector` that reports the class `adversarial patch`, and with `joint` its own classes too.
 

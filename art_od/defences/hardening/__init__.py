@@ -1,18 +1,20 @@
 """Adversarial fine-tuning, with one module for each method."""
 
 from pathlib import Path
-from typing import Any
+
+from typing_extensions import Unpack
 
 from art_od.core.artefacts import FilePath
 from art_od.core.settings import Positive, checked
 from art_od.datasets.base import Dataset
+from art_od.defences.fine_tuning import ScheduleOptions
 from art_od.defences.hardening.recipe import Method, Recipe
-from art_od.estimators.adapters.wrap import as_detector
+from art_od.estimators.adapters.wrap import DetectorLike, as_detector
 from art_od.estimators.detector import Detector
 
 
 def adversarial_fine_tuning(
-    detector: Any,
+    detector: DetectorLike,
     data: Dataset,
     *,
     method: Method = "both",
@@ -21,7 +23,7 @@ def adversarial_fine_tuning(
     rms: float | None = None,
     distil: bool | None = None,
     state: FilePath | None = None,
-    **schedule: Any,
+    **schedule: Unpack[ScheduleOptions],
 ) -> Detector:
     """A copy of `detector` that is trained to withstand attacks.
 

@@ -28,13 +28,12 @@ _mixture: ContextVar[Tensor | None] = ContextVar("mixture", default=None)
 class Router(nn.Module):
     """Images to the weights of the kernels, (N, 4).
 
-    An ImageNet network has learnt to overlook noise, and a short training does not undo that. So with `sees_detail` it
-    is shown only how each pixel differs from its neighbours. Some checkpoints have a router that sees the image itself.
+    An ImageNet network has learnt to overlook noise, and a short training does not undo that. So it is shown only how
+    each pixel differs from its neighbours.
     """
 
-    def __init__(self, *, pretrained: bool, sees_detail: bool) -> None:
+    def __init__(self, *, pretrained: bool) -> None:
         super().__init__()
-        self.sees_detail = sees_detail
         import timm  # It takes seconds, which no other defence should cost.
 
         name = f"hf-hub:{_BACKBONE}" if pretrained else "resnet18"
@@ -45,10 +44,9 @@ class Router(nn.Module):
             raise UsageError(f"cannot load the router's backbone {_BACKBONE}: {one_line(error)}") from error
 
     def forward(self, images: Tensor) -> Tensor:
-        if self.sees_detail:
-            images = (_DETAIL_GAIN * (images - avg_pool2d(images, 3, 1, 1, count_include_pad=False))).sigmoid()
+        detail = (_DETAIL_GAIN * (images - avg_pool2d(images, 3, 1, 1, count_include_pad=False))).sigmoid()
         # Without a filter, which would remove the very noise that it has to notice.
-        pixels = interpolate(images, (_ROUTER_SIDE, _ROUTER_SIDE), mode="nearest-exact")
+        pixels = interpolate(detail, (_ROUTER_SIDE, _ROUTER_SIDE), mode="nearest-exact")
         return self.network(normalised(pixels)).softmax(1)
 
 
@@ -69,7 +67,7 @@ class RoutedConvolution(nn.Module):
         return torch.cat([conv2d(*own, *self._geometry) for own in zip(maps.split(1), kernels, biases, strict=True)])
 
 
-def routed(detector: Detector, *, pretrained: bool, frozen: bool = False, sees_detail: bool = True) -> Detector:
+def routed(detector: Detector, *, pretrained: bool, frozen: bool = False) -> Detector:
     """Changes the detector's model in place. With `frozen`, no gradient goes through the router."""
     plain = [each for each in convolutions(detector) if type(each.module) is nn.Conv2d]
     if not (plain := [each for each in plain if each.module.padding_mode == "zeros"]):
@@ -78,9 +76,7 @@ def routed(detector: Detector, *, pretrained: bool, frozen: bool = False, sees_d
         detector.model.set_submodule(name, RoutedConvolution(module))
     # It is stored with the weights, in a layer that will not take it for a step of its own.
     first = detector.model.get_submodule(plain[0].name)
-    first.router = (
-        Router(pretrained=pretrained, sees_detail=sees_detail).eval().requires_grad_(False).to(detector.device)
-    )
+    first.router = Router(pretrained=pretrained).eval().requires_grad_(False).to(detector.device)
     return running_inside(detector, partial(_routing, frozen))
 
 

@@ -11,7 +11,7 @@ from art_od.core.draws import Draws
 from art_od.core.errors import UsageError
 from art_od.core.progress import tracked
 from art_od.datasets.base import Dataset, content_keys_of
-from art_od.estimators.adapters.wrap import as_detector
+from art_od.estimators.adapters.wrap import DetectorLike, as_detector
 from art_od.estimators.detector import Detector
 from art_od.estimators.evading import Evadable, is_evaded, penalised
 
@@ -48,7 +48,7 @@ class PatchDefence(Evadable):
         return None
 
     @torch.inference_mode(False)
-    def arm(self: P, detector: Any, data: Dataset) -> P:
+    def arm(self: P, detector: DetectorLike, data: Dataset) -> P:
         """Learn from at most 500 clean images, which need no annotations."""
         data = data.select(Draws.seeded(0).order(len(data))[:_MOST_IMAGES])
         learnt = self.learn(as_detector(detector).with_changes(preprocessing_operations=[], meter=None), data)

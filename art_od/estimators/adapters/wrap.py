@@ -1,13 +1,15 @@
 """Bringing in a model, estimator or function that the user already has."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 from art.estimators.object_detection.object_detector import ObjectDetectorMixin
 from torch import nn
+from typing_extensions import Unpack
 
 from art_od.core.errors import UsageError, abridged
 from art_od.core.plugins.manager import entries, missing_plugin
@@ -17,10 +19,16 @@ from art_od.estimators.adapters.predict_function import UNCOUNTED, FunctionDetec
 from art_od.estimators.checkpoints import read_class_names
 from art_od.estimators.detector import Detector
 from art_od.estimators.exported import modules
-from art_od.estimators.exported.options import Options
+from art_od.estimators.exported.options import ModuleOptions, Options
+
+PredictFunction = Callable[[np.ndarray], Sequence[Mapping[str, Any]]]
+DetectorLike: TypeAlias = Detector | ObjectDetectorMixin | nn.Module | PredictFunction
+"""What `as_detector` takes."""
 
 
-def as_detector(obj: Any, *, class_names: Sequence[str] | None = None, **options: Any) -> Detector:
+def as_detector(
+    obj: DetectorLike, *, class_names: Sequence[str] | None = None, **options: Unpack[ModuleOptions]
+) -> Detector:
     """A `Detector` for a torch module, an ART detector estimator, a predict function or an object that a plugin knows.
 
     Models of torchvision and transformers keep their own loss. Any other module is read through a layout, and takes the

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from art_od.core.batching import Size
 from art_od.core.boxes import rescale
 from art_od.core.detections import Detections
 from art_od.estimators.capabilities import Candidates
-from art_od.estimators.exported.preparation import Size
 
 TOLERANCES = {"float32": 0.002, "float16": 0.03, "int8": 0.3}
 """A value that rounds the other way is a whole level off, and moves all that is computed from it."""

@@ -8,6 +8,7 @@ import torch
 from skimage.data import astronaut
 from torch import Tensor
 
+from art_od.core.batching import Size
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError, abridged, one_line
 from art_od.core.plugins.manager import entries, find
@@ -15,7 +16,7 @@ from art_od.estimators.capabilities import Candidates
 from art_od.estimators.exported.layouts.base import Layout
 from art_od.estimators.exported.network import Network
 from art_od.estimators.exported.options import Options
-from art_od.estimators.exported.preparation import FREE_FITS, Preparation, Size, read_size
+from art_od.estimators.exported.preparation import FREE_FITS, Preparation, read_size
 from art_od.estimators.query import frozen
 
 _PREPARING = ("fit", "pad", "order", "mean", "std")

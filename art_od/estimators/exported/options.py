@@ -1,14 +1,29 @@
 """The options that every exported detector takes."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any, TypedDict, get_type_hints
 
 from art_od.core.errors import UsageError, unknown_name
 from art_od.estimators.detector import Detector
+from art_od.estimators.exported.layouts.base import Layout
+
+
+class ModuleOptions(TypedDict, total=False):
+    """`Options` as the keyword arguments of `as_detector`."""
+
+    layout: str | type[Layout] | None
+    size: str | int | Sequence[int] | None
+    fit: str | None
+    pad: float | None
+    order: str | None
+    mean: str | float | Sequence[float] | None
+    std: str | float | Sequence[float] | None
+    nms: float | None
+    classes: str | Path | Sequence[str] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +45,7 @@ class Options:
             raise UsageError(f"nms takes an IoU above 0 and up to 1, not {self.nms!r}")
 
     @classmethod
-    def of(cls, given: dict[str, Any]) -> "Options":
+    def of(cls, given: Mapping[str, Any]) -> "Options":
         for name in given.keys() - set(NAMES):
             raise unknown_name("option", name, NAMES)
         return cls(**given)

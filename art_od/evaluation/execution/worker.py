@@ -16,7 +16,7 @@ from art_od.core.devices import sent, true_float32
 from art_od.core.errors import UsageError
 from art_od.core.identity import derive_seed, seeded
 from art_od.datasets.base import Sample
-from art_od.estimators.detector import Detector, mixes_sizes, queried
+from art_od.estimators.detector import Detector, mixes_sizes
 from art_od.estimators.excerpts import Excerpt
 from art_od.evaluation.execution.attacker import Attacker
 from art_od.evaluation.execution.nms_load import nms_load
@@ -140,7 +140,7 @@ def _predictions(detector: Detector, images: list[Tensor], class_scores: bool) -
 def _answers(detector: Detector, images: list[Tensor], class_scores: bool) -> list[Detections]:
     has_candidates = "candidates" in detector.capabilities
     levels, sizes = on_canvas(images)
-    query = queried(detector, in_unit_range(sent(levels, detector.device)), sizes)
+    query = detector.query(in_unit_range(sent(levels, detector.device)), sizes)
     found = moved(query.predictions(class_scores=class_scores and has_candidates), "cpu")
     # A model's own threshold drops NaN scores before they can be seen among its predictions.
     if has_candidates and torch.cat([each.logits for each in query.candidates()]).isnan().any():

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from art_od.core.batching import Size
 from art_od.core.detections import Detections
 from art_od.estimators.capabilities import Candidates
-from art_od.estimators.exported.preparation import Numbers, Size
+from art_od.estimators.exported.preparation import Numbers
 
 
 class Layout:

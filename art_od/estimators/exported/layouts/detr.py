@@ -1,9 +1,10 @@
 from torch import Tensor
 
+from art_od.core.batching import Size
 from art_od.core.boxes import from_centre_form
 from art_od.estimators.capabilities import Candidates
 from art_od.estimators.exported.layouts.base import Layout, expect
-from art_od.estimators.exported.preparation import IMAGENET, Size
+from art_od.estimators.exported.preparation import IMAGENET
 
 
 class Detr(Layout):

@@ -1,9 +1,10 @@
 import torch
 from torch import Tensor
 
+from art_od.core.batching import Size
 from art_od.estimators.capabilities import Candidates
 from art_od.estimators.exported.layouts.base import Layout, cells, expect, strides_for
-from art_od.estimators.exported.preparation import IMAGENET, Size
+from art_od.estimators.exported.preparation import IMAGENET
 
 _SHAPES = "class scores and 32 bins of distances for each cell"
 _BINS = 32

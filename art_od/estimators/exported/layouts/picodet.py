@@ -1,10 +1,11 @@
 from torch import Tensor
 
+from art_od.core.batching import Size
 from art_od.core.detections import Detections
 from art_od.estimators.capabilities import Candidates
 from art_od.estimators.exported.layouts.base import Layout, cells, expect, rows_of, strides_for
 from art_od.estimators.exported.layouts.nanodet import boxes_around, joined_levels
-from art_od.estimators.exported.preparation import IMAGENET, Size
+from art_od.estimators.exported.preparation import IMAGENET
 
 
 class PicoDet(Layout):

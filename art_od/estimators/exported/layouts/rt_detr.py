@@ -1,11 +1,11 @@
 from torch import Tensor
 
+from art_od.core.batching import Size
 from art_od.core.boxes import from_centre_form
 from art_od.core.detections import Detections
 from art_od.estimators.capabilities import Candidates
 from art_od.estimators.exported.layouts.base import Layout, expect, rows_of
 from art_od.estimators.exported.layouts.detr import has_logits, logits_and_boxes
-from art_od.estimators.exported.preparation import Size
 
 
 class RtDetr(Layout):

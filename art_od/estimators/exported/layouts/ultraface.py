@@ -1,9 +1,9 @@
 from torch import Tensor
 
+from art_od.core.batching import Size
 from art_od.core.boxes import rescale
 from art_od.estimators.capabilities import Candidates
 from art_od.estimators.exported.layouts.base import Layout, expect
-from art_od.estimators.exported.preparation import Size
 
 
 class UltraFace(Layout):

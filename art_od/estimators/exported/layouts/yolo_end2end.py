@@ -1,8 +1,8 @@
 from torch import Tensor
 
+from art_od.core.batching import Size
 from art_od.core.detections import Detections
 from art_od.estimators.exported.layouts.base import Layout, expect, rows_of, strides_for
-from art_od.estimators.exported.preparation import Size
 
 
 class YoloEndToEnd(Layout):

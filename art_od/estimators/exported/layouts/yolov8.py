@@ -2,9 +2,9 @@ import math
 
 from torch import Tensor
 
+from art_od.core.batching import Size
 from art_od.estimators.capabilities import Candidates
 from art_od.estimators.exported.layouts.base import Layout, corners, expect, strides_for
-from art_od.estimators.exported.preparation import Size
 
 
 class YoloV8(Layout):

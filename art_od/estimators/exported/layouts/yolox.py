@@ -1,8 +1,8 @@
 from torch import Tensor
 
+from art_od.core.batching import Size
 from art_od.estimators.capabilities import Candidates
 from art_od.estimators.exported.layouts.base import Layout, cells, corners, expect, strides_for
-from art_od.estimators.exported.preparation import Size
 
 _LARGEST_EXPONENT = 20
 

@@ -1,10 +1,10 @@
 import torch
 from torch import Tensor
 
+from art_od.core.batching import Size
 from art_od.estimators.capabilities import Candidates
 from art_od.estimators.exported.layouts.base import Layout, expect, strides_for
 from art_od.estimators.exported.layouts.yolox import boxes_of_cells
-from art_od.estimators.exported.preparation import Size
 
 _SHAPES = "class, objectness, box and landmarks for each of three levels"
 
