@@ -1,7 +1,7 @@
 """APRICOT's physical patches, and its three ways to flag them."""
 
-from art_od.api.flagging import measure_flagging
-from art_od.api.patches import measure_fooling, train_patch
+from art_od.analyses.flagging.call import measure_flagging
+from art_od.analyses.patch_test.call import measure_fooling, train_patch
 from art_od.defences.flagging.detections import DetectionFlagger
 from art_od.defences.flagging.patch_detector import train_patch_detector
 from art_od.defences.flagging.windows import WindowAutoencoder

@@ -16,6 +16,9 @@ from art_od.run.options import RunOptions
 
 Command = Callable[..., None]
 
+WORK = ("device", "workers", "ray_address", "out", "debug")
+"""The options of a command that measures through a run, and attacks nothing."""
+
 of_data = functools.partial(typer.Option, rich_help_panel=DATA)
 of_threats = functools.partial(typer.Option, rich_help_panel=THREAT)
 of_training = functools.partial(typer.Option, rich_help_panel=TRAINING)
@@ -37,7 +40,7 @@ Data = Annotated[str | None, of_data(metavar="PATH", help="The images and annota
 def taking(*names: str, of: type = RunOptions) -> Callable[[Command], Command]:
     """Adds the options of these `names`, or all, that the dataclass `of` defines.
 
-    The command gets them in its `**keywords` as Python would: by their fields' names, and parsed.
+    The command gets them as Python would, by their fields' names and parsed: as parameters, or in its `**keywords`.
     """
     fields = [each for each in dataclasses.fields(of) if Option in each.metadata and (not names or each.name in names)]
 
@@ -49,7 +52,9 @@ def taking(*names: str, of: type = RunOptions) -> Callable[[Command], Command]:
             command(**typed)
 
         signature = inspect.signature(command)
+        added = {field.name for field in fields}
         own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
+        own = [each for each in own if each.name not in added]
         parameters = [*own, *map(_parameter, fields)]
         with_options.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
         with_options.__annotations__ = {each.name: each.annotation for each in parameters}

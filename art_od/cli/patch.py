@@ -1,59 +1,42 @@
 """`art-od patch`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
 from art_od.cli import options
 from art_od.cli.options import specs
 from art_od.core.errors import UsageError
+from art_od.core.files import slug
+from art_od.patches.settings import PatchSettings
 
 app = Typer(help="Train, print and test physical patches.", rich_markup_mode="markdown")
 
+_BACKGROUNDS = 15
+
 
 @app.command(epilog=options.examples("patch train --victim onnx:best.onnx --data mine/ --hide person"))
+@options.taking("seed", "device", "precision", "acceleration")
+@options.taking(of=PatchSettings)
 def train(
     victim: Annotated[list[str], specs("--victim", "A detector to train against.")],
     data: Annotated[str, Option(metavar="PATH", help="Background images; they need no annotations.")],
     target: Annotated[str | None, Option(metavar="CLASS", help="The class that the patch should be taken for.")] = None,
     hide: Annotated[str | None, Option(metavar="CLASS", help="In its place: the class that it should hide.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="The PNG; by default patches/CLASS.png.")] = None,
-    shape: Annotated[str, Option(help="circle, square, triangle or hexagon.")] = "circle",
-    size: Annotated[int, Option(help="The side in pixels.")] = 600,
-    steps: Annotated[int, options.of_training(help="Of the optimiser.")] = 500,
-    batch: Annotated[int, options.of_training(help="Images a step.")] = 4,
-    learning_rate: Annotated[float, options.of_training(help="The size of a step.")] = 0.05,
-    objective: Annotated[
-        str, options.of_training(help="loss, as in the paper; candidates; or auto, which prefers those.")
-    ] = "auto",
-    angle: Annotated[float, options.of_training(help="With --hide: the largest turn from upright, in degrees.")] = 180,
-    perspective: Annotated[float, options.of_training(help="The largest tilt, up to 0.4.")] = 0,
-    lighting: Annotated[float, options.of_training(help="The reach of contrast and brightness, up to 1.")] = 0,
-    blur: Annotated[float, options.of_training(help="The largest blur in pixels, up to 3.")] = 0,
-    total_variation: Annotated[float, options.of_training(help="The weight of smoothness.")] = 0,
-    non_printability: Annotated[float, options.of_training(help="The weight of printable colours.")] = 0,
-    intensity: Annotated[
-        float, options.of_training(help="The weight of the L2 limit, which keeps the patch near grey.")
-    ] = 0,
-    seed: options.Seed = 0,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    no_acceleration: options.NoAcceleration = False,
+    **keywords: Any,
 ) -> None:
     """Train a patch that makes a detector report a class, or miss one. The same command resumes."""
-    settings = {name: value for name, value in locals().items() if name not in ("victim", "target", "data", "out")}
-
-    from art_od.api.patches import train_patch
-    from art_od.core.files import slug
-
-    if not (name := target or hide) or (target and hide):
+    name = target or hide
+    if not name or (target and hide):
         raise UsageError("name one class: with --target it appears, and with --hide it vanishes")
-    out, settings["hides"] = (
-        out or Path("patches", "hide-" * bool(hide) + f"{slug(name)}.png"),
-        bool(settings.pop("hide")),
-    )
-    train_patch(victim, data, name, out=out, acceleration=not settings.pop("no_acceleration"), **settings)
+    if out is None:
+        out = Path("patches", f"hide-{slug(name)}.png" if hide else f"{slug(name)}.png")
+
+    from art_od.analyses.patch_test.call import train_patch
+
+    train_patch(victim, data, name, out=out, hides=bool(hide), **keywords)
     print(f"Wrote {out}")
 
 
@@ -65,7 +48,7 @@ def print_(
     out: Annotated[Path | None, Option(metavar="FILE", help="The PDF; by default beside the PNG.")] = None,
 ) -> None:
     """Write a PDF with the patch at its true size."""
-    from art_od.api.patches import as_patch
+    from art_od.analyses.patch_test.call import as_patch
     from art_od.patches.printing import write_pdf
     from art_od.registry.specs import Spec
 
@@ -78,6 +61,7 @@ def print_(
 
 
 @app.command(epilog=options.examples("patch test --victim onnx:best.onnx --data other/ --patch patches/clock.png"))
+@options.taking("seed", *options.WORK)
 def test(
     victim: Annotated[list[str], specs("--victim", "A detector to show the patches to.")],
     patch: Annotated[list[str] | None, specs("--patch", "A patch's PNG, to paste into --data.")] = None,
@@ -86,29 +70,38 @@ def test(
     ] = None,
     photos: Annotated[str | None, Option(metavar="PATH", help="APRICOT, or your photographs with patch boxes.")] = None,
     target: Annotated[str | None, Option(metavar="CLASS", help="The target of the patch in your photographs.")] = None,
-    limit: Annotated[int | None, Option(metavar="N", help="The first N images; by default 15, and all photos.")] = None,
+    limit: Annotated[
+        int | None, Option(metavar="N", help=f"The first N images; by default {_BACKGROUNDS}, and all photos.")
+    ] = None,
     placements: Annotated[int, Option(metavar="N", help="How often each patch goes into each image.")] = 1,
-    seed: options.Seed = 0,
-    device: options.Device = "auto",
-    out: options.ResultsOut = Path("runs", "patch-test"),
+    *,
+    out: Path | None,
+    **keywords: Any,
 ) -> None:
-    """Measure fooling rates, or how well a patch hides its class, beside a random patch as a control."""
-    from art_od.api.evaluating import as_dataset, first_images
-    from art_od.api.patches import measure_fooling
-    from art_od.cli.printing import print_findings
-    from art_od.report.findings import check_folder
+    """Measure fooling rates, or how well a patch hides its class, beside a random patch as a control.
 
-    check_folder(out)
-    photos = photos if patch else photos or data
+    The results go to runs/patch-test, unless --out names another folder. The same command resumes.
+    """
+    from art_od.analyses.patch_test.call import measure_fooling
+    from art_od.cli.findings import print_findings
+    from art_od.run.inputs import as_dataset
+
+    backgrounds = None
+    if patch:
+        backgrounds = as_dataset(data, _BACKGROUNDS if limit is None else limit)
+    elif not photos:
+        photos = data
+    photographs = as_dataset(photos, limit) if photos else None
+    folder = out or Path("runs", "patch-test")
     findings = measure_fooling(
         victim,
         patch or [],
-        first_images(as_dataset(data), 15 if limit is None else limit) if patch else None,
-        photos=photos and first_images(as_dataset(photos), limit),
+        backgrounds,
+        photos=photographs,
         target=target,
         placements=placements,
-        seed=seed,
-        device=device,
+        out=folder,
+        progress=True,
+        **keywords,
     )
-    findings.write(out)
-    print_findings(findings, out)
+    print_findings(findings, folder)

@@ -10,6 +10,7 @@ from torchvision.ops import box_area, box_iou
 
 from art_od.core.detections import Detections
 from art_od.metrics.bootstrap import draw_resamples
+from art_od.metrics.estimate import from_resamples
 
 CONFIDENCE = 0.3
 SIZES = ("small", "medium", "large")
@@ -43,11 +44,13 @@ def fooling_rates(sightings: Sequence[Sighting]) -> tuple[float | None, float | 
 def fooling_intervals(sightings: Sequence[Sighting], images: Sequence[object]) -> list[list[float] | None]:
     """The 95 % intervals of both rates. The sightings in one of `images` are drawn together."""
     numbers = {image: number for number, image in enumerate(dict.fromkeys(images))}
-    weights, intervals = draw_resamples([numbers[image] for image in images], seed=0), []
-    for own in _fooled(sightings):
-        counts = weights @ ~np.isnan(own)
-        rates = (weights @ np.nan_to_num(own))[counts > 0] / counts[counts > 0]
-        intervals.append(np.percentile(rates, [2.5, 97.5]).tolist() if len(numbers) > 1 and len(rates) else None)
+    resamples = draw_resamples([numbers[image] for image in images], seed=0)
+    weights = np.vstack([np.ones(len(sightings), resamples.dtype), resamples])
+    intervals = []
+    for fooled in _fooled(sightings):
+        with np.errstate(invalid="ignore"):  # A draw may hold no patch with a target.
+            rates = (weights @ np.nan_to_num(fooled)) / (weights @ ~np.isnan(fooled))
+        intervals.append(from_resamples(rates, len(numbers)).interval)
     return intervals
 
 

@@ -13,6 +13,7 @@ from torchvision.transforms.v2.functional import gaussian_blur
 from art_od.core.draws import Draws
 from art_od.estimators.resizing import resize
 from art_od.patches.patch import inside
+from art_od.patches.settings import ANY_ANGLE
 
 TEST_SHARES = (0.05, 0.25)
 """Of the image's area, in APRICOT's digital test."""
@@ -47,7 +48,7 @@ class Pose:
 class Variation:
     """The reach, to either side, of each random transformation."""
 
-    angle: float = 180
+    angle: float = ANY_ANGLE
     scale: float = 0
     perspective: float = 0
     contrast: float = 0

@@ -4,7 +4,7 @@ import io
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypedDict, get_args
+from typing import Any, TypedDict, get_args
 
 import torch
 from PIL import Image
@@ -18,6 +18,7 @@ from art_od.core.draws import Draws
 from art_od.core.errors import UsageError, one_line, unknown_name
 from art_od.core.files import write_atomically
 from art_od.datasets.images import read_picture, to_picture
+from art_od.patches.settings import Shape
 
 FORMAT = 1
 _CHUNK = "art-od"
@@ -27,7 +28,6 @@ _OUTLINES = {
     "triangle": lambda x, y: (2 * x.abs() <= 1 + y) & (y <= 1),
     "hexagon": lambda x, y: (y.abs() <= 0.866) & (x.abs() + y.abs() * 0.577 <= 1),
 }
-Shape = Literal["circle", "square", "triangle", "hexagon"]
 SHAPES: tuple[Shape, ...] = get_args(Shape)
 
 

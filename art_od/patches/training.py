@@ -2,12 +2,10 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated, Literal
 
 import torch
-from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import softplus
 
@@ -18,7 +16,6 @@ from art_od.core.draws import Draws
 from art_od.core.errors import UsageError
 from art_od.core.identity import derive_seed, digest
 from art_od.core.progress import tracked
-from art_od.core.settings import Count, Positive, Side, Weight, Whole, check_fields
 from art_od.datasets.base import Dataset, Record, content_keys
 from art_od.datasets.sampling import shuffled
 from art_od.estimators.detector import Detector, input_gradient
@@ -26,58 +23,24 @@ from art_od.estimators.query import Query
 from art_od.patches import losses
 from art_od.patches.hiding import evidence, objects_to_hide, visibility, worn
 from art_od.patches.pasting import Variation, box_around, paste
-from art_od.patches.patch import Patch, Shape
-
-Turn = Annotated[float, Field(ge=0, le=180)]
+from art_od.patches.patch import Patch
+from art_od.patches.settings import ANY_ANGLE, PatchSettings
 
 _SHARES = (0.05, 0.5)
 _HIDING_SCALE = 0.2
 _SAVE_EVERY = 25
 _MOST_NOTED = 50_000  # Pillow reads text chunks of up to 1 MB.
 _STATE = "patch-training"
-_UNSTATED = (("hides", False), ("angle", Variation.angle))  # Stored states may lack these settings.
+_UNSTATED = (("hides", False), ("angle", ANY_ANGLE))  # Stored states may lack these settings.
 
 
-@dataclass(frozen=True, kw_only=True)
-class PatchSettings:
-    """The defaults are APRICOT's. Perspective, lighting, blur and the three penalties are off at 0."""
-
-    target: str
-    shape: Shape = "circle"
-    size: Side = 600
-    steps: Count = 500
-    batch: Count = 4
-    """Images a step."""
-    learning_rate: Positive = 0.05
-    objective: Literal["auto", "loss", "candidates"] = "auto"
-    """The training loss, as in the paper; or the score of the candidates on the patch, which `auto` prefers."""
-    perspective: Annotated[float, Field(ge=0, le=0.4)] = 0
-    lighting: Annotated[float, Field(ge=0, le=1)] = 0
-    """The reach of the contrast about 1, and twice that of the brightness."""
-    blur: Annotated[float, Field(ge=0, le=3)] = 0
-    """The largest standard deviation, in pixels of the image."""
-    total_variation: Weight = 0
-    non_printability: Weight = 0
-    intensity: Weight = 0
-    seed: Whole = 0
-    hides: bool = False
-    """Whether it lies on each object of the class `target`, to make that vanish."""
-    angle: Turn = Variation.angle
-    """How far a patch that hides may be turned from upright, in degrees."""
-
-    def __post_init__(self) -> None:
-        check_fields(self)
-        if self.hides and self.objective == "loss":
-            raise UsageError("a patch that hides is trained on the candidates, not on the loss")
-        if not self.hides and self.angle != Variation.angle:
-            raise UsageError("only a patch that hides takes an angle; the others are tested at any angle")
-
-    def capability(self, detector: Detector) -> str:
-        if self.hides:
-            return "candidates"
-        if self.objective != "auto":
-            return self.objective
-        return "candidates" if "candidates" in detector.capabilities else "loss"
+def _capability(settings: PatchSettings, detector: Detector) -> str:
+    """What training needs of the detector."""
+    if settings.hides:
+        return "candidates"
+    if settings.objective != "auto":
+        return settings.objective
+    return "candidates" if "candidates" in detector.capabilities else "loss"
 
 
 def content_key(dataset: Dataset, record: Record) -> str:
@@ -88,7 +51,7 @@ def content_key(dataset: Dataset, record: Record) -> str:
 def train(detectors: Sequence[Detector], data: Dataset, settings: PatchSettings, state: Path | None = None) -> Patch:
     """Adam on the pixels, against the detectors in turn. With a `state` file, a second call goes on from the first."""
     for detector in detectors:
-        detector.require(settings.capability(detector), needed_by="training a patch")
+        detector.require(_capability(settings, detector), needed_by="training a patch")
         find_class(settings.target, detector.class_names)
     if settings.hides:
         data = _showing(detectors[0], data, settings.target)
@@ -175,7 +138,7 @@ def _absence(
     pasted, covered = paste(image.to(pixels.device), pixels, settings.shape, pose)
     label, query = find_class(settings.target, detector.class_names), detector.query(pasted)
     wanted = Detections.from_dict({"boxes": box_around(covered)[None], "labels": [label]}).to(detector.device)
-    return query.loss([wanted]) if settings.capability(detector) == "loss" else _unseen(query, wanted)
+    return query.loss([wanted]) if _capability(settings, detector) == "loss" else _unseen(query, wanted)
 
 
 def _unseen(query: Query, wanted: Detections) -> Tensor:

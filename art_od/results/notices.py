@@ -89,6 +89,14 @@ class Kind(Enum):
     )
     ONE_CLIP = Level.NOTE, "Caution: so few frames give no interval, and say little about any others"
     FRAMES = Level.NOTE, "Frames of one clip are not independent, so the intervals resample {count} {unit}{caveats}"
+    CHOSEN_SPLIT = Level.NOTE, "{note}"
+    THUMBNAILS = Level.NOTE, "{small} of these {images} photographs are thumbnails; APRICOT's have 12 megapixels"
+    LACKS_TARGET = Level.NOTE, "{victim} lacks the class {target}, so those patches have no targeted rate"
+    UNKNOWN_TARGET = (
+        Level.NOTE,
+        "Some patches have no targeted rate, since their target is unknown; name it with target",
+    )
+    NO_ROC = Level.NOTE, "There is no ROC curve: it takes both adversarial and other {unit}"
 
     def __init__(self, level: Level, sentence: str) -> None:
         self.level = level

@@ -3,10 +3,12 @@
 import dataclasses
 import functools
 import json
+import os
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from enum import Enum
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +23,7 @@ from art_od.core.identity import digest
 from art_od.results.facts import AttackFacts, GalleryImage, ImageFacts, RowFacts
 from art_od.results.image_set import ImageSet
 from art_od.results.migrations import FORMAT, migrate
+from art_od.results.packing import pack_record, unpack_record
 
 T = TypeVar("T")
 
@@ -51,6 +54,22 @@ CREATE TABLE cache (key TEXT PRIMARY KEY, body BLOB NOT NULL);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+
+
+class FolderKind(Enum):
+    """What a folder's `results.json` holds. Audits, studies and breaking points are evaluations too."""
+
+    EVALUATION = "evaluation"
+    PATCH_TEST = "patch-test"
+    FLAGGING = "flagging"
+    CERTIFICATE = "certificate"
+
+
+_CALLED = {
+    FolderKind.PATCH_TEST: "a patch test",
+    FolderKind.FLAGGING: "a flagging test",
+    FolderKind.CERTIFICATE: "a certificate",
+}
 
 
 class RunStore:
@@ -165,6 +184,20 @@ class RunStore:
         self.put_score(CLEAN, scorer_key, image, replace(found, class_scores=None))
         self.put_score(REFERENCE, scorer_key, image, found.above(confidence))
 
+    # The answers to probes
+
+    def observed(self, probe_key: str) -> set[str]:
+        """The keys of the images that have an answer."""
+        query = "SELECT image FROM observations WHERE probe_key = ?"
+        return {image for (image,) in self._database.execute(query, (probe_key,))}
+
+    def observation(self, probe_key: str, image: str, shape: type[T]) -> T:
+        query = "SELECT body FROM observations WHERE (probe_key, image) = (?, ?)"
+        return unpack_record(self._value(query, probe_key, image), shape)
+
+    def put_observation(self, probe_key: str, image: str, answer: object) -> None:
+        self._put("observations", probe_key, image, pack_record(answer))
+
     # Pictures for the report
 
     def gallery(self, attack_key: str) -> list[GalleryImage]:
@@ -192,19 +225,55 @@ def is_run_folder(folder: Path) -> bool:
     return (folder / FILE_NAME).is_file()
 
 
+def check_not_an_evaluation(folder: str | os.PathLike[str]) -> Path:
+    """`folder`, once it is sure that a `results.json` written there replaces no evaluation's."""
+    folder = Path(folder)
+    if folder.is_file() or (is_run_folder(folder) and _holds_an_evaluation(folder / FILE_NAME)):
+        raise UsageError(f"{folder}: this is a file or an evaluation's run folder; choose another")
+    return folder
+
+
+def _holds_an_evaluation(path: Path) -> bool:
+    try:
+        with closing(sqlite3.connect(path)) as database:
+            return _kind_of(database) is FolderKind.EVALUATION
+    except sqlite3.Error:  # What cannot be read may be one.
+        return True
+
+
+def _kind_of(database: sqlite3.Connection) -> FolderKind | None:
+    """`None` while nothing is stored. Only the other kinds are recorded, and first of all."""
+    (version,) = database.execute("PRAGMA user_version").fetchone()
+    if version == 0:
+        return None
+    if version == 1:
+        return FolderKind.EVALUATION
+    recorded = database.execute("SELECT body FROM documents WHERE (kind, name) = ('folder', 'kind')").fetchone()
+    if recorded:
+        return _from_json(recorded[0], FolderKind)
+    return FolderKind.EVALUATION if database.execute("SELECT 1 FROM documents").fetchone() else None
+
+
 @contextmanager
-def open_store(folder: Path, *, create: bool = False) -> Iterator[RunStore]:
-    """The store in `folder`, locked against other processes. Trouble with the disk becomes one clear line."""
+def open_store(folder: Path, *, create: bool = False, kind: FolderKind = FolderKind.EVALUATION) -> Iterator[RunStore]:
+    """The store in `folder`, locked against other processes. Trouble with the disk becomes one clear line.
+
+    An evaluation never shares its folder with a result of another `kind`.
+    """
     path = folder / FILE_NAME
     if not create and not path.is_file():
         raise UsageError(f"{folder}: this is not a run folder; it has no {FILE_NAME}")
+    if kind is not FolderKind.EVALUATION:
+        check_not_an_evaluation(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / "run.lock", timeout=0), closing(sqlite3.connect(path)) as database:
             _bring_up_to_date(database, path)
             for left_by_a_kill in folder.glob(f"images/*/.*{PARTIAL}"):
                 left_by_a_kill.unlink()
-            yield RunStore(folder, database)
+            store = RunStore(folder, database)
+            _claim(store, kind, _kind_of(database))
+            yield store
     except Timeout as error:
         raise UsageError(f"{folder}: another process is using this run folder") from error
     except (OSError, sqlite3.Error) as error:
@@ -214,6 +283,17 @@ def open_store(folder: Path, *, create: bool = False) -> Iterator[RunStore]:
                 "or move the folder away and run the command again"
             ) from error
         raise UsageError(f"{folder}: cannot use this run folder: {error}; what was stored before is kept") from error
+
+
+def _claim(store: RunStore, kind: FolderKind, stored: FolderKind | None) -> None:
+    if kind is not FolderKind.EVALUATION:
+        with store.transaction():
+            store.put_document("folder", "kind", kind.value)
+    elif stored in _CALLED:
+        raise UsageError(
+            f"{store.folder}: this folder holds {_CALLED[stored]}, and not an evaluation; choose another, "
+            "or repeat the command that made it to write its report again"
+        )
 
 
 def _bring_up_to_date(database: sqlite3.Connection, path: Path) -> None:

@@ -34,6 +34,8 @@ Repeat = Callable[[SelectedImage], tuple[AttackFacts, Detections] | None]
 class Identity:
     key: str
     """Of the detector's scores in the store."""
+    digest: str = ""
+    """What results know it by."""
     outputs_vary: bool = False
 
 
@@ -47,7 +49,8 @@ class Keys:
         self._unsaved_documents: list[tuple[str, str, str]] = []
         self._unsaved_scores: list[tuple[str, str, Detections, float]] = []
 
-    def identify(self, profile: DetectorProfile, predict: Predict) -> Identity:
+    def identify(self, profile: DetectorProfile, predict: Predict, *, will_score: bool = True) -> Identity:
+        """Unless the run `will_score` the clean images anyway, this scores those that the next run compares."""
         fresh: dict[SelectedImage, Detections] = {}
 
         def predicted(image: SelectedImage) -> Detections:
@@ -62,9 +65,12 @@ class Keys:
         known = self.store.document("detector", key, str) if self.store else None
         # Without weights, it is known by its files and by what it predicted when it was first seen.
         own = profile.weights or known or digest(profile.files, [found.to_dict() for found in fresh.values()])
+        if not will_score:
+            for image in _spread(self._images):
+                predicted(image)
         self._unsaved_documents.append(("detector", key, own))
         self._unsaved_scores += [(key, image.key, found, profile.confidence) for image, found in fresh.items()]
-        return Identity(key=key, outputs_vary=outputs_vary)
+        return Identity(key=key, digest=own, outputs_vary=outputs_vary)
 
     def attack_key(self, declared: str, attack: str, scorer_key: str, *, code: str | None, repeat: Repeat) -> str:
         """The key of the images that `attack` makes.
@@ -99,8 +105,7 @@ class Keys:
         shared = [image for image in self._images if image.key in done]
         if not shared:
             return False
-        spread = shared[:: math.ceil(len(shared) / _IMAGES_COMPARED)]
-        return all(agree(store.score(CLEAN, key, image.key), predicted(image)) for image in spread)
+        return all(agree(store.score(CLEAN, key, image.key), predicted(image)) for image in _spread(shared))
 
     def _images_hold(self, key: str, scorer_key: str, code: str | None, repeat: Repeat) -> bool:
         store = self.store
@@ -137,6 +142,10 @@ def _is_among(found: Detections, others: Detections) -> bool:
         & ((found.boxes[:, None] - others.boxes).abs() <= _BOX_TOLERANCE).all(2)
     )
     return bool(same.any(1).all())
+
+
+def _spread(images: list[SelectedImage]) -> list[SelectedImage]:
+    return images[:: math.ceil(len(images) / _IMAGES_COMPARED)]
 
 
 def _generations(declared: str) -> Iterator[str]:

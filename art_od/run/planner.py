@@ -22,6 +22,7 @@ from art_od.results.store import REFERENCE, RunStore
 from art_od.run.class_tables import ClassTable, class_table
 from art_od.run.keys import Identity, Keys
 from art_od.run.options import RunOptions
+from art_od.run.probes import Subject
 from art_od.run.selection import SelectedImage, Selection
 from art_od.run.trials import Named, Trial
 from art_od.run.workers.executors import Executor
@@ -99,6 +100,24 @@ class Planner:
         if named not in self._scorers:
             self._scorers[named] = self._described(named)
         return self._scorers[named]
+
+    def subject(self, named: Named) -> Subject:
+        """A detector for probes. Unlike a scorer, it need not share a class with the data."""
+        profile = self._executor.call(methodcaller("describe_detector", named))
+        try:
+            identity = self.keys.identify(profile, functools.partial(self._predict, named), will_score=False)
+        except WorkFailed as failure:
+            raise UsageError(f"{named.label} failed on {failure}") from failure
+        self._sample.cache_clear()
+        return Subject(
+            named=named,
+            key=identity.key,
+            digest=identity.digest,
+            class_names=profile.class_names,
+            confidence=profile.confidence,
+            trained_on=profile.trained_on,
+            device=profile.device or "cpu",
+        )
 
     def batch_size(self, named: Named) -> int:
         """How many images to hand a detector at once. A random one gets one, since each image has its own seed."""
@@ -283,7 +302,9 @@ class Planner:
         assert self.keys.store is not None
         reference = self.reference(plan, image, self.keys.store)
         try:
-            return self._executor.call(methodcaller("repeat", key, plan.trial, self._selection.sample(image), reference))
+            return self._executor.call(
+                methodcaller("repeat", key, plan.trial, self._selection.sample(image), reference)
+            )
         except (UsageError, WorkFailed):
             return None  # The run itself will meet the fault, and report it.
 

@@ -6,7 +6,7 @@ import functools
 import math
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from operator import methodcaller
 from pathlib import Path
@@ -15,20 +15,23 @@ from typing import TypeVar
 import torch
 
 from art_od.core.batching import LARGE
-from art_od.core.errors import FAULTS, UsageError
+from art_od.core.errors import FAULTS, UsageError, unknown_name
 from art_od.core.progress import progress_bars
 from art_od.datasets.base import Dataset
 from art_od.datasets.spellings import merged
 from art_od.estimators.acceleration.memory import keeping_freed_memory
 from art_od.results.protocol import Protocol
+from art_od.results.provenance import Environment
 from art_od.results.row import Row, read_rows
-from art_od.results.store import RunStore, is_run_folder, open_store
+from art_od.results.store import FolderKind, RunStore, check_not_an_evaluation, is_run_folder, open_store
 from art_od.run.feeding import Feeder
-from art_od.run.inputs import Data, as_dataset
+from art_od.run.inputs import Data, WorkKeywords, as_dataset
+from art_od.run.observer import Observer
 from art_od.run.options import RunOptions
 from art_od.run.planner import Plan, Planner, Unsuited
+from art_od.run.probes import Probe, Subject
 from art_od.run.runner import Runner
-from art_od.run.selection import Selection
+from art_od.run.selection import SelectedImage, Selection
 from art_od.run.trials import Named, Trial, check_detectors, check_trials, name_all
 from art_od.run.workers.cluster import ray_session
 from art_od.run.workers.executors import Executor, LocalExecutor
@@ -55,7 +58,17 @@ class Run:
     Each of its parts starts on first use, so that a mistake is found early and leaves no folder behind.
     """
 
-    def __init__(self, stack: ExitStack, data: Data, detectors: Sequence[Named], options: RunOptions) -> None:
+    def __init__(
+        self,
+        stack: ExitStack,
+        data: Data,
+        detectors: Sequence[Named],
+        options: RunOptions,
+        kind: FolderKind,
+        prompts: Sequence[str] | None,
+    ) -> None:
+        if kind is not FolderKind.EVALUATION and options.out is not None:
+            check_not_an_evaluation(options.out)
         self.options = options
         self.dataset = as_dataset(data, options.limit)
         self.train_data = None if options.train_data is None else as_dataset(options.train_data)
@@ -68,6 +81,9 @@ class Run:
             self.dataset = merged(self.dataset, *map(_class_names, detectors))
         (self._defences,) = name_all(options.defences)
         self._stack = stack
+        self.kind = kind
+        self._prompts = self.dataset.class_names if prompts is None else tuple(prompts)
+        self._further_images: list[SelectedImage] = []
         self._named = [*detectors, *self._defences]
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if options.out is None else options.out)
         self.progress = stack.enter_context(progress_bars(shown=options.progress))
@@ -95,6 +111,37 @@ class Run:
         """Call `question` with these detectors, on a worker that has loaded them."""
         return self._executor.call(methodcaller("ask", question, detectors))
 
+    def subject(self, named: Named) -> Subject:
+        """Load and identify a detector, so that probes can ask it. It raises for a user's mistake."""
+        with self.waiting("loading"):
+            return self._planner.subject(named)
+
+    def observe(
+        self, probe: Probe[T], selection: Selection | None = None, only: list[SelectedImage] | None = None
+    ) -> list[T]:
+        """The answer for each image of `selection`, by default the run's own. Only what the store lacks is asked."""
+        selection = selection or self.selection
+        planner = self._planner
+        with self.store.transaction():
+            planner.keys.save(self.store)
+        observer = Observer(self.options, Feeder(self._executor, self.progress), self.store)
+        return observer.answers(probe, selection.dataset, selection.images if only is None else only)
+
+    def select(self, dataset: Dataset) -> Selection:
+        """The images of further data, for `observe`. Call it before any work."""
+        selection = Selection(dataset, can_skip=False)
+        self._further_images += selection.images
+        return selection
+
+    def share(self, *things: object) -> None:
+        """Send large parts of probes to each worker once, and not with every image. Call it before any work."""
+        self._named += map(Named.of, things)
+
+    @functools.cached_property
+    def environment(self) -> Environment:
+        """That of a worker."""
+        return self._executor.call(Worker.describe_machine)
+
     @contextmanager
     def waiting(self, title: str) -> Iterator[None]:
         """Show a progress bar without an end."""
@@ -107,6 +154,8 @@ class Run:
     @functools.cached_property
     def selection(self) -> Selection:
         options = self.options
+        if self.kind is not FolderKind.EVALUATION:
+            return Selection(self.dataset, can_skip=False)
         return Selection(self.dataset, skip_bad_images=options.skip_bad_images, up_to_cuts=options.out is not None)
 
     @functools.cached_property
@@ -120,7 +169,7 @@ class Run:
 
     @functools.cached_property
     def store(self) -> RunStore:
-        return self._stack.enter_context(open_store(self.folder, create=True))
+        return self._stack.enter_context(open_store(self.folder, create=True, kind=self.kind))
 
     @functools.cached_property
     def _planner(self) -> Planner:
@@ -130,18 +179,19 @@ class Run:
 
     @functools.cached_property
     def _runner(self) -> Runner:
-        machine = self._executor.call(Worker.describe_machine)
+        machine = {**self.environment, "workers": self._executor.workers}
         with self.store.transaction():
-            self.store.put_document("environment", "", {**machine, "workers": self._executor.workers})
+            self.store.put_document("environment", "", machine)
         return Runner(self.options, self._planner, self.selection, Feeder(self._executor, self.progress), self.store)
 
     @functools.cached_property
     def _executor(self) -> Executor:
-        if max(math.prod(image.size) for image in self.selection.images) <= LARGE:  # Copies of those would leave holes.
+        largest = max(math.prod(image.size) for image in (*self.selection.images, *self._further_images))
+        if largest <= LARGE:  # Copies of larger ones would leave holes.
             self._stack.enter_context(keeping_freed_memory())
         # Workers get the training data as it was read, and the defences with each detector.
         options = replace(self.options, train_data=None, defences=())
-        setup = Setup(class_names=self.dataset.class_names, options=options, train_data=self.train_data)
+        setup = Setup(class_names=self._prompts, options=options, train_data=self.train_data)
         if not options.uses_ray:
             return self._stack.enter_context(closing(LocalExecutor(setup)))
         ray, is_joined = self._stack.enter_context(ray_session(options.ray_address))
@@ -149,15 +199,41 @@ class Run:
 
 
 @contextmanager
-def open_run(data: Data, detectors: Sequence[Named], options: RunOptions) -> Iterator[Run]:
-    """A run of `detectors` on `data`, in the folder `options.out` or else in a temporary one."""
+def open_run(
+    data: Data,
+    detectors: Sequence[Named],
+    options: RunOptions,
+    *,
+    kind: FolderKind = FolderKind.EVALUATION,
+    prompts: Sequence[str] | None = None,
+) -> Iterator[Run]:
+    """A run of `detectors` on `data`, in the folder `options.out` or else in a temporary one.
+
+    An open-vocabulary detector looks for `prompts`, by default the data's classes.
+    """
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
-        run = Run(stack, data, detectors, options)
+        run = Run(stack, data, detectors, options, kind, prompts)
         yield run
     if run.selection.cuts:
         kept = f"the results of the sound frames are kept in {run.folder}, and --skip-bad-images accepts them"
         raise UsageError(f"{run.selection.cuts[0]}; {kept}")
+
+
+def open_probe_run(
+    kind: FolderKind,
+    data: Data,
+    detectors: Sequence[Named],
+    keywords: WorkKeywords,
+    *,
+    seed: int = RunOptions.seed,
+    prompts: Sequence[str] | None = None,
+) -> AbstractContextManager[Run]:
+    """A run that only observes. It refuses the options of an evaluation, which would have no effect."""
+    for name in keywords:
+        if name not in WorkKeywords.__annotations__:
+            raise unknown_name("option", name, WorkKeywords.__annotations__)
+    return open_run(data, detectors, RunOptions(seed=seed, **keywords), kind=kind, prompts=prompts)
 
 
 def _class_names(named: Named) -> Sequence[str]:

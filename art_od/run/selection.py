@@ -10,6 +10,7 @@ from art_od.datasets.base import Dataset, Record, Sample, box_notes, content_key
 from art_od.datasets.video import CutShort, VideoFrame
 from art_od.results.facts import ImageFacts
 from art_od.results.image_set import Frame, ImageSet
+from art_od.results.notices import Notice, trained_on
 from art_od.results.store import RunStore
 
 
@@ -31,8 +32,13 @@ class SelectedImage:
 
 
 class Selection:
-    def __init__(self, dataset: Dataset, *, skip_bad_images: bool = False, up_to_cuts: bool = False) -> None:
-        """With `up_to_cuts`, a video that is cut short gives its sound frames, and is named in `cuts`."""
+    def __init__(
+        self, dataset: Dataset, *, skip_bad_images: bool = False, up_to_cuts: bool = False, can_skip: bool = True
+    ) -> None:
+        """With `up_to_cuts`, a video that is cut short gives its sound frames, and is named in `cuts`.
+
+        `can_skip` says whether the command has the option to skip bad images, which an error then suggests.
+        """
         self.dataset = dataset
         self.notes = [*dataset.notes, *box_notes(dataset, dataset.name)]
         self.images: list[SelectedImage] = []
@@ -48,6 +54,8 @@ class Selection:
                 if skip_bad_images:
                     dataset.read(record)
             except UsageError as error:
+                if not can_skip:
+                    raise
                 is_cut = isinstance(error, CutShort)
                 if not skip_bad_images and not (is_cut and up_to_cuts):
                     raise UsageError(f"{error}; --skip-bad-images leaves such images out") from error
@@ -74,6 +82,10 @@ class Selection:
                     f"{option} must not hold images that are evaluated, "
                     f"but {seen[image.content].record.path} is the same as {image.record.path}"
                 )
+
+    def trained_on(self, name: str, seen: frozenset[str]) -> list[Notice]:
+        """A doubt, if a model or patch has `seen` any of these images. Those are content keys."""
+        return trained_on(name, len(seen & self.content_keys), len(self.images))
 
     def image_set(self) -> ImageSet:
         return ImageSet(

@@ -17,8 +17,9 @@ from art_od.core.settings import Count, Side, Weight
 from art_od.datasets.base import Dataset
 from art_od.metrics.outcomes import NEARBY_IOU, Goal
 from art_od.patches.pasting import TEST_SHARES, Variation, box_around, paste
-from art_od.patches.patch import Patch, Shape
-from art_od.patches.training import PatchSettings, train
+from art_od.patches.patch import Patch
+from art_od.patches.settings import PatchSettings, Shape
+from art_od.patches.training import train
 
 _TRAINING = ("target", "shape", "size", "steps", "batch", "perspective", "lighting", "blur")
 _PENALTIES = ("total_variation", "non_printability", "intensity")

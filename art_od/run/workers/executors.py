@@ -14,12 +14,16 @@ from art_od.run.workers.worker import Worker
 Call = Callable[[Worker], Any]
 
 
+def _unchanged(result: Any) -> Any:
+    return result
+
+
 @dataclass(frozen=True)
 class Task:
     tag: Any
     """Stays with the coordinator, and comes back with the result."""
     call: Call
-    then: Callable[[Any], Any] = lambda result: result
+    then: Callable[[Any], Any] = _unchanged
     """Further work on the result, which needs no model."""
 
 
@@ -60,6 +64,9 @@ class LocalExecutor:
             except FAULTS as error:
                 yield from ((tag, future.result()) for tag, future in finishing)
                 raise WorkFailed.of(error, task.tag) from error
+            if task.then is _unchanged:  # Handed over at once, so that Ctrl-C during the next task cannot lose it.
+                yield task.tag, result
+                continue
             finishing.append((task.tag, self._threads.submit(_finished, task, result)))
             while finishing and (finishing[0][1].done() or len(finishing) > 1):
                 tag, future = finishing.popleft()

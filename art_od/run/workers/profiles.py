@@ -14,7 +14,7 @@ class Setup:
     """What all trials of a run share."""
 
     class_names: tuple[str, ...]
-    """The data's."""
+    """What an open-vocabulary detector looks for. In an evaluation these are the data's."""
     options: RunOptions = field(default_factory=RunOptions)
     train_data: Dataset | None = None
 

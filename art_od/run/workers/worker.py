@@ -21,6 +21,7 @@ from art_od.estimators.excerpts import Excerpt
 from art_od.metrics.distortion import distortion
 from art_od.results.facts import AttackFacts
 from art_od.results.provenance import Environment, environment
+from art_od.run.probes import Probe
 from art_od.run.trials import Named, Trial
 from art_od.run.workers.attacker import Attacker
 from art_od.run.workers.models import Models
@@ -74,6 +75,17 @@ class Worker:
         """The unmodified model's predictions. Another `draw` seeds any randomness differently."""
         self._hold([named])
         return self._predict(named, samples, class_scores=class_scores, draw=draw)
+
+    def observe(self, probe: Probe[T], samples: Sequence[Sample]) -> list[T]:
+        self._hold([probe.subject.named] if probe.subject else [])
+        if probe.subject:
+            self._models.get(probe.subject.named)  # Loading may draw random numbers, and only the first image would.
+        answers = []
+        for sample in samples:
+            seed = derive_seed(self._setup.options.seed, str(sample.id))
+            with torch.no_grad(), true_float32(), seeded(seed, self._models.device):
+                answers.append(probe.answer(sample, self._models))
+        return answers
 
     def repeat(self, key: str, trial: Trial, sample: Sample, reference: Detections) -> tuple[AttackFacts, Detections]:
         """The facts and predictions of one attacked image, to compare with stored ones."""

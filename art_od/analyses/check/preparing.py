@@ -29,19 +29,28 @@ class Merit(NamedTuple):
     clear_gain: float
 
 
+class Improvement(NamedTuple):
+    """Options for the spec that clearly raise a merit."""
+
+    options: dict[str, str]
+    merit: str
+    before: float
+    after: float
+
+
 @torch.no_grad()
 def predict(detector: Detector, image: torch.Tensor) -> Detections:
     return detector.query(image[None] / 255).predictions()[0].to("cpu")
 
 
 def ap50_on(samples: Sequence[Sample], class_names: Sequence[str]) -> Merit:
-    resamples, truths = draw_resamples(len(samples), 0), [each.truth for each in samples if each.truth is not None]
+    resamples = draw_resamples(len(samples), 0)
+    truths = [each.truth for each in samples if each.truth is not None]
 
     def merit(detector: Detector) -> np.ndarray:
         table = scored_as(detector.class_names, class_names)
-        precision = average_precision(
-            truths, [predict(detector, s.image).relabelled(table) for s in samples], resamples
-        )
+        found = [predict(detector, each.image).relabelled(table) for each in samples]
+        precision = average_precision(truths, found, resamples)
         return np.nan_to_num([precision.scores["ap50"] or 0, *precision.resampled["ap50"]])
 
     return Merit("AP50", merit, 3)
@@ -54,7 +63,8 @@ def sureness_on(samples: Sequence[Sample]) -> Merit:
     """
 
     def of_image(detector: Detector, image: torch.Tensor) -> float:
-        found, mirrored = predict(detector, image), predict(detector, image.flip(-1))
+        found = predict(detector, image)
+        mirrored = predict(detector, image.flip(-1))
         boxes = mirrored.boxes[:, [2, 1, 0, 3]] * torch.tensor([-1, 1] * 2) + torch.tensor([image.shape[-1], 0] * 2)
         same = (box_iou(found.boxes, boxes) > 0.7) & (found.labels[:, None] == mirrored.labels)
         return max(found.scores[:, None].minimum(mirrored.scores)[same].tolist(), default=0)
@@ -65,22 +75,27 @@ def sureness_on(samples: Sequence[Sample]) -> Merit:
     return Merit("the best score, in percent,", merit, 20)
 
 
-def better_options(detector: ExportedDetector, merit: Merit, seconds: float) -> str | None:
-    """Advice that names options which are clearly better, if any is found in this time."""
-    best, deadline, layout = detector.preparation, time.monotonic() + seconds, detector.layout
-    before = after = merit.of(detector)
+def better_options(detector: ExportedDetector, merit: Merit, seconds: float) -> Improvement | None:
+    """Options that are clearly better, if any is found in this time."""
+    deadline = time.monotonic() + seconds
+    before = merit.of(detector)
+    best = detector.preparation
+    best_merit = before
+    tried = {best}
 
     def attempt(**options: Any) -> None:
-        nonlocal best, after
-        if (preparation := best.changed(**options)) in tried or time.monotonic() > deadline:
+        nonlocal best, best_merit
+        preparation = best.changed(**options)
+        if preparation in tried or time.monotonic() > deadline:
             return
         tried.add(preparation)
         with contextlib.suppress(Exception):  # A wrong input may overflow the network.
             own = merit.of(detector.with_changes(preparation=preparation))
-            if own[0] > after[0] + merit.clear_gain and np.quantile((own - after)[1:], 0.025) > 0:
-                best, after = preparation, own
+            if own[0] > best_merit[0] + merit.clear_gain and np.quantile((own - best_merit)[1:], 0.025) > 0:
+                best = preparation
+                best_merit = own
 
-    tried = {best}
+    layout = detector.layout
     attempt(order=layout.order, mean=layout.mean, std=layout.std)
     for order in sorted(ORDERS, key=lambda each: each != best.order):
         mean, std = (IMAGENET[name][:: 1 if order == "rgb" else -1] for name in ("mean", "std"))
@@ -89,9 +104,5 @@ def better_options(detector: ExportedDetector, merit: Merit, seconds: float) -> 
     for fit in ("stretch", "letterbox", "top-left"):
         attempt(fit=fit)
     given = detector.preparation.as_options()
-    options = ",".join(f"{name}={value}" for name, value in best.as_options().items() if value != given[name])
-    return (
-        f"use {options} in its spec: that takes {merit.name} from {before[0]:.1f} to {after[0]:.1f}"
-        if options
-        else None
-    )
+    options = {name: value for name, value in best.as_options().items() if value != given[name]}
+    return Improvement(options, merit.name, before[0], best_merit[0]) if options else None

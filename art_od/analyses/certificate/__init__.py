@@ -1,0 +1,1 @@
+"""How much of a smoothed detector's output is certified."""

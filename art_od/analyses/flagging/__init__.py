@@ -1,0 +1,1 @@
+"""How well a flagging method finds patches."""

@@ -1,0 +1,1 @@
+"""Hardening a detector into a file, and measuring what that changed."""

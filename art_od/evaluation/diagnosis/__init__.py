@@ -1,1 +1,0 @@
-"""Looking for the usual mistakes in how a detector was loaded."""
