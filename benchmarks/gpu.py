@@ -2,7 +2,7 @@
 
     python benchmarks/gpu.py [--out gpu.json] [--victim SPEC]... [--data PATH]
 
-Without --victim it times a DETR and a small SSD with seeded weights. On those `auto` could stop at once, so it is made
+Without --victim it times a DETR and a small SSD with seeded weights. On those `auto` could stop at once, so it takes
 all ten steps. Each part is a process of its own, which is ended when its time is up; the file says so.
 """
 
