@@ -29,11 +29,11 @@ def command(
     if kind is not None and kind not in kinds:
         raise unknown_name("list", kind, kinds)
 
-    from art_od.report.terminal import print_table
     from art_od.analyses.studies.study_file import describe_studies
+    from art_od.cli.taxonomy import taxonomy_table
     from art_od.registry.catalogue import describe, matching
     from art_od.report.table import Table
-    from art_od.cli.taxonomy import taxonomy_table
+    from art_od.report.terminal import print_table
 
     listed = {each: describe(each) if each in KINDS else describe_studies() for each in ([kind] if kind else kinds)}
     if where or taxonomy or markdown:

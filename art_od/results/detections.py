@@ -20,7 +20,7 @@ from art_od.results.store import CLEAN
 
 
 class Outcome(NamedTuple):
-    """The confident detections in one image, in the scorer's own labels: a goal may name a class that the data lacks."""
+    """The confident detections in one image, in the scorer's own labels: a goal's class may not be the data's."""
 
     before: Detections
     after: Detections

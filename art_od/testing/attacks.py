@@ -19,9 +19,9 @@ from art_od.datasets.formats.folder import bundled
 from art_od.estimators.adapters.wrap import DetectorLike, as_detector
 from art_od.estimators.detector import Detector
 from art_od.estimators.meter import Meter
-from art_od.run.workers.referee import Referee
-from art_od.results.protocol import Protocol
 from art_od.registry.loading import attack_factory
+from art_od.results.protocol import Protocol
+from art_od.run.workers.referee import Referee
 from art_od.testing.common import case, expect, photographs, untouched
 from art_od.testing.toy import ToyDetector, TwoStageToyDetector
 

@@ -87,7 +87,8 @@ def scorecard_table(cards: Sequence[Scorecard]) -> Table | None:
     lines: list[list[Cell]] = []
     for card in cards:
         cells = [part_cell(name, part, is_doubted=bool(part.doubts)) for name, part in card.parts.items()]
-        lines.append([names[card], card.row and len(card.row.images), card.row and card.row.clean_score, *cells])
+        clean = [len(card.row.images), card.row.clean_score] if card.row else [None, None]
+        lines.append([names[card], *clean, *cells])
     notes = [
         "In brackets are 95 % intervals.",
         "The breaking point is the RMS change, in 8-bit levels, that takes half of the AP50.",

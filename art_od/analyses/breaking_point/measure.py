@@ -118,7 +118,7 @@ def trial_at(victim: Named, rung: int, protocol: Protocol) -> Trial:
 
 
 def search(run: Run, victims: Sequence[Named]) -> dict[Named, list[Row]]:
-    """Measure the rungs that enclose each victim's breaking point, and return them. A row that fails ends its search."""
+    """Measure the rungs that enclose each victim's breaking point, and return them. A failure ends its search."""
     rows: dict[Named, list[Row]] = {victim: [] for victim in victims}
     wanted = dict.fromkeys(victims, FIRST)
     while True:

@@ -12,12 +12,11 @@ from art_od.analyses.comparison.present import as_markdown, difference_json, pag
 from art_od.analyses.folder.measure import FolderFigures
 from art_od.analyses.folder.report_data import ReportData
 from art_od.analyses.folder.sources import sources_of
-from art_od.core.errors import UsageError
 from art_od.core.settings import Weight, checked
 from art_od.report.page import write_report
 from art_od.results.notices import FEW_IMAGES
 from art_od.results.provenance import envelope, environment
-from art_od.results.store import is_run_folder, open_store
+from art_od.results.store import check_not_an_evaluation, open_store
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,8 +53,8 @@ def compare(
     raise `UsageError`, which says why. With `out`, that folder gets the comparison's `results.json` and `report.html`.
     """
     allowed = checked("--fail-if-worse", fail_if_worse, Weight | None)
-    if out is not None and (Path(out).is_file() or is_run_folder(Path(out))):
-        raise UsageError(f"{out}: this is a file or an evaluation's run folder; choose another")
+    if out is not None:
+        check_not_an_evaluation(out)
     is_same = Path(old).resolve() == Path(new).resolve()
     with open_store(Path(old)) as before, nullcontext(before) if is_same else open_store(Path(new)) as after:
         pairing = Pairing(before, after)

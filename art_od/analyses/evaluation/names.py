@@ -104,7 +104,7 @@ def _bound(row: Row) -> str:
 
 
 def _victim_versions(rows: Sequence[Row]) -> dict[Row, str]:
-    versions = {}
+    versions: dict[Row, str] = {}
     for group in grouped((row for row in rows if row.victim_digest), lambda row: (row.victim, row.defences, row.run)):
         digests = {row.victim_digest for row in group}
         # The same weights are identified anew on other images, and are then no other detector.

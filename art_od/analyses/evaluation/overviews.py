@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from art_od.analyses.evaluation.combining import WorstCase
 from art_od.analyses.evaluation.measure import ClassFigures, ScoredRow
 from art_od.analyses.evaluation.names import Names, budget, footnotes, marks
-from art_od.analyses.evaluation.tables import Column, drop_interval
+from art_od.analyses.evaluation.tables import drop_interval
 from art_od.core.grouping import distinct, grouped
 from art_od.report.cells import Cell, between
 from art_od.report.sentences import labelled

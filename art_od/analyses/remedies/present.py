@@ -95,9 +95,9 @@ def remedy_tables(findings: Sequence[Finding]) -> list[Table]:
         "Time": lambda each: each.test.time_ratio,
     }
     checks: _Columns = {
-        "Adaptive": lambda each: each.checks and each.checks.adaptive,
-        "Transfer": lambda each: each.checks and each.checks.transfer,
-        "Checked": lambda each: each.checks and _difference(each.checks.change),
+        "Adaptive": lambda each: each.checks.adaptive if each.checks else None,
+        "Transfer": lambda each: each.checks.transfer if each.checks else None,
+        "Checked": lambda each: _difference(each.checks.change) if each.checks else None,
     }
     faint = Table.of(
         labelled("What helps against faint changes", references),
@@ -107,7 +107,7 @@ def remedy_tables(findings: Sequence[Finding]) -> list[Table]:
             **costs,
             "Breaking point": lambda each: _ratio(each.breaking_point),
             **checks,
-            "Checked at": lambda each: each.checks and each.checks.threat,
+            "Checked at": lambda each: each.checks.threat if each.checks else None,
         },
         text_columns=2,
         note=f"The breaking point is the RMS at which auto takes half of the clean AP50. {_PAIRED} {_CHECKED}",
@@ -204,8 +204,12 @@ def _namer(findings: Sequence[Finding]) -> Callable[[Finding], str]:
 
 
 def _difference(own: Change | None) -> Cell:
-    return own and with_interval(change(own.before, own.after, shown, _SIDES), own.interval, signed)
+    if own is None:
+        return None
+    return with_interval(change(own.before, own.after, shown, _SIDES), own.interval, signed)
 
 
 def _ratio(own: Change | None) -> Cell:
-    return own and with_interval(change(own.before, own.after, significant, _SIDES), own.interval, "{:.2f}x".format)
+    if own is None:
+        return None
+    return with_interval(change(own.before, own.after, significant, _SIDES), own.interval, "{:.2f}x".format)

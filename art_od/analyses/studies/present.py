@@ -97,15 +97,17 @@ def _catalogue(study: StudyRows) -> list[Table]:
     """Every attack, the strongest first, and the reasons for those that were left out."""
 
     def beats_noise(row: ScoredRow) -> Cell:
-        return {True: "yes", False: "no"}.get(row.own_goal and row.own_goal.beats_control)  # type: ignore[arg-type]
+        if row.own_goal is None or row.own_goal.beats_control is None:
+            return None
+        return "yes" if row.own_goal.beats_control else "no"
 
     columns: dict[str, Column] = {
         "Constraint": lambda row: row.threat.kind,
         "Drop %": lambda row: row.drop.value,
         "95 % interval": drop_interval,
-        "Own goal": lambda row: row.own_goal and row.own_goal.measure,
-        "For an image": lambda row: row.own_goal and number(row.own_goal.attack, "{:.2f}".format),
-        "Under noise": lambda row: row.own_goal and number(row.own_goal.chance, "{:.2f}".format),
+        "Own goal": lambda row: row.own_goal.measure if row.own_goal else None,
+        "For an image": lambda row: number(row.own_goal.attack, "{:.2f}".format) if row.own_goal else None,
+        "Under noise": lambda row: number(row.own_goal.chance, "{:.2f}".format) if row.own_goal else None,
         "Beats noise": beats_noise,
         "Queries": lambda row: row.summary.costs.queries_max,
         "PSNR": lambda row: row.summary.costs.psnr,

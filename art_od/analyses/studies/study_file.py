@@ -17,10 +17,10 @@ from art_od.core.settings import Seed
 from art_od.datasets.base import Dataset
 from art_od.datasets.reading.yaml_files import load_yaml
 from art_od.defences.hardening.recipe import Recipe
-from art_od.run.trials import Named, Trial
-from art_od.results.protocol import Protocol, check_count, protocol_named
 from art_od.registry.catalogue import describe
 from art_od.registry.loading import attack_factory, detector_downloads, load_defence
+from art_od.results.protocol import Protocol, check_count, protocol_named
+from art_od.run.trials import Named, Trial
 
 FORMAT = 1
 REST = "rest"

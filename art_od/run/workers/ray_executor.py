@@ -13,12 +13,12 @@ import torch
 
 from art_od.core.errors import FAULTS, UsageError, WorkFailed, one_line
 from art_od.estimators.acceleration.memory import keeping_freed_memory
+from art_od.run.trials import Named
 from art_od.run.workers.cluster import scales_to_gpus, share_out
 from art_od.run.workers.executors import Call, Task
+from art_od.run.workers.profiles import Setup
 from art_od.run.workers.shipping import pack, unpack
 from art_od.run.workers.worker import Worker
-from art_od.run.trials import Named
-from art_od.run.workers.profiles import Setup
 
 _QUEUED = 2  # For each worker, so that it never waits for the coordinator.
 _MOST_DEATHS = 3

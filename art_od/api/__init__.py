@@ -1,1 +1,0 @@
-"""Tying a run to its report."""

@@ -1,1 +1,0 @@
-"""Running attacks under the protocol, and keeping the results."""

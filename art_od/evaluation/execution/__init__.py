@@ -1,1 +1,0 @@
-"""Attacking and scoring images, in this process or on Ray."""
