@@ -1,5 +1,8 @@
 import json
+import os
+import shutil
 import sys
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -11,6 +14,7 @@ from art_od.metrics.precision import average_precision
 from art_od.testing.common import photographs
 from art_od.testing.toy import ToyDetector
 from tests import shapes
+from tests.evaluation.processes import needs_namespace
 
 
 @pytest.fixture
@@ -115,3 +119,19 @@ def rcnn(drawn):
     found = [detector.query(sample.image[None] / 255).predictions()[0] for sample in drawn]
     assert average_precision([record.truth for record in drawn.records], found).scores["ap50"] > 90
     return detector
+
+
+@pytest.fixture(scope="session")
+def onnx_files(shared):
+    return shared / "models" / "onnx"
+
+
+@pytest.fixture
+def isolated():
+    """Makes a shell script a command that sees only loopback, since Ray probes outside addresses."""
+    if find_spec("ray") is None:
+        pytest.skip("needs the ray extra")
+    prefix = needs_namespace("--net")
+    if not (ip := shutil.which("ip", path=f"{os.environ['PATH']}:/usr/sbin:/sbin")):
+        pytest.skip("needs iproute2")
+    return lambda script: [*prefix, "sh", "-c", f"{ip} link set lo up && {script}"]

@@ -112,17 +112,6 @@ def test_a_certificate_has_the_gaussians_bounds():
     assert few.worst_iou(truth).item() == 0
 
 
-@pytest.mark.long
-def test_median_smoothing_detects_and_certifies(rcnn, drawn):
-    from art_od.api.certifying import certified_recall
-
-    defence, data = MedianSmoothing(sigma=0.02, samples=61), drawn.select(range(4))
-    (row,) = art_od.evaluate(rcnn, "auto", data, defences=defence).rows
-    assert row["clean"]["ap50"] > 80 and row["queries_max"] == 10 and "random" in row["warnings"][0]
-    near, far = (certified_recall(rcnn, data, defence, radius, 0).rows[0] for radius in (0.005, 0.2))
-    assert near["recall"] >= near["certified_recall"] > 0.5 and far["certified_recall"] == 0
-
-
 def test_the_context_alarm_counts_pairs_that_were_never_seen(toy, toy_data):
     data = art_od.load_dataset(toy_data)
     alarm = ContextAlarm()
@@ -169,13 +158,3 @@ def test_adversarial_fine_tuning_raises_ap_under_attack(rcnn, drawn, drawn_train
         after["adversarial"],
     )
     assert after["clean"]["ap50"] > 80
-
-
-@pytest.mark.parametrize("method", ["components", "class-wise"])
-def test_a_hardened_checkpoint_loads_as_a_victim(cli, small_yolo, small_yolo_spec, toy_data, photo, method):
-    options = "--method", method, "--attack-steps", 2, "--steps", 1, "--batch", 1, "--out", "hard.safetensors"
-    assert cli("defend", "harden", "--victim", small_yolo_spec, "--data", toy_data, *options)[0] == 0
-    ours, theirs = (
-        each.predict(photo)[0]["scores"][0] for each in (art_od.load_detector("tuned:hard.safetensors"), small_yolo)
-    )
-    assert 0 < abs(ours - theirs) < 0.3

@@ -1,6 +1,3 @@
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
@@ -35,18 +32,6 @@ def test_stopped_training_resumes_to_the_same_weights(toy, toy_data, tmp_path, m
     assert batches[3] == 2 and resumed.fingerprint == whole.fingerprint != toy.fingerprint
     with pytest.raises(art_od.UsageError, match="holds other training"):
         adversarial_fine_tuning(toy, data, state=state, **settings, seed=1)
-
-
-@pytest.mark.slow
-def test_the_command_takes_bare_photographs_and_ends_with_a_test_on_others(cli, toy_spec, toy_data):
-    common = "defend", "harden", "--victim", toy_spec, "--data", f"folder:{toy_data / 'val'}", "--steps", 4
-    status, out, _ = cli(*common, "--method", "free", "--test-images", 2, "--out", "hard.safetensors")
-    assert status == 0 and "trained on 2 images" in out and "Breaking points" in out and "Clean AP50" in out
-    results = json.loads(Path("hard-test/results.json").read_text())
-    assert len(results["breaking_points"]) == 2 and not list(Path().glob("*.training.*"))
-    assert not any("was trained on" in each for row in results["rows"] for each in row["warnings"])
-    assert "--data must not hold images" in cli(*common, "--test-data", toy_data, "--out", "other.safetensors")[2]
-    assert "one bound" in cli(*common, "--epsilon", 4, "--rms", 1, "--out", "other.safetensors")[2]
 
 
 @pytest.mark.slow

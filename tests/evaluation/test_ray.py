@@ -3,12 +3,10 @@
 import json
 import os
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
 from collections import Counter
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -19,17 +17,7 @@ from art_od.attacks import AutoTransfer
 from art_od.evaluation.execution.cluster import share_out
 from art_od.evaluation.results.scorecards import PARTS
 from art_od.testing.toy import ToyDetector
-from tests.evaluation.processes import TOY, needs_namespace
-
-
-@pytest.fixture
-def isolated():
-    if find_spec("ray") is None:
-        pytest.skip("needs the ray extra")
-    prefix = needs_namespace("--net")
-    if not (ip := shutil.which("ip", path=f"{os.environ['PATH']}:/usr/sbin:/sbin")):
-        pytest.skip("needs iproute2")
-    return lambda script: [*prefix, "sh", "-c", f"{ip} link set lo up && {script}"]
+from tests.evaluation.processes import TOY
 
 
 @pytest.mark.slow

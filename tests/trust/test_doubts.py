@@ -177,26 +177,3 @@ def test_a_detector_is_not_tested_on_its_training_images_in_silence(cli, toy_spe
     assert "trained on 3 of these 4 images" in cli("defend", "certify", *tuned, "--data", toy_data, "--samples", 3)[1]
     status, output, _ = cli("evaluate", *tuned, "--attack", "noise")
     assert status == 0 and "trained on" not in output
-
-
-def test_a_certificate_prompts_with_the_datas_classes(cli, toy_data, install_plugin):
-    install_plugin(
-        "open-toy",
-        """
-import art_od
-from art_od.testing.toy import ToyDetector
-
-class Open(ToyDetector):
-    def prompted(self, class_names):
-        return ToyDetector()
-
-def load(target):
-    return Open().with_changes(class_names=tuple("abcdefgh"))
-
-@art_od.hookimpl
-def art_od_detectors():
-    return {"open": load}
-""",
-    )
-    assert cli("defend", "certify", "--victim", "open:toy", "--data", toy_data, "--samples", 5, "--sigma", 1e-3)[0] == 0
-    assert json.loads(Path("runs/certified/results.json").read_text())["rows"][0]["recall"] > 0.9

@@ -214,10 +214,10 @@ def _fooling_conclusion(fooling: Sequence[Fooling]) -> Conclusion:
         rate = _rate(patches, is_targeted)
         taken = "the class that they aim at" if is_targeted else "some object"
         where = "placements" if patches.of.test == "digital" else "photographs"
-        found = f"{names[patches.of.victim.name]} takes the patches for {taken} in {percent(rate.value or 0)}"
+        found = f"{names[patches.of.victim.name]} takes the patches for {taken} in {percent(rate.value or 0.0)}"
         found += f" of {len(patches.showings):,} {where}"
         if control:
-            found += f", and a random patch in {percent(_rate(control, is_targeted).value or 0)}"
+            found += f", and a random patch in {percent(_rate(control, is_targeted).value or 0.0)}"
         if not conclusion.found:
             conclusion.sure += how_sure("that share", rate.interval)
         conclusion.found.append(f"{found}.")
@@ -264,10 +264,10 @@ def _chart(test: PatchTest) -> Picture | None:
         is_targeted = patches.targeted.value is not None
         name = f"{names[patches.of.victim.name]}, {patches.of.test}"
         rate = _rate(patches, is_targeted)
-        rates.append(Bar(f"{name}, {'targeted' if is_targeted else 'untargeted'}", rate.value or 0, rate.interval))
+        rates.append(Bar(f"{name}, {'targeted' if is_targeted else 'untargeted'}", rate.value or 0.0, rate.interval))
         if control:
             rate = _rate(control, is_targeted)
-            rates.append(Bar(f"{name}, random patch", rate.value or 0, rate.interval, is_baseline=True))
+            rates.append(Bar(f"{name}, random patch", rate.value or 0.0, rate.interval, is_baseline=True))
     scores = []
     for each in test.hiding:
         name = names[each.victim.name]
