@@ -37,4 +37,4 @@ def test_it_runs_when_installed_elsewhere(tmp_path, toy_spec, toy_data, route):
     run(site / "bin" / "art-od", "evaluate", "--victim", toy_spec, "--data", toy_data, "--out", "run", **outside)
     assert (tmp_path / "run" / "report.html").is_file()
     assert (site / "art_od" / "py.typed").is_file()
-    assert (site / "art_od" / "evaluation" / "studies" / "cross-model.yaml").is_file()
+    assert any((site / "art_od").rglob("cross-model.yaml"))

@@ -20,6 +20,20 @@ def unbroken(lab):
     return lab.outcome("unbroken")
 
 
+def test_ctrl_c_loses_nothing(lab):
+    expected = unbroken(lab)
+    command = lab.command("--attack", "watched")
+    process = lab.start(command)
+    lab.wait_until(process, lambda: len(lab.notes("attack")) >= 10)
+    process.send_signal(signal.SIGINT)
+    errors = process.communicate()[1]
+    assert (process.returncode, "Traceback" in errors) == (130, False)
+    assert len(lab.notes("attack")) < 40
+    assert lab.run(command) == (0, "")
+    assert lab.outcome() == expected
+    assert len(lab.notes("attack")) <= 40 + IN_FLIGHT
+
+
 @pytest.mark.long
 def test_ctrl_c_and_kill_at_any_moment_lose_nothing(lab):
     expected, command = unbroken(lab), lab.command("--attack", "watched")
@@ -48,7 +62,6 @@ def test_ctrl_c_and_kill_at_any_moment_lose_nothing(lab):
     assert attacks.total() - 40 <= IN_FLIGHT * (len(stops) - 1)
 
 
-@pytest.mark.long
 def test_a_full_disk_is_named_and_the_run_resumes_once_there_is_room(lab):
     prefix, expected = needs_namespace("--mount"), unbroken(lab)
     command = shlex.join(lab.command("--attack", "watched", out="disk/run"))
