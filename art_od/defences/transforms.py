@@ -1,4 +1,4 @@
-"""ART's input transforms. Attacks see through them, because their gradient is taken to be the identity."""
+"""ART's input transforms. Their gradients are in `art_od.estimators.transforms`."""
 
 from art.defences.preprocessor import FeatureSqueezing, JpegCompression, Preprocessor, SpatialSmoothing
 

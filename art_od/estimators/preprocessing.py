@@ -11,6 +11,7 @@ from torch import Tensor
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError
 from art_od.estimators.conventions import Convention
+from art_od.estimators.transforms.known import transform_of
 
 
 class Step(PreprocessorPyTorch):
@@ -52,6 +53,18 @@ class Repeat(Step):
         return x.repeat_interleave(self.count, 0), y
 
 
+class StraightThrough(Step):
+    """Another step, whose gradient is that of its result. It serves an attack that deals with the step by itself."""
+
+    def __init__(self, step: Preprocessor, default: Convention) -> None:
+        super().__init__()
+        self.step = step
+        self.default = default
+
+    def forward(self, x: Tensor, y: Any = None) -> tuple[Tensor, Any]:
+        return with_gradient_of(x, preprocess(x.detach(), [self.step], self.default)), y
+
+
 def preprocess(images: Tensor, steps: Sequence[Preprocessor], default: Convention) -> Tensor:
     """Apply `steps` in order to inner images. One that samples may return each image several times in a row.
 
@@ -64,7 +77,11 @@ def preprocess(images: Tensor, steps: Sequence[Preprocessor], default: Conventio
         if getattr(step, "label_type", None) == "object_detection" or "EoTImageRotation" in name:
             raise UsageError(f"{name} moves objects, and the detector's boxes could not be mapped back")
         convention = _declared_by(step, default)
-        result = convention.to_inner(_apply(step, convention.from_inner(images)).to(images))
+        transform = transform_of(step)
+        given = images if transform is None else images.detach()
+        result = convention.to_inner(_apply(step, convention.from_inner(given)).to(images))
+        if transform is not None and images.requires_grad and torch.is_grad_enabled():
+            result = with_gradient_of(transform.stand_in(images, result), result)
         if result.shape[1:] != images.shape[1:] or len(result) % len(images):
             raise UsageError(
                 f"{name} turned a batch of {tuple(images.shape)} into {tuple(result.shape)}; "
@@ -74,9 +91,17 @@ def preprocess(images: Tensor, steps: Sequence[Preprocessor], default: Conventio
     return images
 
 
+def with_gradient_of(stand_in: Tensor, values: Tensor) -> Tensor:
+    """`values`, through which the gradient goes as if they were `stand_in`."""
+    return values.detach() + (stand_in - stand_in.detach())
+
+
 def declared(step: Preprocessor) -> list[Any]:
-    """What identifies a step: its class, the settings that it lists in ART's `params`, and any weights."""
-    return [step, {name: getattr(step, name, None) for name in getattr(step, "params", ())}, step.apply_predict]
+    """What identifies a step: its class, the settings that it lists in ART's `params`, any weights, and its gradient."""
+    settings = {name: getattr(step, name, None) for name in getattr(step, "params", ())}
+    if (transform := transform_of(step)) is not None:
+        settings["gradient"] = repr(transform)
+    return [step, settings, step.apply_predict]
 
 
 def _declared_by(step: Preprocessor, default: Convention) -> Convention:
@@ -93,8 +118,7 @@ def _apply(step: Preprocessor, images: Tensor) -> Tensor:
         return result
     if type(step).estimate_forward is not PreprocessorPyTorch.estimate_forward:
         # The step names a smoother stand-in for its own gradient.
-        estimate = step.estimate_forward(images.clone(), None)
-        return result.detach() + (estimate - estimate.detach())
+        return with_gradient_of(step.estimate_forward(images.clone(), None), result)
     return result if result.requires_grad or len(result) != len(images) else result + (images - images.detach())
 
 

@@ -38,8 +38,13 @@ class Kind(Enum):
     GUESSED_LOADING = Level.DOUBT, "{guess}"
     GRADIENTS_FAILED = (
         Level.DOUBT,
-        "gradients may be masked: they were missing, confined to a few pixels, zero or NaN "
+        "gradients may be masked: they were missing, no better than noise, confined to a few pixels, zero or NaN "
         "on {failed} of {images} images",
+    )
+    STRAIGHT_THROUGH = (
+        Level.DOUBT,
+        "gradients may be masked: they go straight through {step}, as if it changed nothing, which weakens an attack; "
+        "give it a gradient of its own",
     )
     RANDOM_FORWARD = Level.DOUBT, "gradients may be masked: the forward pass is random, which weakens a gradient attack"
     RANDOM_OUTPUTS = (

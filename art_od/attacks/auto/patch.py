@@ -6,7 +6,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from art_od.attacks.auto.survival import survival
+from art_od.attacks.auto.ranks import RankScale
+from art_od.attacks.auto.survival import ranked_survival
 from art_od.attacks.bases.attack import Attack
 from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.constraints import LInf
@@ -51,7 +52,7 @@ class AutoPatch(Attack):
         needs=("candidates",),
         uses_annotations=True,
         threats=("patch",),
-        version="auto-patch-v1",
+        version="auto-patch-v2",
         taxonomy=Taxonomy(
             outcome="vanishing",
             components=("class confidence", "objectness", "shape regression"),
@@ -72,7 +73,9 @@ class AutoPatch(Attack):
             with SoftBackward(_SOFTNESS * left):
                 query = self.estimator.query(images)
                 query.candidates()  # The pass runs here; the objective keeps its exact gradient.
-            value = query.mean(lambda own: survival(stacked_candidates(own.candidates()), objects).sum())
+            if not index:
+                scale = RankScale.of(stacked_candidates(query.candidates()).logits)
+            value = ranked_survival(query, objects, scale)
             walk.step(input_gradient(value, images) * mask, _FIRST_STEP * left)
         return walk.images
 

@@ -1,28 +1,26 @@
 """An objective that follows average precision: how well each object is still found."""
 
-import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, softplus
 
+from art_od.attacks.auto.ranks import RankScale
 from art_od.core.boxes import overlaps
 from art_od.core.detections import Detections
-from art_od.estimators.capabilities import Candidates, of_labels
-from art_od.estimators.detector import Detector
+from art_od.estimators.capabilities import Candidates, of_labels, stacked_candidates
+from art_od.estimators.query import Query
 
 _CLUSTER = 24  # Candidates that may suppress each other, for each object.
 _DECOY_WEIGHT = 0.3
-_SURE = 4.0  # The log-odds beyond which a decoy gains nothing.
-_LOWEST_SCORE = 0.005  # The protocol scores nothing below it.
-_SAFE_IOU, _LOGIT_MARGIN = 0.47, 0.25
+_SURE = 4.0  # The level beyond which a decoy gains nothing.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Aim:
     floor: float
-    """The log-odds below which an object stops drawing effort."""
+    """The level below which an object stops drawing effort."""
     sharpness: float
     match_iou: float
     decoy_iou: float
@@ -36,6 +34,15 @@ THOROUGH = Aim(floor=-6, sharpness=15, match_iou=0.4, decoy_iou=0.3, sharing=0.5
 """For a bound that can remove everything: boxes are pushed well clear of AP50's IoU of 0.5."""
 THRIFTY = Aim(floor=-2.5, sharpness=60, match_iou=0.5, decoy_iou=0.45, sharing=1)
 """For one that cannot: an object is left as soon as it ranks low, or its box just misses."""
+
+
+def ranked_survival(query: Query, objects: Detections, scale: RankScale, aim: Aim = THOROUGH) -> Tensor:
+    """(N,), to lower: the `survival` of all objects with scores on the `scale`, averaged over the defences' samples."""
+
+    def total(candidates: Candidates) -> Tensor:
+        return survival(candidates, objects, aim).sum(1)
+
+    return query.mean(lambda own: scale.objective(stacked_candidates(own.candidates()), total))
 
 
 def survival(candidates: Candidates, objects: Detections, aim: Aim = THOROUGH) -> Tensor:
@@ -74,23 +81,6 @@ def _after_nms(matches: Tensor, logits: Tensor, boxes: Tensor, overlap: Tensor, 
     outranks = (1.5 * (logits[..., None] - logits[:, :, None])).sigmoid()
     suppresses = misses * covers * outranks * (1 - torch.eye(near.shape[2], device=near.device))
     return matches.gather(2, near) + (-0.99 * suppresses).log1p().sum(2)
-
-
-@torch.no_grad()
-def may_be_found(candidates: Candidates, objects: Detections, corners: Tensor, detector: Detector) -> Tensor:
-    """(N, K): whether any candidate could be reported, and then match the object. `corners` is (N, 4): w, h, w, h.
-
-    It errs towards yes, since the model that scores may round otherwise than its accelerated copy.
-    """
-    logits, boxes = of_labels(candidates, objects.labels)
-    threshold = max(min(detector.score_threshold, _LOWEST_SCORE), 1e-12)
-    is_reported = logits > math.log(threshold) - _LOGIT_MARGIN
-    if detector.reports_best_label:
-        is_reported &= logits > candidates.logits.amax(2)[:, None] - _LOGIT_MARGIN
-    clipped = boxes.clamp(min=0).minimum(corners[:, None, None])  # Some detectors clip only what they report.
-    overlap = torch.maximum(*(overlaps(objects.boxes[:, :, None], each)[0] for each in (boxes, clipped)))
-    is_unknown = (logits + overlap).isnan()
-    return ((is_reported & (overlap > _SAFE_IOU)) | is_unknown).any(2) & (class_weights(objects) > 0)
 
 
 def class_weights(objects: Detections, sharing: float = 0.5) -> Tensor:

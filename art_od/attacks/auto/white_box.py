@@ -6,23 +6,27 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from art_od.attacks.auto.survival import THOROUGH, THRIFTY, Aim, may_be_found, survival
+from art_od.attacks.auto.ranks import RankScale
+from art_od.attacks.auto.stopping import is_anything_left
+from art_od.attacks.auto.survival import THOROUGH, THRIFTY, Aim, ranked_survival
 from art_od.attacks.bases.attack import LEVEL, Attack
 from art_od.attacks.bases.batch import Batch
-from art_od.attacks.bases.constraints import Rms
+from art_od.attacks.bases.constraints import LInf, Rms, RoundedRms
 from art_od.attacks.bases.loop import Walk
 from art_od.attacks.bases.options import with_options
 from art_od.attacks.bases.soft_backward import SoftBackward
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
-from art_od.core.constants import constant
 from art_od.core.detections import stacked_objects
 from art_od.core.devices import sent
 from art_od.core.errors import UsageError
 from art_od.estimators.capabilities import stacked_candidates
-from art_od.estimators.detector import input_gradient
+from art_od.estimators.detector import Detector, input_gradient
+from art_od.estimators.preprocessing import StraightThrough
 from art_od.estimators.query import Query
+from art_od.estimators.transforms.base import Rounding
+from art_od.estimators.transforms.known import transform_of
 
-_VERSION = 2
+_VERSION = 3
 _FULL_STEP = 10 * LEVEL
 
 
@@ -46,16 +50,16 @@ _RMS_RULE = _Rule(aim=THRIFTY, momentum=0, first_rounded=3)
 class Auto(Attack):
     """Lowers AP itself: it hides or moves each object's detections, and raises false ones that outrank the rest.
 
-    Each query is one step, whose size falls linearly. The larger the step, the softer the backward pass. An image is
-    finished once a query shows that none of its objects can be found. A detector without candidates has its loss
-    raised instead.
+    It reads only the order of the scores, so their calibration does not matter. Each query is one step, whose size
+    falls linearly. The larger the step, the softer the backward pass. An image is finished once a query shows that none
+    of its objects can be found. A detector without candidates has its loss raised instead.
 
     Source: art-od's own.
     Threat: L-inf or RMS; white-box.
 
     Args:
         estimator, eps=None, seed=None, context=None: As in `Attack`.
-        version=2: The only one. Name it to get an error, not other figures, once a release changes the attack.
+        version=3: The only one. Name it to get an error, not other figures, once a release changes the attack.
 
     Example:
         x_adv = Auto(victim).generate(x)
@@ -77,51 +81,43 @@ class Auto(Attack):
     _takes_only_image_gradients = True
 
     def perturb(self, batch: Batch) -> Tensor:
-        result, spent, allowed = batch.images.clone(), [self.queries] * len(batch.images), self._allowed(batch)
-        rule = _RMS_RULE if isinstance(allowed, Rms) else _LINF_RULE
-        aim, victim = rule.aim, self.estimator
-        if rule is _RMS_RULE and victim.uses_nms:
-            aim = replace(aim, nms=victim.nms_threshold or 0.5)  # A file with NMS inside does not tell its own.
-        walk, places = _Search(allowed, rule.momentum), list(range(len(batch.images)))
+        result = batch.images.clone()
+        spent = [self.queries] * len(batch.images)
+        places = list(range(len(batch.images)))
+        victim, allowed = _past_rounding(self.estimator, self._allowed(batch))
+        rule = _rule_for(victim, allowed)
+        walk = _Search(allowed, rule.momentum)
         for index in range(self.queries):
             size = allowed.reach * (rule.stride if index else 1) * (1 - index / self.queries)
             is_rounded = index >= rule.first_rounded
             shown = (walk.constraint.on_whole_levels(walk.images) if is_rounded else walk.images).detach()
-            softness = 0 if rule is _RMS_RULE and size < LEVEL else min(1, size / _FULL_STEP)
-            value, is_left = self._look(walk, shown.requires_grad_(), aim, softness, is_rounded and self.stops_early)
-            going = [True] * len(places) if is_left is None else is_left.tolist()
+            softness = 0 if isinstance(allowed, Rms) and size < LEVEL else min(1, size / _FULL_STEP)
+            with SoftBackward(softness) if softness else nullcontext():
+                query = walk.batch.query(victim, shown.requires_grad_())
+                if self._capability == "loss":
+                    value = -query.loss(walk.batch.references)
+                else:
+                    query.candidates()  # The pass runs here; the objective keeps its exact gradient.
+            going = [True] * len(places)
+            if self._capability == "candidates":
+                if is_rounded and self.stops_early:
+                    going = is_anything_left(query, walk.objects, walk.batch, victim)
+                if any(going):
+                    value = walk.survival(query, rule.aim)
             for row in (row for row, goes_on in enumerate(going) if not goes_on):
-                result[places[row]], spent[places[row]] = shown.detach()[row], index + 1
+                result[places[row]] = shown.detach()[row]
+                spent[places[row]] = index + 1
             if not (kept := [row for row, goes_on in enumerate(going) if goes_on]):
                 break
-            if is_rounded or rule is not _RMS_RULE:  # Rounding a faint change loses much, so the values do not compare.
+            if is_rounded or not isinstance(allowed, Rms):  # Rounding a faint change loses much: values do not compare.
                 walk.note(shown.detach(), value.detach())
             walk.step(input_gradient(value, shown), size)
-            walk, places = walk.only(kept), [places[row] for row in kept]
+            walk = walk.only(kept)
+            places = [places[row] for row in kept]
         else:
             result[sent(torch.tensor(places), result.device)] = walk.outcome()
         self.queries_spent = [*self.queries_spent, *spent]
         return result
-
-    def _look(
-        self, walk: "_Search", images: Tensor, aim: Aim, softness: float, judged: bool
-    ) -> tuple[Tensor, Tensor | None]:
-        """One query: the objective, and if `judged` whether each image has anything left to win."""
-        batch = walk.batch
-        with SoftBackward(softness) if softness else nullcontext():
-            query = batch.query(self.estimator, images)
-            if self._capability == "loss":
-                return -query.loss(batch.references), None
-            candidates = query.candidates()  # The pass runs here; the objective keeps its exact gradient.
-
-        def survivors(own: Query) -> Tensor:
-            return survival(stacked_candidates(own.candidates()), walk.objects, aim).sum(1)
-
-        if not judged:
-            return query.mean(survivors), None
-        corners = constant((side for size in batch._own_sizes for side in size[::-1] * 2), images).view(-1, 4)
-        is_left = may_be_found(stacked_candidates(candidates), walk.objects, corners, self.estimator)
-        return survivors(query), is_left.any(1)
 
     @property
     def stops_early(self) -> bool:
@@ -142,6 +138,27 @@ class Auto(Attack):
         super()._check_params()
 
 
+def _past_rounding(victim: Detector, allowed: LInf) -> tuple[Detector, LInf]:
+    """If the first defence rounds a faint change: a victim whose gradient skips it, and a set that deals with it."""
+    steps = victim.preprocessing_operations
+    rounding = transform_of(steps[0]) if steps and steps[0].apply_predict else None
+    if not isinstance(allowed, Rms) or not isinstance(rounding, Rounding) or allowed.rms > rounding.largest_rms * LEVEL:
+        return victim, allowed
+    skipping = victim.with_changes(preprocessing_operations=[StraightThrough(steps[0], victim.convention), *steps[1:]])
+    return skipping, RoundedRms(allowed.batch, allowed.bound, allowed.rms, rounding)
+
+
+def _rule_for(victim: Detector, allowed: LInf) -> _Rule:
+    if not isinstance(allowed, Rms):
+        return _LINF_RULE
+    rule = _RMS_RULE
+    if victim.uses_nms:  # A file with NMS inside does not tell its own threshold.
+        rule = replace(rule, aim=replace(rule.aim, nms=victim.nms_threshold or 0.5))
+    if isinstance(allowed, RoundedRms):  # The defence would swallow a change that is not rounded for it.
+        rule = replace(rule, first_rounded=1)
+    return rule
+
+
 class _Search(Walk):
     """It also holds the objects of the images that are still being attacked, and the best that each has been."""
 
@@ -150,6 +167,13 @@ class _Search(Walk):
         self.objects, self._best = stacked_objects(self.batch.references), self.images
         self._lowest = self.images.new_full((len(self.images),), torch.inf)
         self._is_best = (self._lowest > 0)[:, None, None, None]
+        self._scale: RankScale | None = None
+
+    def survival(self, query: Query, aim: Aim) -> Tensor:
+        """(N,), to lower. The first query is of the clean images, and sets the scale."""
+        if self._scale is None:
+            self._scale = RankScale.of(stacked_candidates(query.candidates()).logits)
+        return ranked_survival(query, self.objects, self._scale, aim)
 
     def note(self, shown: Tensor, value: Tensor) -> None:
         self._is_best = (value <= self._lowest)[:, None, None, None]
@@ -157,4 +181,7 @@ class _Search(Walk):
 
     def outcome(self) -> Tensor:
         """The budget leaves the last step unseen. It is taken on trust if it starts from the best image so far."""
-        return self.images.where(self._is_best, self._best)
+        last = self.images
+        if isinstance(self.constraint, RoundedRms):
+            last = self.constraint.on_whole_levels(last)
+        return last.where(self._is_best, self._best)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from art_od.attacks.bases.batch import Batch
+from art_od.estimators.transforms.base import Rounding
 
 _HALVINGS = 17  # Of the range of multiples, which ends within 0.02 % of the largest.
 
@@ -122,6 +123,23 @@ class Rms(_Shrinking):
 
     def _shrunk(self, change: Tensor) -> Tensor:
         return change * (self.rms / self._sizes(change)).clamp(max=1)
+
+
+@dataclass(frozen=True)
+class RoundedRms(Rms):
+    """`Rms` in front of a defence that rounds. A change says where the defence's result should go, not the image."""
+
+    rounding: Rounding
+
+    def on_whole_levels(self, images: Tensor) -> Tensor:
+        clean = self.batch.images
+        wanted = self._masked(images.detach() - clean)
+        levels = clean * 255
+        for place, (height, width) in enumerate(self.batch._own_sizes):
+            own = levels[place, :, :height, :width]
+            budget = own.numel() * (255 * self.rms) ** 2 * (1 - 1e-4)
+            own += self.rounding.cheapest(own, wanted[place, :, :height, :width], budget)
+        return (levels / 255).clamp_(0, 1)
 
 
 def _tie_breaker(images: Tensor) -> Tensor:

@@ -12,7 +12,6 @@ from art_od.attacks.bases.attack import LEVEL, Attack, check_positive
 from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.constraints import LInf
 from art_od.attacks.bases.options import with_options
-from art_od.core.detections import Detections
 from art_od.core.devices import sent
 from art_od.estimators.detector import input_gradient
 
@@ -62,13 +61,11 @@ class Walk:
         self.images = self.constraint.project(self.images.sub(direction, alpha=size))
 
     def only(self: W, rows: list[int]) -> W:
-        """The walk of the images in these rows. Every tensor that it holds has a row for each image."""
+        """The walk of the images in these rows. Whatever it holds that can be indexed has a row for each image."""
         if len(rows) == len(self.images):
             return self
         rest, index = copy.copy(self), sent(torch.tensor(rows, dtype=torch.int64), self.images.device)
-        vars(rest).update(
-            {name: own[index] for name, own in vars(self).items() if isinstance(own, Tensor | Detections)}
-        )
+        vars(rest).update({name: own[index] for name, own in vars(self).items() if hasattr(own, "__getitem__")})
         rest.constraint = replace(self.constraint, batch=self.batch._only(rows, index))
         return rest
 

@@ -88,6 +88,11 @@ class WindowAutoencoder:
         suspect = self._measured(_windows(image))[0].view(GRID, GRID) > self._learnt["threshold"]
         return over_image(suspect.float(), image.shape[-2:]) > 0
 
+    def shares_of_threshold(self, image: Tensor) -> Tensor:
+        """Each window's error over that at which it is flagged, differentiably, for an image in [0, 1]."""
+        windows = _cut(resize(image[None], (SIDE, SIDE), antialias=True)[0] * 255)
+        return self._rebuilt(windows)[0] / float(self._learnt["threshold"])
+
     def to(self, device: torch.device | str) -> "WindowAutoencoder":
         """A copy that runs on `device`."""
         placed = copy.copy(self)
@@ -127,11 +132,16 @@ class WindowAutoencoder:
         """Each window's L2 error, and its code averaged over space."""
         errors, means = [], []
         for part in windows.split(GRID**2):
-            clean = part.to(self.device) / 127.5 - 1
-            codes = self._network.encode(clean)
-            errors.append((self._network.decode(codes) - clean).flatten(1).norm(dim=1).cpu())
+            error, codes = self._rebuilt(part)
+            errors.append(error.cpu())
             means.append(codes.mean((2, 3)).cpu().double())
         return torch.cat(errors), torch.cat(means)
+
+    def _rebuilt(self, windows: Tensor) -> tuple[Tensor, Tensor]:
+        """Each window's L2 error, and its code."""
+        clean = windows.to(self.device) / 127.5 - 1
+        codes = self._network.encode(clean)
+        return (self._network.decode(codes) - clean).flatten(1).norm(dim=1), codes
 
 
 def adversarial_windows(boxes: Tensor, size: torch.Size) -> np.ndarray:
@@ -148,5 +158,8 @@ def over_image(values: Tensor, size: torch.Size) -> Tensor:
 
 def _windows(image: Tensor) -> Tensor:
     """(324, 3, 32, 32) in 8 bits, row by row."""
-    square = (resize(image[None], (SIDE, SIDE), antialias=True)[0] * 255).round().clamp(0, 255).byte()
+    return _cut((resize(image[None], (SIDE, SIDE), antialias=True)[0] * 255).round().clamp(0, 255).byte())
+
+
+def _cut(square: Tensor) -> Tensor:
     return square.unfold(1, WINDOW, WINDOW).unfold(2, WINDOW, WINDOW).permute(1, 2, 0, 3, 4).flatten(0, 1)

@@ -66,10 +66,9 @@ class PatchDefence(Evadable):
         return self.painted(x), y
 
     def painted(self, images: Tensor) -> Tensor:
-        """The gradient goes straight through."""
         with torch.no_grad():
-            filled = self._filled(images, self.flagged(images))
-        return filled + (images - images.detach())
+            flagged = self.flagged(images)
+        return self._filled(images, flagged)
 
     def _filled(self, images: Tensor, flagged: Tensor) -> Tensor:
         return images.masked_fill(flagged, self.fill)

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from art_od.estimators.exported.onnx.operators.table import OPERATORS, operator
 
-_SAME_NAME = "Abs Add Atan Ceil Cos Erf Exp Floor Log MatMul Mul Neg Reciprocal Round Sigmoid Sign Sin Sqrt Sub Tanh"
+_SAME_NAME = "Abs Add Atan Ceil Cos Erf Exp Floor Log MatMul Mul Neg Reciprocal Sigmoid Sign Sin Sqrt Sub Tanh"
 OPERATORS |= {kind: getattr(torch, kind.lower()) for kind in (*_SAME_NAME.split(), "Where", "IsNaN")}
 OPERATORS |= {
     "And": torch.logical_and,

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from art_od.estimators.exported.onnx.operators.shaping import torch_type
 from art_od.estimators.exported.onnx.operators.table import operator
+from art_od.estimators.transforms.base import softly_rounded
 
 
 class _Rounded(torch.autograd.Function):
@@ -34,6 +35,11 @@ def _along(values: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
     return (
         values.reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim)) if values.ndim == 1 < len(values) else values.squeeze()
     )
+
+
+@operator("Round")
+def round_to_even(x: Tensor) -> Tensor:
+    return softly_rounded(x) if x.requires_grad else x.round()
 
 
 @operator("QuantizeLinear")
