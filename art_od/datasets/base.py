@@ -36,7 +36,7 @@ class Moment(NamedTuple):
     clip: str
     number: int
     rate: float | None = None
-    """Frame numbers a second."""
+    """Frame numbers a second, from this frame to the next that is taken."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

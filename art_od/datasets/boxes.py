@@ -25,6 +25,7 @@ _MEANINGS = {
     "yxyx": "corners with y first (y1, x1, y2, x2)",
 }
 _SLIGHT_TURN = 1  # Degrees.
+_SLACK, _SLACK_SHARE = 2, 0.01
 _FEWEST_MISFITS, _SUSPECT_SHARE, _NOTED_SHARE, _STRAY_SHARE = 3, 0.15, 0.05, 0.02
 
 
@@ -83,6 +84,14 @@ def around(points: Sequence[Sequence[float]], name: str) -> Box:
         has_parallel_sides = abs(a + c - b - d) < 0.02 * abs(a - c)
         is_turned = has_parallel_sides and any(_is_oblique(np.angle(side, deg=True)) for side in (b - a, c - b))
     return Box(min(xs), min(ys), max(xs), max(ys), name, is_turned=is_turned)
+
+
+def ellipse(values: Sequence[float], degrees: float, name: str) -> Box:
+    """What encloses the ellipse with this centre and these radii, once it is turned."""
+    x, y, across, down = values
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    width, height = 2 * math.hypot(across * cos, down * sin), 2 * math.hypot(across * sin, down * cos)
+    return Box(*corners((x, y, width, height), "cxcywh"), name)
 
 
 def whole_objects(parts: Iterable[tuple[Box, Any, bool]]) -> list[Box]:
@@ -168,6 +177,12 @@ def only_form(images: Sequence[Sized]) -> Form | None:
     return possible[0] if len(possible) == 1 and possible[0] in _fitting_forms(values, limits) else None
 
 
+def all_fit(boxes: Iterable[Box], size: Sequence[int]) -> bool:
+    """Whether none overhangs to the right or below, by more than rounding explains."""
+    bottom, right = (side + max(_SLACK, _SLACK_SHARE * side) for side in size)
+    return all(box.x2 <= right and box.y2 <= bottom for box in boxes)
+
+
 def are_shares(boxes: np.ndarray) -> bool:
     return bool(len(boxes) and boxes.max() <= 1 and (boxes % 1).any())
 
@@ -213,7 +228,7 @@ def _written(boxes: np.ndarray, form: str) -> np.ndarray:
 
 def _misfits(boxes: np.ndarray, limits: np.ndarray) -> np.ndarray:
     """(K, 2): whether each box is reversed or overhangs, across and down."""
-    slack = np.maximum(2, 0.01 * limits)
+    slack = np.maximum(_SLACK, _SLACK_SHARE * limits)
     return (boxes[:, 2:] < boxes[:, :2]) | (boxes[:, :2] < -slack) | (boxes[:, 2:] > limits + slack)
 
 

@@ -22,6 +22,8 @@ from art_od.datasets.images import check_pixels, check_recorded
 SUFFIXES = {f".{end}" for end in "3gp avi flv h264 hevc m2ts m4v mkv mov mp4 mpeg mpg mts ogv ts webm wmv".split()}  # noqa: SIM905
 MAX_FRAMES = 1_000_000
 _MISSING_FRAMES = 2.5  # A file's stated length may be out by a frame or two.
+_WITHOUT_LENGTH = {"h264", "hevc", "mpeg", "mpegts", "mpegvideo", "ogg"}
+_TS_PACKETS = (188, 192, 204)  # Bytes. A transport stream is a whole number of them.
 
 
 class CutShort(UsageError):
@@ -66,7 +68,13 @@ class Clip:
         with self._opened() as (container, stream):
             check_pixels((stream.height, stream.width), path)
             self.rate = float(stream.average_rate or stream.guessed_rate or 0) or None
-            self.length, self.is_cut_short = self._counted(container, stream)
+            self.notes: list[str] = []
+            self._times, self.is_cut_short = self._timed(container, stream)
+            """When each frame is shown, in seconds, and lastly when the video ends. NaN where the file does not say."""
+            gaps = np.diff(self._times[:-1])
+            # Rounding to the file's ticks makes steady gaps differ by one.
+            self.is_steady = not len(gaps) or not np.ptp(gaps) > min(1.5 * stream.time_base, gaps.min() / 2)
+        self.length = len(self._times) - 1
         if not self.length:
             raise UsageError(f"{path}: this video has no frames; it may be cut short")
 
@@ -75,6 +83,14 @@ class Clip:
         yield from (VideoFrame(self, number) for number in range(0, self.length, every))
         if self.is_cut_short:
             yield VideoFrame(self, self.length)
+
+    def rate_at(self, number: int, span: int = 1) -> float | None:
+        """Frames a second, over `span` frames from this one."""
+        if self.is_steady or not 0 <= number < self.length:
+            return self.rate
+        end = min(number + span, self.length)
+        seconds = float(self._times[end] - self._times[number])
+        return (end - number) / seconds if seconds > 0 else self.rate
 
     def start_for(self, number: int) -> int:
         """The last known keyframe up to this frame."""
@@ -92,7 +108,7 @@ class Clip:
                 if frame is None and number:  # Some containers cannot seek exactly.
                     self._keyframes.clear()
                     yield from self.decoded_from(wanted)
-                while frame is not None and not frame.is_corrupt:
+                while frame is not None and not frame.is_corrupt and number < self.length:
                     if frame.key_frame and frame.pts is not None and (number, frame.pts) > self._keyframe_for(number):
                         bisect.insort(self._keyframes, (number, frame.pts))
                     yield number, frame
@@ -113,28 +129,53 @@ class Clip:
             yield from packet.decode()
         yield from stream.codec_context.decode(None)
 
-    def _counted(self, container: Any, stream: Any) -> tuple[int, bool]:
-        """How many frames there are, and whether the file promises more."""
-        av, count, end, first = import_extra("av", extra="video"), 0, 0.0, None
+    def _timed(self, container: Any, stream: Any) -> tuple[np.ndarray, bool]:
+        """The times of the sound frames, and whether the file promises more."""
+        packets, end, is_broken = self._packets(container, stream)
+        promised = (container.duration or 0) / import_extra("av", extra="video").time_base
+        if container.format.name == "avi":  # Its duration is guessed from the file's size.
+            promised = float(stream.frames * stream.time_base)
+        is_cut_short = is_broken or (end > 0 and promised - end > _MISSING_FRAMES / (self.rate or 25))
+        is_torn = container.format.name == "mpegts" and all(self.path.stat().st_size % each for each in _TS_PACKETS)
+        if is_torn and not is_broken:
+            packets = packets[:-1]
+        if (is_torn or is_cut_short) and len(packets):
+            # Frames are stored out of order, so some that are shown before the last ones may be lost.
+            packets = packets[~(packets[:, 0] > packets[-1, 1] + packets[-1, 2])]
+        if is_torn:
+            self.notes.append(f"{self.path.name} is cut short, and its first {len(packets):,} frames were read")
+        elif container.format.name in _WITHOUT_LENGTH:
+            self.notes.append(
+                f"{self.path.name} has {len(packets):,} frames; its format states no length to check that against"
+            )
+        packets = packets[packets[:, 0].argsort()]
+        ends = packets[-1:, 0] + packets[-1:, 2] if len(packets) else [0]
+        return np.concatenate([packets[:, 0], ends]) * float(stream.time_base), is_cut_short and not is_torn
+
+    def _packets(self, container: Any, stream: Any) -> tuple[np.ndarray, float, bool]:
+        """For each frame as it is stored, in ticks: when it is shown, when it is decoded and how long it lasts.
+
+        Then the end of the longest stream in seconds, and whether reading broke off.
+        """
+        av, end, first, is_broken = import_extra("av", extra="video"), 0.0, None, False
+        rows = []
         try:
             for packet in container.demux():
-                if packet.is_corrupt and packet.stream is stream:
-                    return count, True
+                if is_broken := packet.is_corrupt and packet.stream is stream:
+                    break
                 if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
                     end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
                 if packet.stream is stream and packet.size:
                     first = packet if first is None and packet.is_keyframe else first
                     # What comes before the first keyframe, in the file or in time, cannot be decoded.
                     is_early = first is None or (None not in (packet.pts, first.pts) and packet.pts < first.pts)
-                    count += not is_early and not packet.is_discard
-                if count > MAX_FRAMES:
+                    if not is_early and not packet.is_discard:
+                        rows.append((stamp, packet.dts, packet.duration or 0))
+                if len(rows) > MAX_FRAMES:
                     raise UsageError(f"{self.path}: this video is over the limit of {MAX_FRAMES:,} frames")
         except av.FFmpegError:
-            return count, True
-        promised = (container.duration or 0) / av.time_base
-        if container.format.name == "avi":  # Its duration is guessed from the file's size.
-            promised = float(stream.frames * stream.time_base)
-        return count, end > 0 and promised - end > _MISSING_FRAMES / (self.rate or 25)
+            is_broken = True
+        return np.array(rows, float).reshape(-1, 3), end, is_broken
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[Any, Any]]:
@@ -183,5 +224,11 @@ class VideoFrame:
 
 
 def _upright(frame: Any) -> np.ndarray:
-    pixels = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+    """As a player shows it. The display matrix takes a stored (x, y) to (ax + cy, bx + dy), and so may also mirror."""
+    pixels = frame.to_ndarray(format="rgb24")
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
+        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+        if abs(b) > abs(a):
+            pixels, a, d = pixels.swapaxes(0, 1), c, b
+        pixels = pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
     return np.ascontiguousarray(pixels.transpose(2, 0, 1))

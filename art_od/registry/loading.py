@@ -20,11 +20,13 @@ from art_od.datasets.boxes import Form, Rotated
 from art_od.datasets.formats import huggingface, pytorch
 from art_od.datasets.formats.huggingface_objects import Names
 from art_od.datasets.images import SUFFIXES
+from art_od.datasets.reading.files import walk
+from art_od.datasets.reading.kinds import DATA_SUFFIXES, refuse_annotations
 from art_od.estimators.adapters.wrap import as_detector
 from art_od.estimators.detector import Detector
 from art_od.registry.specs import Spec
 
-_ORDER = ("apricot", "coco", "kitti", "voc", "yolo", "mot", "cvat", "labelme", "hf", "video", "folder")
+_ORDER = ("apricot", "coco", "kitti", "voc", "yolo", "mot", "cvat", "labelme", "labelstudio", "hf", "video", "folder")
 """In which a folder that holds several formats is offered to them."""
 
 
@@ -136,10 +138,16 @@ def _format_of(path: Path) -> str:
         except UsageError:  # A format that cannot be loaded disables only itself; `art-od list` says why.
             continue
         if recognises and recognises(path):
-            return entry.name
+            return _unless_annotated(path, entry.name) if entry.name == "video" else entry.name
     if not path.is_dir() and path.suffix.lower() not in SUFFIXES:
         raise UsageError(f"{path}: no reader knows this file; give the folder of a data set, an image or a video")
-    return "folder"
+    return _unless_annotated(path, "folder")
+
+
+def _unless_annotated(path: Path, scheme: str) -> str:
+    """Data is read without annotations only if it holds nothing like them, or if the user names the scheme."""
+    refuse_annotations(path, walk(path, DATA_SUFFIXES), scheme)
+    return scheme
 
 
 def load_defence(spec: str) -> Preprocessor:

@@ -113,6 +113,7 @@ def art_od_datasets() -> Factories:
         "hf": "art_od.datasets.formats.huggingface:load",
         "kitti": "art_od.datasets.formats.kitti:load",
         "labelme": "art_od.datasets.formats.labelme:load",
+        "labelstudio": "art_od.datasets.formats.label_studio:load",
         "mot": "art_od.datasets.formats.mot:load",
         "video": "art_od.datasets.formats.video:load",
         "voc": "art_od.datasets.formats.voc:load",

@@ -14,20 +14,18 @@ from pydantic.dataclasses import dataclass
 from art_od.core.classes import plain_spelling
 from art_od.core.errors import UsageError, abridged
 from art_od.datasets.base import Dataset
-from art_od.datasets.boxes import FIFTH_NUMBER, Box, BoxValidator, Form, Rotated, turned
-from art_od.datasets.formats.labelme import is_labelme
-from art_od.datasets.reading.assembly import ImageAnnotation, assemble, records_of
-from art_od.datasets.reading.files import absolute, beginning, first_problem, read_json, subfolders
+from art_od.datasets.boxes import FIFTH_NUMBER, Box, BoxValidator, Form, Rotated, boxless_note, turned
+from art_od.datasets.reading.assembly import assemble, records_of
+from art_od.datasets.reading.files import absolute, first_problem, read_json
 from art_od.datasets.reading.finding import Finder
+from art_od.datasets.reading.image_annotation import ImageAnnotation, once_each
+from art_od.datasets.reading.kinds import MAX_JSON_BYTES, json_kind
 from art_od.datasets.reading.labels import Classes
-from art_od.datasets.reading.layout import annotation_folders, base_of, image_folders, split_of
+from art_od.datasets.reading.layout import annotation_folders, any_image_folders, split_of
+from art_od.datasets.reading.orientation import is_sideways, set_upright, settle_orientation
 from art_od.datasets.reading.splits import choose_split, is_split, kind_of
 
-MAX_JSON_BYTES = 2 * 2**30
 _USUAL_NAME = re.compile(r"instances_.*|_annotations\.coco", re.IGNORECASE)
-_USUAL_LIST = re.compile(r'"(images|annotations)"\s*:\s*\[')
-_USUAL_KEY = re.compile(r'"(image_id|category_id|categories|coco_url)"\s*:')
-_PROBED_BYTES = 2**20
 _Id = int | str | FiniteFloat
 
 
@@ -49,6 +47,8 @@ class _Annotation:
     area: FiniteFloat | None = None
     iscrowd: bool | None = None
     rotation: FiniteFloat | None = None
+    has_outline: bool = False
+    has_keypoints: bool = False
 
 
 class _Malformed(NamedTuple):
@@ -73,6 +73,11 @@ class _File(BaseModel):
     images: list[_Image]
     annotations: list[Any]
     categories: list[_Category]
+    info: Any = None
+
+    @property
+    def is_label_studios(self) -> bool:
+        return isinstance(self.info, dict) and self.info.get("contributor") == "Label Studio"
 
 
 _read_annotation = TypeAdapter(_Annotation).validator.validate_python
@@ -110,10 +115,12 @@ def load(
         raise UsageError(f"{path}: give one of these files instead: {abridged([*map(str, (file, *others))])}")
     content, validator = _parse(file), BoxValidator("xywh", boxes, rotated)
     classes = _classes(content, file)
-    drawn, faults = _sort_annotations(content.annotations, classes, validator, file)
+    notes = choice.notes + (_without_keypoints(content) if content.is_label_studios else [])
+    drawn, outlines, faults = _sort_annotations(content.annotations, classes, validator, file)
     content.annotations.clear()
 
-    finder = Finder((str(each.file_name) for each in content.images), _image_folders(file, choice.split, images))
+    folders = any_image_folders(file.parent, choice.split, images)
+    finder = Finder((str(each.file_name) for each in content.images), folders)
     entries: dict[str, ImageAnnotation] = {}
     for image in content.images:
         if (key := str(_plain(image.id))) in entries:
@@ -126,14 +133,37 @@ def load(
             entry.path, entry.size = _path(image, finder), _size(image)
         except UsageError as error:
             entry.fault = f"{where}: {error}"
+        if content.is_label_studios and is_sideways(entry):
+            _as_label_studio_showed(entry, outlines[key])
         entries[key] = entry
     if not entries:
         raise UsageError(f"{file}: it lists no images")
     for key in (drawn.keys() | faults.keys()) - entries.keys():
         fault = f"{file}: annotations refer to the image {key}, which is not among its images"
         entries[key] = ImageAnnotation(id=key, path=file, fault=fault)
-    records = records_of(list(entries.values()), classes, validator)
-    return assemble(records, classes, validator, name=choice.name, source=file, notes=choice.notes)
+    annotations, repeats = once_each(list(entries.values()), are_opinions=content.is_label_studios)
+    notes += repeats + settle_orientation(annotations)
+    records = records_of(annotations, classes, validator)
+    return assemble(records, classes, validator, name=choice.name, source=file, notes=notes)
+
+
+def _without_keypoints(content: _File) -> list[str]:
+    """Label Studio adds one annotation around all keypoints of an image, which is no object. Returns the note."""
+    kept = [each for each in content.annotations if not (isinstance(each, _Annotation) and each.has_keypoints)]
+    count, content.annotations = len(content.annotations) - len(kept), kept
+    return boxless_note({"keypoints": count})
+
+
+def _as_label_studio_showed(entry: ImageAnnotation, outlines: list[int]) -> None:
+    """It shows a photograph upright but records the stored size, and scales polygons by that size too."""
+    assert entry.size is not None
+    stretch = entry.size[0] / entry.size[1]
+    for place in outlines:
+        box = entry.boxes[place]
+        entry.boxes[place] = box._replace(
+            x1=box.x1 * stretch, y1=box.y1 / stretch, x2=box.x2 * stretch, y2=box.y2 / stretch
+        )
+    set_upright(entry)
 
 
 def _annotation_files(path: Path) -> dict[str, list[Path]]:
@@ -143,31 +173,19 @@ def _annotation_files(path: Path) -> dict[str, list[Path]]:
     files = [file for own in annotation_folders(path, ".json").values() for file in own]
     # Captions, keypoints and results may lie beside the files with the usual names.
     usual = [file for file in files if _USUAL_NAME.fullmatch(file.stem)]
-    others = [] if usual else list(filter(_is_coco, files))
     found = defaultdict(list)
-    # A split's file that is damaged must not let another split be read in its place.
-    for file in usual or [file for file in files if file in others or (others and is_split(file.stem))]:
+    for file in usual or [file for file in files if json_kind(file) == "coco"]:
         found[_split_of(file)].append(file)
+    # A split's file that is damaged must not let another split be read in its place.
+    for file in files if found and not usual else ():
+        if is_split(file.stem) or (is_split(_split_of(file)) and json_kind(file) == "damaged"):
+            found.setdefault(_split_of(file), [file])
     return found
-
-
-def _is_coco(file: Path) -> bool:
-    """In a large file, the list of images may be all that is seen."""
-    start = beginning(file, _PROBED_BYTES)
-    is_large = len(start) > _PROBED_BYTES / 4
-    return bool(_USUAL_LIST.search(start) and (_USUAL_KEY.search(start) or (is_large and '"file_name"' in start)))
 
 
 def _split_of(file: Path) -> str:
     own = re.sub("^instances_", "", file.stem, flags=re.IGNORECASE)
     return own if kind_of(own) else split_of(file.parent) or own
-
-
-def _image_folders(file: Path, split: str, images: str | None) -> list[Path]:
-    folders = image_folders(file.parent, split, images)
-    if images is None:  # A folder of any name will do, but not another split's, whose images may have the same names.
-        folders += [each for each in subfolders(base_of(file.parent)) if not (kind_of(split) and is_split(each.name))]
-    return folders
 
 
 def _parse(file: Path) -> _File:
@@ -183,7 +201,7 @@ def _parse(file: Path) -> _File:
         parsed = _File.model_validate(content)
     except ValidationError as error:
         raise UsageError(f"{file}: this is not a COCO annotation file: {first_problem(error)}") from error
-    if any(each.neg_category_ids or each.not_exhaustive_category_ids for each in parsed.images):
+    if any((each.neg_category_ids, each.not_exhaustive_category_ids) != (None, None) for each in parsed.images):
         raise UsageError(
             f"{file}: this is an LVIS file, in which each image is checked for only some classes, so COCO's AP would "
             "count true detections as false; give annotations that cover every class, or folder:PATH for none"
@@ -203,6 +221,7 @@ def _compact(fields: dict[str, Any]) -> Any:
         return _Malformed(fields["image_id"], f"bbox: {FIFTH_NUMBER}")
     if isinstance(attributes := fields.get("attributes"), dict):  # CVAT writes the box before turning.
         fields.setdefault("rotation", attributes.get("rotation"))
+    fields.update(has_outline=bool(fields.get("segmentation")), has_keypoints="keypoints" in fields)
     try:
         return _read_annotation(fields)
     except ValidationError as error:
@@ -238,8 +257,9 @@ def _is_dummy_parent(category: _Category, categories: list[_Category], used: Con
 
 def _sort_annotations(
     annotations: list[Any], classes: Classes, validator: BoxValidator, file: Path
-) -> tuple[dict[str, list[Box]], dict[str, str]]:
-    """The boxes and the first fault of each image, by its id as text."""
+) -> tuple[dict[str, list[Box]], dict[str, list[int]], dict[str, str]]:
+    """By each image's id as text: its boxes, the places of those that enclose an outline, and its first fault."""
+    outlines: dict[str, list[int]] = defaultdict(list)
     boxes: dict[str, list[Box]] = defaultdict(list)
     faults: dict[str, str] = {}
     for index, annotation in enumerate(annotations):
@@ -248,9 +268,11 @@ def _sort_annotations(
         key = str(_plain(annotation.image_id))
         try:
             boxes[key].append(_box(annotation, classes, validator, f"annotations.{index}"))
+            if isinstance(annotation, _Annotation) and annotation.has_outline:
+                outlines[key].append(len(boxes[key]) - 1)
         except UsageError as error:
             faults.setdefault(key, f"{file}: image {key}: {error}")
-    return boxes, faults
+    return boxes, outlines, faults
 
 
 def _box(annotation: _Annotation | _Malformed, classes: Classes, validator: BoxValidator, where: str) -> Box:
@@ -278,7 +300,12 @@ def _size(image: _Image) -> tuple[int, int] | None:
 
 
 def _recognises(path: Path) -> bool:
-    return bool(_annotation_files(path)) if path.is_dir() else path.suffix.lower() == ".json" and not is_labelme(path)
+    """Of a JSON file that is no other format's, this reader says what it lacks."""
+    if path.is_dir():
+        return bool(_annotation_files(path))
+    if path.suffix.lower() != ".json":
+        return False
+    return bool(_USUAL_NAME.fullmatch(path.stem)) or json_kind(path) not in ("labelme", "labelstudio")
 
 
 load.recognises = _recognises  # type: ignore[attr-defined]

@@ -8,10 +8,9 @@ from art_od.core.errors import UsageError, abridged
 from art_od.datasets.base import Dataset, Record
 from art_od.datasets.images import SUFFIXES, needs_plugin
 from art_od.datasets.reading.files import absolute, files_in, subfolders, walk
-from art_od.datasets.reading.layout import ANNOTATION_FOLDER, holds_images
+from art_od.datasets.reading.kinds import ANNOTATION_FOLDER, DATA_SUFFIXES
+from art_od.datasets.reading.layout import holds_images
 from art_od.datasets.reading.splits import choose_split, is_split
-
-_DATA_SUFFIXES = {".csv", ".json", ".jsonl", ".names", ".parquet", ".tsv", ".txt", ".xlsx", ".xml", ".yaml", ".yml"}
 
 
 def load(path: Path, *, split: str | None = None) -> Dataset:
@@ -49,7 +48,7 @@ def _beside(folder: Path) -> list[str]:
     for inner in (folder, folder.parent):
         if not holds_images(inner.name):
             break
-        others = [each.name for each in files_in(inner.parent, _DATA_SUFFIXES)]
+        others = [each.name for each in files_in(inner.parent, DATA_SUFFIXES)]
         others = [
             f"{each.name}/" for each in subfolders(inner.parent) if ANNOTATION_FOLDER.fullmatch(each.name)
         ] + others

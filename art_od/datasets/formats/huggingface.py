@@ -14,9 +14,10 @@ from art_od.datasets.base import Dataset
 from art_od.datasets.boxes import Form, Rotated
 from art_od.datasets.formats.huggingface_objects import CLASS_KEYS, Names, Row, dataset_of
 from art_od.datasets.images import SUFFIXES, Picture
-from art_od.datasets.reading.assembly import ImageAnnotation
-from art_od.datasets.reading.files import absolute, beginning, files_in, lines, subfolders, walk
+from art_od.datasets.reading.files import absolute, files_in, lines, subfolders, walk
 from art_od.datasets.reading.finding import Finder
+from art_od.datasets.reading.image_annotation import ImageAnnotation
+from art_od.datasets.reading.kinds import has_key
 from art_od.datasets.reading.layout import unwrapped
 from art_od.datasets.reading.splits import Choice, choose_split, is_split, kind_of
 
@@ -69,7 +70,7 @@ def _stored(path: Path) -> dict[str, list[Path]]:
             split = "" if folder == root or folder.name == "data" else folder.name
             if (folder / "state.json").is_file() and (folder / "dataset_info.json").is_file():
                 found[split].append(folder)
-            elif (folder / _METADATA).is_file() and '"objects"' in beginning(folder / _METADATA):
+            elif has_key(folder / _METADATA, "objects"):
                 found[split].append(folder / _METADATA)
             elif (tables := files_in(folder, {".parquet"})) and not walk(
                 root, SUFFIXES

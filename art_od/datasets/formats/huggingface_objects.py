@@ -11,9 +11,11 @@ from art_od.core.errors import UsageError, abridged
 from art_od.datasets.base import Dataset, spread
 from art_od.datasets.boxes import FIFTH_NUMBER, Box, BoxValidator, Form, Rotated, are_shares, corners, number, only_form
 from art_od.datasets.images import Picture
-from art_od.datasets.reading.assembly import ImageAnnotation, assemble, records_of
+from art_od.datasets.reading.assembly import assemble, records_of
 from art_od.datasets.reading.files import read_text
+from art_od.datasets.reading.image_annotation import ImageAnnotation
 from art_od.datasets.reading.labels import Classes
+from art_od.datasets.reading.orientation import settle_orientation
 from art_od.datasets.reading.splits import Choice
 
 _BOX_KEYS = ("bbox", "bboxes", "boxes")
@@ -52,6 +54,8 @@ def dataset_of(rows: list[Row], names: Names, form: Form | None, rotated: Rotate
         scale = np.array([width, height] * 2)
         annotation.boxes = [_placed(box, form, scale, in_shares) for box in annotation.boxes]
     notes += ["no number of a box is above 1, so they are read as shares of the image"] * in_shares
+    if not in_shares:
+        notes += settle_orientation(annotations)
     records = records_of(annotations, classes, validator)
     return assemble(records, classes, validator, name=choice.name, source=choice.name, notes=notes)
 

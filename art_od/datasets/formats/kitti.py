@@ -2,6 +2,7 @@
 
 import functools
 import re
+from itertools import islice
 from pathlib import Path
 
 from art_od.core.classes import plain_spelling
@@ -9,12 +10,13 @@ from art_od.core.errors import UsageError
 from art_od.datasets.base import Dataset
 from art_od.datasets.boxes import BoxValidator, Form, Rotated, number
 from art_od.datasets.reading.annotation_files import AnnotationFiles, image_sets
-from art_od.datasets.reading.assembly import ImageAnnotation
-from art_od.datasets.reading.files import beginning, lines
+from art_od.datasets.reading.files import lines
+from art_od.datasets.reading.image_annotation import ImageAnnotation
+from art_od.datasets.reading.kinds import rough_text
 from art_od.datasets.reading.layout import annotation_folders, split_of
 from art_od.datasets.reading.splits import kind_of
 
-_ROW = re.compile(r"^[ \t]*[A-Za-z][\w -]*?([ \t]+-?\d[\d.e+-]*){14}", re.MULTILINE)
+_ROW = re.compile(r"^[ \t]*[A-Za-z][\w -]{0,100}?([ \t]+-?\d[\d.e+-]*){14}", re.MULTILINE)
 _NAME_END = re.compile(r"\s+(?=[-+.\d])")
 _PROBED = 50
 
@@ -43,12 +45,13 @@ def _folders(path: Path) -> dict[Path, list[Path]]:
     return {
         folder: files
         for folder, files in annotation_folders(path, ".txt").items()
-        if folder.name.lower() == "label_2" or any(map(_is_kitti, files[:_PROBED]))
+        if folder.name.lower() == "label_2"
+        or any(map(_ROW.search, islice(filter(None, map(rough_text, files)), _PROBED)))
     }
 
 
 def _is_kitti(file: Path) -> bool:
-    return bool(_ROW.search(beginning(file, 1024)))
+    return bool(_ROW.search(rough_text(file)))
 
 
 def _read(file: Path, validator: BoxValidator) -> ImageAnnotation:

@@ -4,7 +4,6 @@ import base64
 import functools
 import math
 import os
-import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -15,12 +14,11 @@ from art_od.datasets.base import Dataset
 from art_od.datasets.boxes import Box, BoxValidator, Rotated, around, boxless_note, whole_objects
 from art_od.datasets.images import Picture
 from art_od.datasets.reading.annotation_files import AnnotationFiles
-from art_od.datasets.reading.assembly import ImageAnnotation
-from art_od.datasets.reading.files import absolute, beginning, first_problem, read_json, walk
+from art_od.datasets.reading.files import absolute, first_problem, read_json, walk
+from art_od.datasets.reading.image_annotation import ImageAnnotation
+from art_od.datasets.reading.kinds import json_kind
 from art_od.datasets.reading.splits import is_split
 
-_SHAPES = re.compile(r'"shapes"\s*:\s*\[\s*(\]|\{)')
-_OTHER_KEYS = re.compile(r'"(imagePath|imageData|points)"\s*:')
 _BOXES = ("rectangle", "oriented_rectangle", "rotation")
 _OUTLINES = ("polygon", "quadrilateral", "circle", "mask")
 _BOXLESS = ("point", "points", "line", "linestrip", "cuboid")
@@ -49,7 +47,7 @@ def load(path: Path, *, split: str | None = None, images: str | None = None, rot
         raise UsageError(f"{path}: found no LabelMe files here")
     boxless = Counter[str]()
     read = functools.partial(_read, boxless=boxless)
-    found = AnnotationFiles(path, folders, read=read, is_ours=is_labelme, lists={}, split=split, images=images)
+    found = AnnotationFiles(path, folders, read=read, is_ours=_may_be_labelme, lists={}, split=split, images=images)
     found.notes = [note for note in found.notes if path.is_dir() or not note.startswith("left out")]
     found.notes += boxless_note(boxless)
     return found.dataset(BoxValidator(stated="xyxy", rotated=rotated))
@@ -57,18 +55,23 @@ def load(path: Path, *, split: str | None = None, images: str | None = None, rot
 
 def _folders(path: Path) -> dict[Path, list[Path]]:
     if not path.is_dir():
-        return {absolute(path).parent: [absolute(path)]} if path.suffix.lower() == ".json" and is_labelme(path) else {}
+        is_labelme = path.suffix.lower() == ".json" and json_kind(path) == "labelme"
+        return {absolute(path).parent: [absolute(path)]} if is_labelme else {}
+    whole = absolute(path)
+    kinds = {file: json_kind(file) for file in walk(whole, {".json"})}
+    if "labelme" not in kinds.values():
+        return {}
     by_split = defaultdict(list)  # The files mirror any folders that the images are sorted into.
-    for file in filter(is_labelme, walk(whole := absolute(path), {".json"})):
+    for file, kind in kinds.items():
         split = next((part for part in file.relative_to(whole).parts[:-1] if is_split(part)), "")
-        by_split[split].append(file.parent)
+        if kind == "labelme" or (split and kind == "damaged"):  # Or another split would be read in its place.
+            by_split[split].append(file.parent)
     folders = (Path(os.path.commonpath(own)) for own in by_split.values())
     return {folder: walk(folder, {".json"}, is_split) for folder in folders}
 
 
-def is_labelme(file: Path) -> bool:
-    start = beginning(file)
-    return bool(_SHAPES.search(start) and _OTHER_KEYS.search(start))
+def _may_be_labelme(file: Path) -> bool:
+    return json_kind(file) in ("labelme", "damaged")
 
 
 def _parse(file: Path) -> _File:

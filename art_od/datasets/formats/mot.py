@@ -10,18 +10,20 @@ from art_od.core.errors import UsageError, abridged, one_line
 from art_od.core.settings import Count, checked
 from art_od.datasets import video
 from art_od.datasets.base import Dataset, Moment, natural_order
-from art_od.datasets.boxes import ONE_OBJECT, Box, BoxValidator, number
+from art_od.datasets.boxes import number
+from art_od.datasets.formats.cvat_tasks import order_note
+from art_od.datasets.formats.mot_rows import PERSON, VALIDATOR, Legend, read_rows
 from art_od.datasets.images import SUFFIXES
-from art_od.datasets.reading.assembly import ImageAnnotation, assemble_named
-from art_od.datasets.reading.files import absolute, files_in, lines, read_text, subfolders
+from art_od.datasets.reading.assembly import assemble_named
+from art_od.datasets.reading.files import absolute, files_in, read_names, read_text, subfolders, walk
+from art_od.datasets.reading.image_annotation import ImageAnnotation
+from art_od.datasets.reading.kinds import DATA_SUFFIXES, refuse_annotations
 from art_od.datasets.reading.layout import holds_images, unwrapped
 from art_od.datasets.reading.splits import choose_split, is_split, named_every
 
-_VALIDATOR = BoxValidator(stated="xywh")
-_PERSON = "person"
-_DISTRACTORS = {2, 7, 8, 12}  # On a vehicle, static, a likeness, a reflection.
-_CROWD, _LAST_CLASS = 13, 13
 _DETECTOR = re.compile(r"-(DPM|FRCNN|SDP)$")  # MOT17 has each sequence once for each.
+_MOT20 = re.compile(r"(MOT-?20|CVPR19)(?!\d)", re.IGNORECASE)
+_LAST_NUMBER = re.compile(r"(\d{1,18})$")
 
 
 def load(path: Path, *, split: str | None = None, every: int = 1) -> Dataset:
@@ -39,14 +41,20 @@ def load(path: Path, *, split: str | None = None, every: int = 1) -> Dataset:
     left_out = [each.name for each in offered if each not in chosen]
     notes = [f"left out the sequences that repeat another or have no gt.txt: {abridged(left_out, 3)}"] * bool(left_out)
 
-    decoder, names = video.Decoder(), {folder: _class_names(folder) for folder in chosen}
-    annotations = [each for folder in chosen for each in _annotations(folder, names[folder], every, decoder)]
-    declared = [name for own in names.values() for name in own or [_PERSON]]
-    name = named_every(choice.name, every)
+    decoder = video.Decoder()
+    sequences = [_Sequence(folder) for folder in chosen]
+    annotations = [each for sequence in sequences for each in sequence.annotations(every, decoder)]
     dataset = assemble_named(
-        annotations, _VALIDATOR, name=name, source=path, notes=choice.notes + notes, declared=declared
+        annotations,
+        VALIDATOR,
+        name=named_every(choice.name, every),
+        source=path,
+        notes=[*choice.notes, *notes, *dict.fromkeys(note for each in sequences for note in each.notes)],
+        declared=[name for each in sequences for name in each.legend.names.values() or [PERSON]],
     )
     if not _truth_file(chosen[0]):
+        for folder in chosen:  # The challenge hands out a detector's boxes in det.txt.
+            refuse_annotations(folder, (each for each in walk(folder, DATA_SUFFIXES) if each.stem != "det"), "folder")
         dataset.records = [replace(record, truth=None) for record in dataset.records]
         dataset.class_names = dataset.class_ids = ()
         dataset.annotation_path = None
@@ -55,12 +63,13 @@ def load(path: Path, *, split: str | None = None, every: int = 1) -> Dataset:
 
 def _sequences(path: Path) -> list[Path]:
     if not path.is_dir():
-        return [absolute(path).parents[1]] if (path.parent.name, path.name) == ("gt", "gt.txt") else []
+        folder = absolute(path).parent
+        return [folder.parent if folder.name.lower() == "gt" else folder] if path.name.lower() == "gt.txt" else []
     for root in unwrapped(path):
         inner = subfolders(root)
         deeper = [each for folder in inner if is_split(folder.name) for each in subfolders(folder)]
         for folders in ([root], inner + deeper):
-            if found := [each for each in folders if _truth_file(each) or _file(each, "seqinfo.ini")]:
+            if found := [each for each in folders if _file(_gt_folder(each), "gt.txt") or _file(each, "seqinfo.ini")]:
                 return found
     return []
 
@@ -69,36 +78,100 @@ def _file(folder: Path, name: str) -> Path | None:
     return next((each for each in files_in(folder, {Path(name).suffix}) if each.name.lower() == name), None)
 
 
+def _gt_folder(folder: Path) -> Path:
+    return next((each for each in subfolders(folder) if each.name.lower() == "gt"), folder / "gt")
+
+
 def _truth_file(folder: Path) -> Path | None:
-    return _file(folder / "gt", "gt.txt")
+    return _file(_gt_folder(folder), "gt.txt") or _file(folder, "gt.txt")
 
 
-def _class_names(folder: Path) -> list[str]:
-    """CVAT lists them in labels.txt. Without it they are the challenge's own."""
-    file = _file(folder / "gt", "labels.txt")
-    return [line for _, line in lines(file)] if file else []
+class _Sequence:
+    """One folder. The challenge, CVAT and X-AnyLabeling each number its frames and classes in their own way."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._file = folder, _truth_file(folder)
+        self._settings = _settings(folder)
+        self._rows = list(read_rows(self._file)) if self._file else []
+        self.notes: list[str] = []
+        home = self._file.parent if self._file else _gt_folder(folder)
+        names_file = _file(home, "labels.txt") or _file(home, "classes.txt")
+        self._is_anylabeling = home == folder and self._settings.get("name") == "MOT"
+        self._is_cvat = home != folder and names_file is not None
+        names = dict(enumerate(read_names(names_file), 0 if self._is_anylabeling else 1)) if names_file else {}
+        if self._is_anylabeling and not names:
+            names = {
+                int(kind): f"{kind:g}" for kind in sorted({each for row in self._rows for each in row.values[6:7]})
+            }
+            self.notes.append("the classes of gt.txt are bare numbers; name them in a classes.txt beside it")
+        titles = (self._settings.get("name", ""), *folder.parts[-3:])
+        self.legend = Legend(names, is_mot20=any(map(_MOT20.match, titles)))
+
+    def annotations(self, every: int, decoder: video.Decoder) -> list[ImageAnnotation]:
+        folder = self._folder
+        rate, height, width = (
+            number(self._settings.get(key) or 0, f"{folder}/seqinfo.ini: {key}")
+            for key in ("framerate", "imheight", "imwidth")
+        )
+        annotations = self._frames(decoder)
+        for row in self._rows:
+            if row.frame not in annotations:
+                if row.frame < 1:
+                    raise UsageError(f"{row.where}: frames count from 1, and this is {row.frame}")
+                fault = f"{row.where}: frame {row.frame} has no image in {folder}"
+                annotations[row.frame] = ImageAnnotation(id="", path=folder / str(row.frame), fault=fault)
+            if box := self.legend.box(row):
+                annotations[row.frame].boxes.append(box)
+        for frame, annotation in annotations.items():
+            annotation.id, annotation.where = f"{folder.name}/{frame}", f"{self._file}: frame {frame}"
+            annotation.size = (round(height), round(width)) if height and width else None
+            source, own_rate = annotation.source, rate or None
+            if isinstance(source, video.VideoFrame) and not (rate and source.clip.is_steady):
+                own_rate = source.clip.rate_at(source.number, every)
+            annotation.moment = Moment(folder.name, frame, own_rate)
+        return [annotations[frame] for frame in sorted(annotations)[::every]]
+
+    def _frames(self, decoder: video.Decoder) -> dict[int, ImageAnnotation]:
+        folder, images = self._folder, self._settings.get("imdir", "img1")
+        for place in (folder / images, *(each for each in subfolders(folder) if holds_images(each.name))):
+            if pictures := walk(place, SUFFIXES) if self._is_cvat else files_in(place, SUFFIXES):
+                return self._numbered(pictures, place)
+        if len(videos := files_in(folder, video.SUFFIXES)) == 1:
+            frames = video.Clip(videos[0], decoder).frames()
+            return {each.number + 1: ImageAnnotation(id="", path=each.path, source=each) for each in frames}
+        if pictures := files_in(folder, SUFFIXES):
+            return self._numbered(pictures, folder)
+        raise UsageError(f"{folder}: found no frames for its gt.txt in {images}, and no single video beside it")
+
+    def _numbered(self, pictures: list[Path], place: Path) -> dict[int, ImageAnnotation]:
+        natural = sorted(pictures, key=lambda each: natural_order(str(each)))
+        pictures = sorted(pictures, key=str) if self._is_cvat else natural
+        own = [_number_of(each.relative_to(place).with_suffix("").as_posix()) for each in pictures]
+        used = {row.frame for row in self._rows}
+        if self._is_cvat:  # A name that is a number is the frame's, and any other image has its place in the task.
+            numbers = [order if named is None else named for order, named in enumerate(own, 1)]
+            self.notes += order_note(None in own and pictures != natural)
+        else:
+            numbers = list(range(1, len(pictures) + 1))
+            ends = [int(match[1]) for each in pictures if (match := _LAST_NUMBER.search(each.stem))]
+            is_by_name = None not in own or self._is_anylabeling or (not used <= set(numbers) and used <= set(ends))
+            if is_by_name and len(ends) == len(pictures):
+                numbers = ends
+        # The challenge counts rows from 1 even where files start at 0. The two tools keep a file's number.
+        keeps_zero = self._is_anylabeling or (self._is_cvat and max(numbers) + 1 not in used)
+        if 0 in numbers and 0 not in used and not keeps_zero:
+            numbers = [each + 1 for each in numbers]
+        if len(set(numbers)) < len(numbers):
+            raise UsageError(f"{place}: two images have the same frame number")
+        return {frame: ImageAnnotation(id="", path=picture) for frame, picture in zip(numbers, pictures, strict=True)}
 
 
-def _annotations(folder: Path, names: list[str], every: int, decoder: video.Decoder) -> list[ImageAnnotation]:
-    settings, file = _settings(folder), _truth_file(folder)
-    rate, height, width = (
-        number(settings.get(key) or 0, f"{folder}/seqinfo.ini: {key}") for key in ("framerate", "imheight", "imwidth")
-    )
-    annotations = _frames(folder, settings.get("imdir", "img1"), decoder, by_order=bool(names))
-    for where, line in lines(file) if file else ():
-        if not line.strip(", "):
-            continue
-        frame, box = _row(line, names, where)
-        if frame not in annotations:
-            fault = f"{where}: frame {frame} has no image in {folder}"
-            annotations[frame] = ImageAnnotation(id="", path=folder / str(frame), fault=fault)
-        annotations[frame].boxes += [box] if box else []
-    first = min(annotations)
-    for frame, annotation in annotations.items():
-        annotation.id, annotation.where = f"{folder.name}/{frame}", f"{file}: frame {frame}"
-        annotation.size = (round(height), round(width)) if height and width else None
-        annotation.moment = Moment(folder.name, frame, rate or (annotation.moment and annotation.moment.rate))
-    return [annotation for frame, annotation in annotations.items() if not (frame - first) % every]
+def _number_of(name: str) -> int | None:
+    """As CVAT's exporter reads a name, for which 20240101_120000 is a number too."""
+    try:
+        return int(name)
+    except ValueError:
+        return None
 
 
 def _settings(folder: Path) -> dict[str, str]:
@@ -109,51 +182,6 @@ def _settings(folder: Path) -> dict[str, str]:
         except configparser.Error as error:
             raise UsageError(f"{file}: cannot read these settings: {one_line(error)}") from error
     return {key: value.strip('"') for section in parser.values() for key, value in section.items()}
-
-
-def _frames(folder: Path, images: str, decoder: video.Decoder, *, by_order: bool) -> dict[int, ImageAnnotation]:
-    """By their numbers, which start at 1. CVAT's export keeps the files' own names, so there their order decides."""
-    places = [folder / images, *(each for each in subfolders(folder) if holds_images(each.name))]
-    if pictures := next(filter(None, (files_in(place, SUFFIXES) for place in places)), None):
-        pictures.sort(key=lambda each: natural_order(each.name))
-        numbers = [int(each.stem) if each.stem.isdecimal() else 0 for each in pictures]
-        if len(set(numbers)) < len(numbers) and all(numbers):
-            raise UsageError(f"{pictures[0].parent}: two images have the same frame number")
-        numbered = enumerate(pictures, 1) if by_order or not all(numbers) else zip(numbers, pictures, strict=True)
-        return {frame: ImageAnnotation(id="", path=picture) for frame, picture in numbered}
-    if len(videos := files_in(folder, video.SUFFIXES)) != 1:
-        raise UsageError(f"{folder}: found no frames in {images}, and no single video beside it")
-    clip = video.Clip(videos[0], decoder)
-    moment = Moment("", 0, clip.rate)
-    return {
-        each.number + 1: ImageAnnotation(id="", path=each.path, source=each, moment=moment) for each in clip.frames()
-    }
-
-
-def _row(line: str, names: list[str], where: str) -> tuple[int, Box | None]:
-    """Frame, track, box and a flag; then class and visibility, or in MOT15 three world coordinates."""
-    if ";" in line:
-        raise UsageError(f"{where}: a row's numbers must be separated by commas, and have decimal points")
-    values = [number(word.strip('"'), where) for word in re.split(r"\s*,\s*|\s+", line.rstrip(", "))]
-    if len(values) < 6:
-        raise UsageError(f"{where}: a row is a frame, a track and 4 numbers, but this has {len(values)} values")
-    if values[0] < 1 or values[0] % 1:
-        raise UsageError(f"{where}: frames count from 1, and this is {values[0]:g}")
-    is_ignored, has_class = values[6:7] == [0], len(values) in (8, 9) or (bool(names) and len(values) > 7)
-    kind = int(values[7]) if has_class and values[7] != -1 else 1
-    if not 1 <= kind <= (len(names) or _LAST_CLASS) or (
-        not names and kind not in {1, _CROWD, *_DISTRACTORS} and not is_ignored
-    ):
-        raise UsageError(f"{where}: the class {kind} is unknown; name the classes in gt/labels.txt, one a line")
-    if names or kind in (1, _CROWD):
-        box = _VALIDATOR.box(
-            values[2:6], names[kind - 1] if names else _PERSON, is_ignored or (kind == _CROWD and not names)
-        )
-    elif kind in _DISTRACTORS:
-        box = _VALIDATOR.box(values[2:6], _PERSON, True, ONE_OBJECT)
-    else:  # Vehicles and occluders are neither scored nor an excuse.
-        return int(values[0]), None
-    return int(values[0]), box._replace(track=f"{values[1]:.0f}" if values[1] >= 0 else None)
 
 
 load.recognises = lambda path: bool(_sequences(path))  # type: ignore[attr-defined]

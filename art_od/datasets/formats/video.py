@@ -18,7 +18,7 @@ def load(path: Path, *, every: int = 1) -> Dataset:
     files = [each for each in found if each.suffix.lower() in video.SUFFIXES or not path.is_dir()]
     if not files:
         raise UsageError(f"{path}: found no video files here")
-    decoder, records = video.Decoder(), []
+    decoder, records, notes = video.Decoder(), [], []
     for file in files:
         name = file.relative_to(root).as_posix()
         try:
@@ -28,12 +28,12 @@ def load(path: Path, *, every: int = 1) -> Dataset:
                 raise
             records.append(Record(id=name, path=file, fault=str(error)))
             continue
-        records += [
-            Record(id=f"{name}/{each.number}", path=each.path, source=each, moment=Moment(name, each.number, clip.rate))
-            for each in clip.frames(every)
-        ]
+        notes += clip.notes
+        for each in clip.frames(every):
+            moment = Moment(name, each.number, clip.rate_at(each.number, every))
+            records.append(Record(id=f"{name}/{each.number}", path=each.path, source=each, moment=moment))
     dataset = Dataset(records, name=named_every(str(path.resolve()), every))
-    dataset.notes += passed_over(root, set(found) - set(files))
+    dataset.notes += notes + passed_over(root, set(found) - set(files))
     return dataset
 
 

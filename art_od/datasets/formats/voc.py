@@ -2,7 +2,6 @@
 
 import functools
 import math
-import re
 from pathlib import Path
 from typing import Literal
 from xml.etree import ElementTree
@@ -11,11 +10,11 @@ from art_od.core.errors import UsageError
 from art_od.datasets.base import Dataset
 from art_od.datasets.boxes import ONE_OBJECT, Box, BoxValidator, Form, Rotated, corners, number, turned
 from art_od.datasets.reading.annotation_files import AnnotationFiles, image_sets
-from art_od.datasets.reading.assembly import ImageAnnotation
-from art_od.datasets.reading.files import beginning, read_xml
+from art_od.datasets.reading.files import read_xml
+from art_od.datasets.reading.image_annotation import ImageAnnotation
+from art_od.datasets.reading.kinds import xml_tags
 from art_od.datasets.reading.layout import annotation_folders
 
-_ROOT = re.compile(r"<(\w+:)?annotation[\s/>]")
 _FLAGS = {"1": True, "true": True, "0": False, "false": False, "": False, "unspecified": False}
 
 
@@ -35,7 +34,7 @@ def load(
         raise UsageError(f"{path}: found no Pascal VOC annotation files here")
     validator, lists = BoxValidator("xyxy", boxes, rotated), image_sets([*folders])
     read = functools.partial(_read, validator=validator)
-    found = AnnotationFiles(path, folders, read=read, is_ours=_is_voc, lists=lists, split=split, images=images)
+    found = AnnotationFiles(path, folders, read=read, is_ours=_may_be_voc, lists=lists, split=split, images=images)
     drawn = (box for annotation in found.annotations for box in annotation.boxes)
     if origin is None and any(min(box.x1, box.y1) < 1 for box in drawn):
         found.notes.append("some boxes start at 0, so pixels are counted from 0 (origin=0), not from 1 as in VOC")
@@ -53,7 +52,11 @@ def _folders(path: Path) -> dict[Path, list[Path]]:
 
 
 def _is_voc(file: Path) -> bool:
-    return bool(_ROOT.search(beginning(file)))
+    return xml_tags(file, 1) == ["annotation"]
+
+
+def _may_be_voc(file: Path) -> bool:
+    return xml_tags(file, 1) in (["annotation"], [])
 
 
 def _read(file: Path, validator: BoxValidator) -> ImageAnnotation:

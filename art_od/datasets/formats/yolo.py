@@ -1,7 +1,6 @@
 """The YOLO format of Ultralytics and Roboflow: `data.yaml`, and a text file of rows for each image."""
 
 import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +12,13 @@ from art_od.datasets.boxes import BoxValidator, Form, Rotated, number
 from art_od.datasets.formats import yolo_names
 from art_od.datasets.formats.yolo_rows import dataset_of, pair
 from art_od.datasets.images import SUFFIXES
-from art_od.datasets.reading.files import absolute, beginning, files_in, path_parts, read_bytes, unparsable, walk
+from art_od.datasets.reading.files import absolute, files_in, path_parts, read_bytes, unparsable, walk
 from art_od.datasets.reading.labels import Classes
 from art_od.datasets.reading.layout import unwrapped
-from art_od.datasets.reading.splits import choose_split, is_split
+from art_od.datasets.reading.splits import choose_split, is_split, kind_of
 from art_od.datasets.reading.yaml_files import load_yaml
 
 _YAML = {".yaml", ".yml"}
-_NAMES_KEY = re.compile(r"""\bnames["']?\s*:""")
 _NOTHING: tuple[object, ...] = ("", "~", "null", "None", [])
 
 
@@ -43,7 +41,8 @@ def load(
         raise UsageError(f"{path}: expected one data.yaml, or label files with a classes.txt, and found {found}")
     file, settings = files[0], _parse(files[0])
     classes = _classes(settings, file)
-    entries = {key: entry for key, entry in settings.items() if is_split(key) and entry not in _NOTHING}
+    entries = {key: entry for key, entry in settings.items() if entry not in _NOTHING}
+    entries = {key: entry for key, entry in entries.items() if key == split or _is_split(key, entry, file, settings)}
     if not entries:
         raise UsageError(f"{file}: it names no images; add a line such as 'val: images/val'")
     if split is None and absolute(path).parent == file.parent and path.is_dir():  # The folder of one split.
@@ -68,9 +67,16 @@ def _descriptions(path: Path) -> list[Path]:
     for folder in (*unwrapped(path), *above):
         files = files_in(folder, _YAML)
         usual = [file for file in files if file.stem.lower() == "data"]
-        if found := usual or [file for file in files if _NAMES_KEY.search(beginning(file))]:
+        if found := usual or [file for file in files if _names_classes(file)]:
             return found
     return []
+
+
+def _names_classes(file: Path) -> bool:
+    try:
+        return "names" in _parse(file)
+    except UsageError:  # If nothing else is found, the folder is refused for this file.
+        return False
 
 
 def _parse(file: Path) -> dict[str, Any]:
@@ -92,6 +98,11 @@ def _classes(settings: dict[str, Any], file: Path) -> Classes:
     if settings.get("nc", "") not in _NOTHING and number(settings["nc"], f"{file}: nc") != len(named):
         raise UsageError(f"{file}: nc is {settings['nc']}, but there are {len(named)} names")
     return Classes(sorted((int(key), name) for key, name in named.items()))
+
+
+def _is_split(key: str, entry: Any, file: Path, settings: dict[str, Any]) -> bool:
+    """A key such as `val_night` is one if it leads to images, unlike `val_size`."""
+    return is_split(key) or (kind_of(key) is not None and _has_images(file, str(settings.get("path", "")), entry))
 
 
 def _sources(file: Path, root: str, entry: Any) -> list[Path]:

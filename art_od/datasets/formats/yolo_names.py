@@ -10,11 +10,11 @@ from art_od.datasets.boxes import BoxValidator
 from art_od.datasets.formats.yolo_rows import Labels, dataset_of, has_rows
 from art_od.datasets.images import SUFFIXES
 from art_od.datasets.reading.annotation_files import key_of
-from art_od.datasets.reading.files import absolute, files_in, read_text, subfolders, walk
+from art_od.datasets.reading.files import absolute, files_in, read_json, read_names, subfolders, walk
 from art_od.datasets.reading.finding import Finder
+from art_od.datasets.reading.kinds import ANNOTATION_FOLDER
 from art_od.datasets.reading.labels import Classes
 from art_od.datasets.reading.layout import (
-    ANNOTATION_FOLDER,
     annotation_folders,
     holds_images,
     image_folders,
@@ -54,7 +54,7 @@ def load(path: Path, split: str | None, images: str | None, validator: BoxValida
     labels: Labels = {} if images else dict.fromkeys(walk(finder.home, SUFFIXES, is_split))
     labels |= {picture: label for label, own in found.items() for picture in own}
     orphans = [label for label, own in found.items() if not own and has_rows(label)]
-    return dataset_of(labels, orphans, file, Classes(enumerate(_names(file))), validator, choice)
+    return dataset_of(labels, orphans, file, _classes(file), validator, choice)
 
 
 def _root(path: Path) -> Path:
@@ -104,16 +104,22 @@ def _split_of(folder: Path) -> str:
 def _names_file(files: list[Path], folder: Path) -> Path:
     """Each split may have its own."""
     own = [file for file in files if folder.is_relative_to(file.parent)] or files
-    if len({tuple(_names(file)) for file in own}) > 1:
+    if len({tuple(read_names(file)) for file in own}) > 1:
         raise UsageError(
             f"these files name different classes; give one of them as the data: {abridged([*map(str, own)])}"
         )
     return own[0]
 
 
-def _names(file: Path) -> list[str]:
-    names = [line.strip() for line in read_text(file).rstrip().splitlines()]
-    if not names or "" in names:
-        cause = f"line {names.index('') + 1} is empty, which leaves the numbers in doubt" if names else "it is empty"
-        raise UsageError(f"{file}: {cause}; each line must name a class")
-    return names
+def _classes(file: Path) -> Classes:
+    """A project in Label Studio may number its classes itself, and then only `notes.json` has those numbers."""
+    names, notes = read_names(file), file.with_name("notes.json")
+    try:
+        numbered = [(int(each["id"]), each["name"].strip()) for each in read_json(notes)["categories"]]
+    except (LookupError, TypeError, ValueError, AttributeError):  # There is no such file, or it is not Label Studio's.
+        numbered = []
+    if [name for _, name in numbered] != names:
+        return Classes(enumerate(names))
+    if len(dict(numbered)) < len(numbered):
+        raise UsageError(f"{notes}: two classes have the same number")
+    return Classes(sorted(numbered))

@@ -13,31 +13,35 @@ from art_od.core.errors import UsageError, abridged
 from art_od.datasets.base import Dataset, DeferredRecord, Record
 from art_od.datasets.boxes import FIFTH_NUMBER, Box, BoxValidator, around, corners, number
 from art_od.datasets.images import SUFFIXES, Picture
-from art_od.datasets.reading.assembly import ImageAnnotation, assemble, records_of
-from art_od.datasets.reading.files import beginning, files_in, lines, subfolders, walk
+from art_od.datasets.reading.assembly import assemble, records_of
+from art_od.datasets.reading.files import files_in, lines, subfolders, walk
 from art_od.datasets.reading.finding import Finder
+from art_od.datasets.reading.image_annotation import ImageAnnotation
+from art_od.datasets.reading.kinds import rough_text
 from art_od.datasets.reading.labels import Classes
 from art_od.datasets.reading.splits import Choice
 
 Labels = dict[Path, Path | None]
 """Each image with its label file."""
 
-_ROW = re.compile(r"\s*\d[\d.e+]*([ \t]+-?[\d.][\d.e+-]*){4}")
+_ROW = re.compile(r"^[ \t]*\d[\d.e+]*([ \t]+-?[\d.][\d.e+-]*){4}", re.MULTILINE)
 _OVERHANG = 0.1
 
 
 def has_rows(file: Path) -> bool:
-    return bool(_ROW.match(beginning(file, 256)))
+    return bool(_ROW.search(rough_text(file)))
 
 
 def pair(sources: list[Path], file: Path) -> tuple[Labels, list[Path]]:
-    """For the folders and lists of images that `file` names. It also gives the label files that have no image."""
+    """For the folders, images and lists of images that `file` names. It also gives the labels that have no image."""
     by_folder: dict[Path, list[Path]] = defaultdict(list)
     complete = set()
     for source in sources:
         if source.is_dir():
             pictures = walk(source, SUFFIXES)
             complete |= {_label_folder(each) for each in {source, *(picture.parent for picture in pictures)}}
+        elif source.suffix.lower() in SUFFIXES:
+            pictures = [source]
         else:
             names = [line for _, line in lines(source)]
             pictures = list(map(Finder(names, [source.parent, file.parent, source.parent.parent]).path, names))
@@ -106,8 +110,18 @@ def _read(
     return {"truth": record.truth, "size": size, "fault": record.fault}
 
 
+def _ends_in_keypoints(values: list[float]) -> bool:
+    """Whether a box is followed by triples of x, y and visibility (0, 1 or 2), which no polygon would look like."""
+    rest, flags = values[4:], set(values[6::3])
+    if not rest or len(rest) % 3 or not flags <= {0, 1, 2}:
+        return False
+    return len(values) % 2 == 1 or 2 in flags or not any(rest)
+
+
 def _box(words: list[str], size: Size, classes: Classes, validator: BoxValidator, where: str) -> Box:
     class_id, *values = (number(word, where) for word in words)
+    if _ends_in_keypoints(values):
+        values = values[:4]
     if len(values) < 4 or len(values) % 2:
         why = f"; {FIFTH_NUMBER}" * (len(values) == 5)
         raise UsageError(

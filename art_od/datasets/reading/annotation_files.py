@@ -7,9 +7,10 @@ from art_od.core.errors import UsageError, abridged
 from art_od.datasets.base import Dataset
 from art_od.datasets.boxes import BoxValidator
 from art_od.datasets.images import SUFFIXES
-from art_od.datasets.reading.assembly import ImageAnnotation, assemble_named
+from art_od.datasets.reading.assembly import assemble_named
 from art_od.datasets.reading.files import files_in, folded, lines, path_parts, subfolders, walk
 from art_od.datasets.reading.finding import Finder
+from art_od.datasets.reading.image_annotation import ImageAnnotation
 from art_od.datasets.reading.layout import base_of, image_folders, split_of
 from art_od.datasets.reading.splits import choose_split, is_split
 

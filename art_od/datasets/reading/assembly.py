@@ -1,30 +1,13 @@
 """From what any reader has found to a data set."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
 
-from art_od.core.batching import Size
-from art_od.datasets.base import Dataset, Moment, Record, box_notes
-from art_od.datasets.boxes import Box, BoxValidator
-from art_od.datasets.images import Source
+from art_od.datasets.base import Dataset, Record, box_notes
+from art_od.datasets.boxes import BoxValidator
+from art_od.datasets.reading.image_annotation import ImageAnnotation
 from art_od.datasets.reading.labels import Classes, to_detections
+from art_od.datasets.reading.orientation import settle_orientation
 from art_od.datasets.spellings import merged
-
-
-@dataclass(kw_only=True, slots=True)
-class ImageAnnotation:
-    """All that is written about one image. Most fields are `Record`'s."""
-
-    id: int | str
-    path: Path
-    where: object = ""
-    """The place of its annotations, for messages."""
-    boxes: list[Box] = field(default_factory=list)
-    size: Size | None = None
-    fault: str | None = None
-    source: Source | None = None
-    moment: Moment | None = None
 
 
 def records_of(annotations: Sequence[ImageAnnotation], classes: Classes, validator: BoxValidator) -> list[Record]:
@@ -73,6 +56,7 @@ def assemble_named(
     """For boxes that name their class in words. The classes are those `declared`, and then any others that occur."""
     occurring = sorted({box.name for annotation in annotations for box in annotation.boxes if box.name is not None})
     classes = Classes.named([*declared, *occurring])
+    notes = [*notes, *settle_orientation(annotations)]
     return assemble(
         records_of(annotations, classes, validator), classes, validator, name=name, source=source, notes=notes
     )

@@ -67,15 +67,6 @@ def read_bytes(file: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
         raise UsageError(f"{file}: cannot read this file: {error.strerror}") from error
 
 
-def beginning(file: Path, size: int = 2**16) -> str:
-    """The ASCII at the start of a file in any Unicode encoding: enough to tell its format."""
-    try:
-        with file.open("rb") as stream:
-            return stream.read(size).decode("ascii", "ignore").replace("\0", "")
-    except OSError as error:
-        raise UsageError(f"{file}: cannot read this file: {error.strerror}") from error
-
-
 def read_text(file: Path, limit: int = MAX_TEXT_BYTES) -> str:
     try:
         return read_bytes(file, limit).decode("utf-8-sig")
@@ -111,10 +102,22 @@ def first_problem(error: ValidationError) -> str:
 
 
 def lines(file: Path) -> Iterator[tuple[str, str]]:
-    """Each line that is neither empty nor a comment, after its place for error messages."""
+    """Each line that is neither empty nor a comment, after its place for error messages.
+
+    A comment has a space after its `#`, unlike a spreadsheet's `#DIV/0!` or a file called `#1.jpg`.
+    """
     for count, line in enumerate(read_text(file).splitlines(), 1):
-        if (line := line.strip()) and not line.startswith("#"):
+        if (line := line.strip()) and line.split()[0] != "#":
             yield f"{file}: line {count}", line
+
+
+def read_names(file: Path) -> list[str]:
+    """A class on each line."""
+    names = [line.strip() for line in read_text(file).rstrip().splitlines()]
+    if not names or "" in names:
+        cause = f"line {names.index('') + 1} is empty, which leaves the numbers in doubt" if names else "it is empty"
+        raise UsageError(f"{file}: {cause}; each line must name a class")
+    return names
 
 
 def path_parts(written: str) -> tuple[str, ...]:

@@ -7,9 +7,9 @@ from pathlib import Path
 from art_od.core.errors import UsageError
 from art_od.datasets.images import SUFFIXES
 from art_od.datasets.reading.files import absolute, files_in, subfolders, walk
+from art_od.datasets.reading.kinds import ANNOTATION_FOLDER
 from art_od.datasets.reading.splits import is_split, kind_of
 
-ANNOTATION_FOLDER = re.compile(r"ann(s|os?|otations?)?|labels?(_2)?|xmls?|jsons?", re.IGNORECASE)
 _IMAGE_FOLDER = re.compile(r"(jpeg|png)?images?|image_2|img1|imgs?|data|photos|pictures", re.IGNORECASE)
 
 
@@ -62,6 +62,14 @@ def image_folders(folder: Path, split: str, images: str | Path | None) -> list[P
     own += [each for each in inner if kind and is_split(each.name) and kind_of(each.name) == kind]
     found = [place for each in own for place in (*_image_folders(each), each)]
     return list(dict.fromkeys([*found, *holders[:-1], folder, base]))
+
+
+def any_image_folders(folder: Path, split: str, images: str | None) -> list[Path]:
+    """For a file that lists its images. Any folder will do, but not another split's, whose names may repeat."""
+    folders = image_folders(folder, split, images)
+    if images is None:
+        folders += [each for each in subfolders(base_of(folder)) if not (kind_of(split) and is_split(each.name))]
+    return folders
 
 
 def holds_images(folder_name: str) -> bool:

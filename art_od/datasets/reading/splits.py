@@ -12,6 +12,7 @@ _KINDS = {
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
     "trainval": "trainval",
+    "minival": "minival",
 }
 _FOLDER = re.compile(rf"({'|'.join(_KINDS)})([-_ ](set|dev|data|images))?[-_ ]?\d*", re.IGNORECASE)
 
@@ -42,7 +43,8 @@ def choose_split(path: Path, splits: Sequence[str], wanted: str | None) -> Choic
         if not matches:
             raise UsageError(f"{path}: there is no split {wanted!r}; it has {listed or 'no splits'}")
     else:
-        matches = splits if len(splits) == 1 else _matching(splits, "val") or _matching(splits, "test")
+        usual = (_matching(splits, kind) for kind in ("val", "minival", "test"))
+        matches = splits if len(splits) == 1 else next(filter(None, usual), [])
     if len(matches) != 1:
         raise UsageError(f"{path}: choose one of its splits by adding ,split=NAME to the path: {listed}")
     (split,) = matches
