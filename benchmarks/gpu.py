@@ -28,12 +28,12 @@ from art_od.attacks import Auto
 from art_od.core.devices import pick_device
 from art_od.datasets.formats.folder import bundled
 from art_od.datasets.images import to_picture
-from art_od.evaluation.results.provenance import environment
+from art_od.results.provenance import environment
 
 HERE = Path(__file__).resolve().parent
 SEEDED = ["python:gpu:seeded_detr", "python:gpu:seeded_ssd"]
 SIZES = [(640, 480), (640, 427), (480, 640), (640, 426), (500, 375)]  # COCO's most common.
-TESTS = ["tests/evaluation/test_batches.py", "tests/estimators/test_replay.py", "tests/estimators/test_acceleration.py"]
+TESTS = ["tests/run/test_batches.py", "tests/estimators/test_replay.py", "tests/estimators/test_acceleration.py"]
 
 
 def seeded_detr() -> torch.nn.Module:

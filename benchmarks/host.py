@@ -14,9 +14,9 @@ from unittest.mock import patch
 import torch
 
 import art_od
-from art_od.evaluation.execution.attacker import Attacker
-from art_od.evaluation.execution.runner import Runner
-from art_od.evaluation.execution.worker import Worker
+from art_od.run.runner import Runner
+from art_od.run.workers.attacker import Attacker
+from art_od.run.workers.worker import Worker
 from art_od.threats.linf import LInfThreat
 
 

@@ -9,10 +9,10 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+from art_od.analyses.audit.measure import PARTS, Part
+from art_od.analyses.audit.present import TITLES, part_cell
 from art_od.core.files import slug
-from art_od.evaluation.results.scorecards import PARTS
 from art_od.report.cells import Cell
-from art_od.report.scorecards import TITLES, figure_of
 from art_od.report.table import Table
 
 ROOT = Path(__file__).parents[1]
@@ -64,6 +64,11 @@ def _height(entry: Entry) -> float:
     return point["figure"] or {"above": float("inf"), "below": 0}.get(point.get("off_ladder"), -1)
 
 
+def _cell(name: str, stored: dict[str, Any]) -> Cell:
+    part = Part(**{key: stored.get(key) for key in ("figure", "interval", "off_ladder", "not_measured")})
+    return part_cell(name, part, is_doubted=bool(stored["warnings"]))
+
+
 def table_of(entries: list[Entry]) -> Table:
     """For entries on the same images. One whose breaking point was not measured has no rank."""
     ranked = [
@@ -76,7 +81,7 @@ def table_of(entries: list[Entry]) -> Table:
             rank and f"{rank}{'=' * (ranks.count(rank) > 1)}",
             each["victim"],
             each["clean_ap50"],
-            *(figure_of(each, part) for part in PARTS),
+            *(_cell(part, each[part]) for part in PARTS),
         ]
         for rank, each in sorted(ranked, key=lambda pair: (pair[0] or len(entries) + 1, -_height(pair[1])))
     ]

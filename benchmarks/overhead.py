@@ -16,9 +16,9 @@ from unittest.mock import patch
 import torch
 
 import art_od
-from art_od.api.evaluating import DEFAULT_ATTACK, DEFAULT_VICTIM
 from art_od.estimators.query import Query
-from art_od.evaluation.execution.worker import Worker
+from art_od.run.inputs import DEFAULT_ATTACK, DEFAULT_VICTIM
+from art_od.run.workers.worker import Worker
 
 
 def main() -> None:
@@ -30,7 +30,9 @@ def main() -> None:
     parser.add_argument("--limit", type=int)
     parser.add_argument("--out")
     arguments = parser.parse_args()
-    passes, peaks, craft = [], [], Worker.craft
+    passes = []
+    peaks = []
+    attack = Worker.attack
 
     def timed(function: Callable[..., Any]) -> Callable[..., Any]:
         def run(*args: Any, **kwargs: Any) -> Any:
@@ -44,7 +46,7 @@ def main() -> None:
         return run
 
     def watched(*args: Any) -> Any:
-        result = craft(*args)
+        result = attack(*args)
         peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)
         return result
 
@@ -52,7 +54,7 @@ def main() -> None:
         tempfile.TemporaryDirectory() as scratch,
         patch.object(Query, "_ask", timed(Query._ask)),
         patch.object(torch.autograd, "grad", timed(torch.autograd.grad)),
-        patch.object(Worker, "craft", watched),
+        patch.object(Worker, "attack", watched),
     ):
         evaluate, started = art_od.evaluate, time.perf_counter()
         settings: dict[str, Any] = {"limit": arguments.limit, "save_images": True, "out": arguments.out or scratch}

@@ -15,13 +15,14 @@ import torch
 from scipy import stats
 
 import art_od
-from art_od.api.evaluating import DEFAULT_VICTIM, first_images
 from art_od.core import devices
 from art_od.datasets.images import read_picture
-from art_od.evaluation.results.row_data import RowData
-from art_od.evaluation.results.store import REFERENCE, open_store
 from art_od.metrics.bootstrap import draw_resamples
 from art_od.metrics.precision import average_precision
+from art_od.results.detections import RowDetections
+from art_od.results.row import read_rows
+from art_od.results.store import REFERENCE, open_store
+from art_od.run.inputs import DEFAULT_VICTIM, as_dataset
 
 ATTACK = "tog-untargeted"
 
@@ -31,8 +32,8 @@ def measure(victim: art_od.Detector, data: art_od.Dataset, precision: str, out: 
     out = out / precision
     (row,) = art_od.evaluate(victim, ATTACK, data, precision=precision, save_images=True, out=out).requested
     with open_store(out) as store:
-        stored = RowData(store, next(each for each in store.rows() if each.slot == row["id"]))
-        references = [store.score(REFERENCE, stored.row.scorer, image) for image in stored.images]
+        stored = RowDetections(read_rows(store, [row["id"]])[0])
+        references = [store.score(REFERENCE, stored.row.scorer_key, image) for image in stored.row.images.keys]
         resampled = average_precision(stored.truths, stored.attacked, draw_resamples(len(data), 0)).resampled["ap50"]
     scorer, losses = victim.accelerated("float32"), []
     for record, reference in zip(data.records, references, strict=True):
@@ -51,10 +52,8 @@ def main() -> None:
     parser.add_argument("--victim", default=DEFAULT_VICTIM)
     parser.add_argument("--limit", type=int)
     arguments = parser.parse_args()
-    victim, data = (
-        art_od.load_detector(arguments.victim),
-        first_images(art_od.load_dataset(arguments.data), arguments.limit),
-    )
+    victim = art_od.load_detector(arguments.victim)
+    data = as_dataset(arguments.data, arguments.limit)
     with patch.object(devices, "_cpu_gains_from_bfloat16", return_value=True):
         (mixed, mixed_ap50), (full, full_ap50) = (measure(victim, data, p, arguments.out) for p in ("auto", "float32"))
     low, high = stats.ttest_rel(mixed, full).confidence_interval()

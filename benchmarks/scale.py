@@ -20,7 +20,9 @@ from typing import Any
 from unittest.mock import patch
 
 import art_od
-from art_od.api import running
+from art_od.analyses.evaluation import call
+from art_od.analyses.folder.files import result_of
+from art_od.run.run import Run
 
 
 def repeated(dataset: art_od.Dataset, count: int) -> art_od.Dataset:
@@ -30,13 +32,14 @@ def repeated(dataset: art_od.Dataset, count: int) -> art_od.Dataset:
 
 def measure(arguments: argparse.Namespace, images: int, queries: int, workers: int, cores: int) -> dict[str, float]:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
-    data, marks, write_derived = repeated(art_od.load_dataset(arguments.data), images), [], running.write_derived
+    data = repeated(art_od.load_dataset(arguments.data), images)
+    marks = []
 
-    def marked(store: Any) -> Any:
+    def marked(run: Run) -> art_od.Result:
         marks.append(time.time())
-        return write_derived(store)
+        return result_of(run)
 
-    with tempfile.TemporaryDirectory() as out, patch.object(running, "write_derived", marked):
+    with tempfile.TemporaryDirectory() as out, patch.object(call, "result_of", marked):
         settings: dict[str, Any] = {"protocol": art_od.Protocol(queries=queries), "workers": workers, "out": out}
         started = time.time()
         result = art_od.evaluate(arguments.victim, arguments.attack, data, device="cpu", save_images=True, **settings)

@@ -25,12 +25,12 @@ from torch.utils.flop_counter import FlopCounterMode
 from torchvision.models.detection import FasterRCNN, fasterrcnn_resnet50_fpn
 
 import art_od
-from art_od.api.evaluating import as_dataset
 from art_od.attacks import TOG
 from art_od.core.boxes import to_centre_form
 from art_od.core.devices import has_bfloat16, pick_device
 from art_od.estimators.resizing import normalise, resize
-from art_od.evaluation.results.provenance import environment
+from art_od.results.provenance import environment
+from art_od.run.inputs import as_dataset
 
 STOCK, STEPS = "stock ART", 10
 SEEDED = "python:speed:seeded_faster_rcnn"

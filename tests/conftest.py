@@ -14,7 +14,7 @@ from art_od.metrics.precision import average_precision
 from art_od.testing.common import photographs
 from art_od.testing.toy import ToyDetector
 from tests import shapes
-from tests.evaluation.processes import needs_namespace
+from tests.run.processes import needs_namespace
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ from art_od.attacks import Batch
 from art_od.attacks.bases.constraints import L0, L2, LInf
 from art_od.core.boxes import from_centre_form, rescale, to_centre_form
 from art_od.estimators.conventions import Convention
-from art_od.evaluation.execution.referee import _in_levels
 from art_od.metrics.distortion import distortion
 from art_od.registry.specs import Spec
+from art_od.run.workers.referee import in_levels
 from art_od.threats.linf import LInfThreat
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
@@ -66,7 +66,7 @@ def test_the_bound_holds_after_rounding(picture, push, levels, convention, kind)
     clean = convention.to_inner(convention.from_inner(original / 255))
     constraint = kind[0](Batch(images=clean, references=[], generators=[]), levels / 255, *kind[1:])
     returned = convention.from_inner(constraint.project(clean + torch.from_numpy(push))).numpy()
-    rounded = LInfThreat(levels).rounded(original, _in_levels(returned, returned.shape, convention))
+    rounded = LInfThreat(levels).rounded(original, in_levels(returned, returned.shape, convention))
     moved = (rounded.int() - original).abs()
     assert moved.max() <= levels
     if kind[0] is LInf:  # Nor does rounding give any of the budget away.

@@ -19,9 +19,9 @@ from art_od.core.boxes import coverage
 from art_od.core.draws import Draws
 from art_od.datasets.sampling import example
 from art_od.estimators.meter import Meter
-from art_od.evaluation.execution.nms_load import nms_load
 from art_od.patches import losses, on_objects
 from art_od.patches.background_layout import Layout
+from art_od.run.workers.nms_load import nms_load
 
 pytestmark = pytest.mark.slow
 
@@ -198,7 +198,7 @@ def test_daedalus_floods_nms_with_small_boxes(fast, pairs):
     clean, images = [x for x, _ in pairs[:2]], attacked(attacks.Daedalus(fast), pairs[:2])
     before, after = ([nms_load(fast, (x[0] * 255).round().byte()) for x in each] for each in (clean, images))
     leaving, entering = (
-        [sum(load[key] for load in each) for each in (before, after)] for key in ("leaving", "entering")
+        [sum(getattr(load, key) for load in each) for each in (before, after)] for key in ("leaving", "entering")
     )
     assert leaving[1] > 3 * leaving[0] and leaving[1] / entering[1] > leaving[0] / entering[0]
     fabricated = attacked(attacks.TOG(fast, mode="fabrication", seed=0), pairs[:2])
@@ -297,5 +297,5 @@ def test_zqa_plans_consistently_by_its_success_matrix_and_never_asks(fast, small
 
 
 def test_the_load_on_nms_is_measured_for_a_file_that_does_not_tell_its_threshold(toy, photo):
-    load = nms_load(toy._view(nms_threshold=None), torch.from_numpy(photo[0] * 255).round().byte())
-    assert 0 < load["leaving"] <= load["entering"]
+    load = nms_load(toy.with_changes(nms_threshold=None), torch.from_numpy(photo[0] * 255).round().byte())
+    assert 0 < load.leaving <= load.entering

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import art_od
 from art_od.core.classes import plain_spelling
 from art_od.datasets.reading import files
-from art_od.evaluation.planning.selection import Selection
+from art_od.run.selection import Selection
 from tests.datasets.writers import (
     FORMATS,
     HEIGHT,

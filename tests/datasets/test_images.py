@@ -6,7 +6,7 @@ from skimage.data import astronaut
 
 from art_od import Dataset, Record, UsageError, load_dataset
 from art_od.datasets import images
-from art_od.evaluation.planning.selection import Selection
+from art_od.run.selection import Selection
 from tests.datasets.writers import picture
 
 

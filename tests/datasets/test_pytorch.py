@@ -8,7 +8,7 @@ from torchvision import datasets, tv_tensors
 from torchvision.ops import box_convert
 
 import art_od
-from art_od.evaluation.planning.selection import Selection
+from art_od.run.selection import Selection
 
 IMAGE = torch.randint(0, 256, (3, 48, 64), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 TARGET = {"boxes": torch.tensor([[4.0, 6, 20, 30]]), "labels": torch.tensor([1])}

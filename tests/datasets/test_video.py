@@ -20,9 +20,9 @@ from skimage.data import astronaut
 import art_od
 from art_od import UsageError, load_dataset
 from art_od.datasets.video import CutShort
-from art_od.evaluation.planning.selection import Selection
-from art_od.evaluation.results.clips import units_of
 from art_od.metrics.bootstrap import draw_resamples
+from art_od.results.image_set import Frame, units_of
+from art_od.run.selection import Selection
 from tests.datasets.writers import HEIGHT, WIDTH, cvat_box, cvat_text, objects_of, pictures, write
 
 CODECS = {"mp4": "libx264", "mov": "libx264", "mkv": "libx264", "ts": "libx264", "avi": "mpeg4", "webm": "libvpx"}
@@ -243,7 +243,7 @@ def test_missed_runs_before_and_after(tmp_path, cli):
 @given(lengths=st.lists(st.integers(1, 200), min_size=1, max_size=7))
 def test_neighbouring_frames_are_resampled_together(lengths):
     clips = np.repeat(np.arange(len(lengths)), lengths)
-    units = np.array(units_of([{"clip": str(each)} for each in clips]))
+    units = np.array(units_of([Frame(str(clip), number, None, []) for number, clip in enumerate(clips)]))
     assert set(np.diff(units)) <= {0, 1} and np.diff(units)[np.diff(clips) > 0].all()
     assert (units == clips).all() if len(lengths) >= 5 else units[-1] < np.sqrt(len(clips)) + len(lengths)
     draws = draw_resamples(units.tolist(), 0, 5)

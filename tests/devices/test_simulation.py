@@ -9,7 +9,7 @@ import art_od
 from art_od.core.devices import sent
 from art_od.core.identity import digest, seeded
 from art_od.estimators.resizing import resize_picture
-from art_od.evaluation.planning.weights import Snapshot
+from art_od.run.workers.weights import Snapshot
 from art_od.testing import check_attack, check_detector
 from art_od.testing.common import photographs
 from art_od.testing.toy import ToyDetector

@@ -16,7 +16,9 @@ from PIL import Image
 
 import art_od
 from art_od import UsageError
-from art_od.report.tables import remarks
+from art_od.analyses.evaluation.remarks import remarks
+from art_od.analyses.folder.measure import FolderFigures
+from art_od.results.store import open_store
 
 TOKEN = "s3cr3t/t0ken+"
 
@@ -114,8 +116,10 @@ def test_a_retry_is_no_query_and_the_row_notes_the_lowest_score(serve, toy, toy_
 
 def test_the_threshold_is_remarked_on_once_with_the_lowest_score_of_all_rows(serve, toy, toy_data):
     spec, _ = serve(service(toy, threshold=0.4))
-    rows = art_od.evaluate(spec, "noise", toy_data, protocol=[art_od.Protocol(epsilon=e) for e in (4, 30, 60)]).rows
-    (remark,) = (each for each in remarks(rows, []) if "own score threshold" in each)
+    sweep = [art_od.Protocol(epsilon=levels) for levels in (4, 30, 60)]
+    rows = art_od.evaluate(spec, "noise", toy_data, protocol=sweep, out=toy_data.parent / "run").rows
+    with open_store(toy_data.parent / "run") as store:
+        (remark,) = (each for each in remarks(FolderFigures.read(store).rows) if "own score threshold" in each)
     scores = {f"{row['lowest_score']:.3g}" for row in rows}
     assert len(scores) > 1 and remark.endswith(f"seen was {min(scores, key=float)}.")
 

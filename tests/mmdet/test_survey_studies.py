@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from art_od.evaluation.planning import models
-from art_od.evaluation.studies.study import built_in_studies
+from art_od.analyses.studies.study_file import built_in_studies
+from art_od.run.workers import models
 
 pytest.importorskip("mmdet", reason="needs the mmdet extra")
 

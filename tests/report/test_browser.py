@@ -13,11 +13,12 @@ from PIL import Image
 
 import art_od
 from art_od import Protocol, apricot
-from art_od.api.evaluating import as_dataset
-from art_od.api.studies import run_study
+from art_od.analyses.studies.call import run_study
+from art_od.analyses.studies.study_file import load_study
 from art_od.attacks.auto import transfer
 from art_od.defences import ColourResidual
 from art_od.patches.flying import write_flying_patches
+from art_od.run.inputs import as_dataset
 from art_od.testing.toy import ToyDetector
 from tests.report.test_files import HOSTILE
 
@@ -57,7 +58,13 @@ def reports(tmp_path_factory):
     (root / "photos").mkdir()
     for record in data.records:
         shutil.copy(record.path, root / "photos")
-    run_study(root / "study.yaml", data=str(root / "photos"), train_data="rest", out=root / "study")
+    run_study(
+        load_study(root / "study.yaml"),
+        root / "study.yaml",
+        data=str(root / "photos"),
+        train_data="rest",
+        out=root / "study",
+    )
     patch = apricot.train_patch(toys[1], data, "cat", size=16, steps=2)
     apricot.measure_fooling(toys[1], [patch], data).write(root / "patch")
     flying = write_flying_patches(data.select([0, 1]), root / "flying", source="gaussian")

@@ -11,9 +11,10 @@ from scipy.stats import binom
 
 import art_od
 from art_od import Detections, Protocol, evaluate
+from art_od.analyses.remedies.measure import Change, Checks, Finding, RemedyTest
+from art_od.analyses.remedies.present import remedy_conclusion
 from art_od.metrics.fooling import Sighting, fooling_intervals
 from art_od.metrics.outcomes import box_fates
-from art_od.report.conclusions import remedies
 from art_od.testing.toy import ToyDetector
 from tests.defences.test_defences import Rounding
 
@@ -83,18 +84,23 @@ def test_a_comparison_has_a_page_that_names_both_models(toy_data, tmp_path):
 
 
 def test_only_a_gain_that_survives_is_said_to_help():
-    def finding(remedy, verdict, error=None):
-        figures = {"clean_ap50": {"before": 40.0, "after": 38.0}, "breaking_point": {"before": 0.1, "after": 0.25}}
-        return {"victim": "it", "remedy": remedy, "verdict": verdict, "error": error, **figures}
+    def finding(remedy, *, seems_to_help=True, survives=False, error=None):
+        return Finding(
+            test=RemedyTest(victim="it", remedy=remedy),
+            error=error,
+            clean_ap50=Change(40.0, 38.0, None, is_gain=False),
+            breaking_point=Change(0.1, 0.25, None, is_gain=seems_to_help),
+            checks=Checks(threat="RMS 1", adaptive=9, transfer=9, change=Change(5, 9, None, is_gain=survives)),
+        )
 
-    others = [finding("blind", "its gain does not survive the checks"), finding("same", "no gain shown")]
-    told = remedies.conclusion([finding("free", "helps"), *others, finding("absent", None, "no")])
+    others = [finding("blind"), finding("same", seems_to_help=False)]
+    told = remedy_conclusion([finding("free", survives=True), *others, finding("absent", error="no")])
     assert told.found == [
         "Of the 3 remedies tried, 1 helps against an attack that knows the remedy.",
         "With free the breaking point rises from 0.1 to 0.25, while the clean AP50 goes from 40.0 to 38.0.",
         "The gain of blind is gone under an attacker who adapts.",
     ]
-    assert "absent could not be tried." in told.doubts and "none helps" in remedies.conclusion(others).found[0]
+    assert "absent could not be tried." in told.doubts and "none helps" in remedy_conclusion(others).found[0]
 
 
 def boxes(*objects):

@@ -10,8 +10,8 @@ import torch
 
 import art_od
 from art_od.attacks import UDOS, Rendering
+from art_od.cli.taxonomy import taxonomy_table
 from art_od.registry.catalogue import describe
-from art_od.report.taxonomy import taxonomy_table
 from art_od.threats.rendering import View
 
 
@@ -130,7 +130,7 @@ def test_rendering_is_scored_on_the_moved_boxes_and_finds_a_worse_view(yolo, coc
 def test_the_catalogue_runs_what_suits_and_lists_the_rest(cli, toy_spec, toy_data, monkeypatch):
     quick = ["noise", "dag", "r-ap", "rad", "u-dos", "g-uap", "prfa"]
     installed = [each for each in describe("attacks") if each["name"] in quick]
-    monkeypatch.setattr("art_od.evaluation.studies.study.describe", lambda kind: installed)
+    monkeypatch.setattr("art_od.analyses.studies.study_file.describe", lambda kind: installed)
     status, out, _ = cli("study", "catalogue", "--victim", toy_spec, "--data", toy_data, "--limit", 2, "--out", "run")
     rows = json.loads(Path("run/results.json").read_text())["rows"]
     assert status == 0 and {row["attack"] for row in rows} == {"noise", "dag", "u-dos", "prfa"}
@@ -166,5 +166,5 @@ def test_attacks_are_listed_by_their_taxonomy(cli):
 
 def test_the_manuals_taxonomy_is_the_generated_one():
     table = taxonomy_table([each for each in describe("attacks") if each["distribution"] == "art-od"])
-    page = Path(__file__).parents[2] / "docs" / "taxonomy.md"
+    page = Path(__file__).parents[3] / "docs" / "taxonomy.md"
     assert table.to_markdown() in page.read_text("utf-8"), "write `art-od list attacks --markdown` into this page"

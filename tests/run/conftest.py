@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 from skimage.data import astronaut
 
-from tests.evaluation.processes import PLUGIN, Lab
+from tests.run.processes import PLUGIN, Lab
 
 
 @pytest.fixture

@@ -13,9 +13,11 @@ from art_od.attacks import TOG, UDOS, Noise, PhantomSponges, UniversalTOG
 from art_od.attacks.auto import transfer as auto_transfer
 from art_od.core.batching import AdaptiveBatchSize, on_canvas
 from art_od.estimators.acceleration.replay import Replayed
-from art_od.evaluation.execution.worker import Worker
-from art_od.evaluation.planning.models import Models
-from art_od.evaluation.planning.trials import Named, Setup, Trial
+from art_od.run.options import RunOptions
+from art_od.run.trials import Named, Trial
+from art_od.run.workers.models import Models
+from art_od.run.workers.profiles import Setup
+from art_od.run.workers.worker import Worker
 from art_od.testing.common import photographs
 from art_od.testing.toy import ToyDetector
 from tests.estimators import torchvision_models
@@ -30,7 +32,7 @@ def five_pictures():
     return art_od.load_dataset(items, class_names=ToyDetector().class_names)
 
 
-def crafted(attack, device, *, room, error=torch.OutOfMemoryError):
+def attacked(attack, device, *, room, error=torch.OutOfMemoryError):
     sizes = []
 
     def limited(_, inputs):
@@ -40,27 +42,25 @@ def crafted(attack, device, *, room, error=torch.OutOfMemoryError):
 
     toy, samples = ToyDetector(), list(five_pictures())
     toy.model[0].register_forward_pre_hook(limited)
-    worker, trial = (
-        Worker(Setup(class_names=(), device=device, batch_size=5)),
-        Trial(victim=Named.of(toy), attack=Named.of(attack)),
-    )
-    return worker.craft("key", trial, samples, [sample.truth for sample in samples]), sizes
+    worker = Worker(Setup(class_names=(), options=RunOptions(device=device, batch_size=5)))
+    trial = Trial(victim=Named.of(toy), attack=Named.of(attack))
+    return worker.attack("key", trial, samples, [sample.truth for sample in samples]), sizes
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 @pytest.mark.parametrize("attack", ["auto", "tog-untargeted", "afog"])
 def test_a_batch_that_does_not_fit_is_halved_and_each_result_stays(attack, device, monkeypatch):
     monkeypatch.setattr("art_od.attacks.Auto.stops_early", False)  # So that every step has the whole batch.
-    (whole, sizes), (halved, tried) = crafted(attack, device, room=5), crafted(attack, device, room=3)
+    (whole, sizes), (halved, tried) = attacked(attack, device, room=5), attacked(attack, device, room=3)
     # Ten steps and the scoring; each of the two tries the whole batch once.
     assert (sizes.count(5), tried.count(5), tried.count(2)) == (11, 2, 22)
     for first, second in zip(whole, halved, strict=True):
         assert (first.image != second.image).float().mean() < 0.02
-        assert first.facts["queries"] == second.facts["queries"] == 10
+        assert first.facts.queries == second.facts.queries == 10
 
 
 def test_a_lack_of_memory_is_recognised_by_its_words():
-    assert len(crafted("tog-vanishing", "cpu", room=2, error=RuntimeError)[0]) == 5
+    assert len(attacked("tog-vanishing", "cpu", room=2, error=RuntimeError)[0]) == 5
 
 
 def test_by_default_a_batch_grows_until_the_memory_is_full():
@@ -152,7 +152,8 @@ def test_a_fitting_step_is_the_same_in_one_pass_and_when_that_does_not_fit(attac
 
 
 def test_an_evicted_model_is_freed_at_once():
-    models, named = Models(Setup(class_names=(), device="cpu")), Named.of("python:art_od.testing.toy:ToyDetector")
+    models = Models(Setup(class_names=(), options=RunOptions(device="cpu")))
+    named = Named.of("python:art_od.testing.toy:ToyDetector")
     model = models.get(named, accelerated=True).model
     model.forward = Replayed(model.forward, torch.device("cpu"))
     held = weakref.ref(model)
@@ -178,7 +179,7 @@ def test_scoring_is_in_true_float32_and_leaves_the_switch_as_it_was():
 
 def test_an_image_that_does_not_fit_alone_fails():
     with pytest.raises(torch.OutOfMemoryError):
-        crafted("noise", "cpu", room=0)
+        attacked("noise", "cpu", room=0)
 
 
 @needs_cuda

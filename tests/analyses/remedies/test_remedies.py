@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from art_od.analyses.studies.study_file import find_study, read_study
 from art_od.defences.hardening.recipe import Recipe
-from art_od.evaluation.studies.study import find_study, read_study
 from art_od.registry.catalogue import describe
 
 BLIND = """
@@ -52,7 +52,7 @@ def test_each_remedy_gets_a_verdict_or_a_reason_and_a_second_run_repeats_nothing
     assert first["same"]["clean_ap50"]["interval"] == [0, 0] and first["same"]["verdict"] == "no gain shown"
     assert first["jedi"]["aware"]["after"] <= first["jedi"]["unaware"]["after"] and first["hard"]["time_ratio"] > 0
     assert "What helps against faint changes" in Path("run/report.html").read_text()
-    for name in ("art_od.evaluation.execution.attacker.Attacker.attack", "art_od.defences.hardening.recipe.fine_tune"):
+    for name in ("art_od.run.workers.attacker.Attacker.attack", "art_od.defences.hardening.recipe.fine_tune"):
         monkeypatch.setattr(name, lambda *_, **__: pytest.fail("work was repeated"))
     assert cli(*command)[0] == 0 and [each | {"time_ratio": 1} for each in findings()] == [
         each | {"time_ratio": 1} for each in first.values()

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from art_od.evaluation.planning.models import Models
-from art_od.evaluation.studies.study import built_in_studies, read_study
+from art_od.analyses.studies.study_file import built_in_studies, read_study
+from art_od.run.workers.models import Models
 
 
 @pytest.fixture
@@ -67,7 +67,7 @@ def test_cross_model_tries_every_pair(cli, study):
 def test_transferability_holds_one_scorer_at_a_time(cli, study, monkeypatch):
     held, get = [], Models.get
     monkeypatch.setattr(
-        Models, "get", lambda self, *args, **kwargs: (get(self, *args, **kwargs), held.append(len(self._plain)))[0]
+        Models, "get", lambda self, *args, **kwargs: (get(self, *args, **kwargs), held.append(len(self._loaded)))[0]
     )
     attacks = {"TOG": "tog-vanishing", "Universal": "tog-universal,epochs=1"}
     path = study(
@@ -105,7 +105,7 @@ def test_transferability_holds_one_scorer_at_a_time(cli, study, monkeypatch):
     ],
 )
 def test_a_mistake_is_named_by_its_key_before_any_model_loads(cli, study, monkeypatch, changes, cause):
-    monkeypatch.setattr("art_od.evaluation.planning.models.pinned", lambda *_: pytest.fail("a model was loaded"))
+    monkeypatch.setattr("art_od.run.workers.models.load_for_protocol", lambda *_: pytest.fail("a model was loaded"))
     status, _, errors = cli("study", study(**changes))
     assert (status, errors.count("\n")) == (2, 1)
     assert re.search(f"toys.yaml: {cause}", errors)

@@ -13,11 +13,11 @@ import pytest
 
 import art_od
 from art_od import UsageError
+from art_od.analyses.audit.measure import PARTS
 from art_od.attacks import AutoTransfer
-from art_od.evaluation.execution.cluster import share_out
-from art_od.evaluation.results.scorecards import PARTS
+from art_od.run.workers.cluster import share_out
 from art_od.testing.toy import ToyDetector
-from tests.evaluation.processes import TOY
+from tests.run.processes import TOY
 
 
 @pytest.mark.slow
@@ -97,7 +97,7 @@ def test_a_cluster_that_may_grow_is_asked_for_the_gpus_that_it_lacks():
 
 WAITING = """
 import warnings, art_od, ray
-from art_od.evaluation.execution import ray_executor
+from art_od.run.workers import ray_executor
 
 def stop(message, *_, **__):
     print(message, flush=True)

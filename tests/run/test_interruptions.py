@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from tests.evaluation.processes import needs_namespace
+from tests.run.processes import needs_namespace
 
 pytestmark = pytest.mark.slow
 

@@ -14,10 +14,11 @@ from art_od.datasets.images import read_picture, to_tensor
 from art_od.estimators import excerpts
 from art_od.estimators.excerpts import Excerpt
 from art_od.estimators.frames import frame_of
-from art_od.evaluation.execution import attacker
-from art_od.evaluation.execution.worker import Worker
-from art_od.evaluation.planning.trials import Named, Setup
 from art_od.metrics import distortion
+from art_od.run.trials import Named
+from art_od.run.workers import attacker
+from art_od.run.workers.profiles import Setup
+from art_od.run.workers.worker import Worker
 
 
 def enlarged(size):

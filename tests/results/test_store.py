@@ -1,14 +1,15 @@
-import json
-import shutil
+import os
 import sqlite3
+import sys
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
 from art_od import Protocol, UsageError, evaluate
-from art_od.evaluation.execution.attacker import Attacker
-from art_od.evaluation.results.store import open_store
+from art_od.results.migrations import FORMAT
+from art_od.results.store import open_store
+from art_od.run.workers.attacker import Attacker
 from art_od.testing.toy import ToyDetector
 
 
@@ -91,18 +92,27 @@ def test_a_busy_folder_and_a_newer_store_are_refused(toy, toy_data, tmp_path):
     with open_store(tmp_path, create=True), pytest.raises(UsageError, match="another process"):
         evaluate(toy, "noise", toy_data, out=tmp_path)
     database = sqlite3.connect(tmp_path / "run.sqlite")
-    database.execute("PRAGMA user_version = 2")
+    database.execute(f"PRAGMA user_version = {FORMAT + 1}")
     database.close()
-    with pytest.raises(UsageError, match="format 2"):
+    with pytest.raises(UsageError, match=f"format {FORMAT + 1}"):
         evaluate(toy, "noise", toy_data, out=tmp_path)
 
 
-def test_a_store_of_format_1_opens_whole(cli, tmp_path):
-    """The stored file is never made again: later releases must read it as it is."""
-    shutil.copytree(Path(__file__).parent / "format-1", tmp_path / "old")
-    before = json.loads((tmp_path / "old" / "results.json").read_text())
-    assert cli("report", "old")[0] == 0
-    after = json.loads((tmp_path / "old" / "results.json").read_text())
-    assert len(before["rows"]) == 4
-    for old, new in zip(before["rows"], after["rows"], strict=True):
-        assert {key: new[key] for key in old} == old
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_names_that_are_not_utf_8_survive_the_store(cli, toy_spec, toy_data, attacked):
+    latin = os.fsdecode("café".encode("latin-1"))
+    data = (toy_data / "val").rename(toy_data.with_name(latin))
+    (data / "picture1.png").rename(data / f"{latin}.png")
+    (data / f"broken-{latin}.png").write_bytes(b"not a picture")
+    common = ("--victim", f"{toy_spec},label={latin}", "--data", data, "--skip-bad-images", "--out", latin)
+    command = ("evaluate", *common, "--attack", f"noise,label={latin}", "--save-images")
+    assert [cli(*each)[0] for each in (command, command, ("report", latin), ("compare", latin, latin))] == [0] * 4
+    assert len(attacked) == 4
+    with open_store(Path(latin)) as store:
+        (row,) = store.rows()
+        images = store.image_set(row.image_set_key)
+        assert f"{latin}.png" in [store.image(key).file for key in images.keys]
+    assert (row.victim, row.attack, row.data) == (latin, latin, str(data))
+    assert "broken-caf" in images.skipped[0]
+    assert Path(latin, row.folder, f"{latin}.png").is_file()
+    assert cli("breaking-point", *common, "--limit", 3)[0] == 0

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import art_od
+from art_od.analyses.audit.measure import PARTS
 from art_od.attacks.auto import transfer
-from art_od.evaluation.execution.attacker import Attacker
-from art_od.evaluation.results.scorecards import PARTS
+from art_od.run.workers.attacker import Attacker
 from art_od.testing.toy import ToyDetector
 from benchmarks import leaderboard
 from tests.report.test_conclusions import conclusion
@@ -53,6 +53,26 @@ def test_each_part_has_the_figure_of_its_own_command_and_nothing_is_done_twice(c
     assert cli(*command)[:2] == (0, out)
     compared = art_od.compare("run", "run", fail_if_worse=0)
     assert not compared.failed and {"mpc", "breaking_point"} <= {each["figure"] for each in compared.differences}
+
+
+@pytest.mark.slow
+def test_an_audit_attacks_no_image_that_another_command_has(cli, toy_spec, toy_data, without_corruptions, monkeypatch):
+    attacked = []
+    attack = Attacker.attack
+
+    def noting(self, samples, references):
+        attacked.extend((self.trial.attack.label, self.trial.protocol, sample.id) for sample in samples)
+        return attack(self, samples, references)
+
+    monkeypatch.setattr(Attacker, "attack", noting)
+    common = ("--victim", toy_spec, "--data", toy_data, "--limit", 2, "--out", "run")
+    assert [cli(command, *common)[0] for command in ("breaking-point", "evaluate")] == [0, 0]
+    earlier = len(attacked)
+    assert cli("audit", *common)[0] == 0
+    assert {label for label, *_ in attacked[earlier:]} == {"auto-patch", "auto-transfer"}
+    assert len(set(attacked)) == len(attacked)
+    (card,) = json.loads(Path("run/results.json").read_text())["scorecards"]
+    assert card["standard"]["figure"] and card["breaking_point"]["figure"]
 
 
 @pytest.mark.slow
