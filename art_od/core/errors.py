@@ -1,6 +1,7 @@
 """The errors that a user is meant to read."""
 
 import difflib
+import re
 import traceback
 from collections.abc import Iterable
 from importlib import import_module
@@ -73,4 +74,11 @@ def import_extra(module: str, *, extra: str) -> ModuleType:
     except ModuleNotFoundError as error:
         raise UsageError(
             f"the package {error.name!r} is not installed; in the art-od checkout run: pip install '.[{extra}]'"
+        ) from error
+    except ImportError as error:
+        if not re.search(r"lib(GL|glib|gthread|xcb)", str(error)):
+            raise
+        raise UsageError(
+            f"{module} needs OpenCV, which lacks a system library ({error}); "
+            "on Debian run: apt install libgl1 libglib2.0-0"
         ) from error

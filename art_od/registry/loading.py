@@ -83,7 +83,7 @@ def detector_factory(spec: str) -> tuple[Spec, Any, dict[str, Any]]:
     parsed = Spec.parse(spec)
     if parsed.scheme is None:
         schemes = ", ".join(f"{entry.name}:" for entry in entries("detectors"))
-        raise UsageError(f"the detector {spec!r} needs a scheme in front, one of {schemes}")
+        raise UsageError(f"the detector {parsed.label!r} needs a scheme in front, one of {schemes}")
     factory = find("detectors", parsed.scheme).load()
     return parsed, factory, parsed.options_for(factory)
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from art_od.core.addresses import public_spec
 from art_od.core.errors import UsageError, unknown_name
 
 # A comma starts an option only before `key=`, so paths and lists may hold commas. `C:` is a drive, not a scheme.
@@ -25,7 +26,7 @@ class Spec:
     target: str
     options: dict[str, str]
     label: str
-    """The name of a row: the option `label`, or else the whole spec."""
+    """The name of a row: the option `label`, or else the whole spec, without what an address may keep secret."""
 
     @classmethod
     def parse(cls, text: str) -> "Spec":
@@ -35,12 +36,12 @@ class Spec:
             key, _, value = pair.partition("=")
             key = key.strip().replace("-", "_")
             if key in options:
-                raise UsageError(f"{text}: the option {key!r} is given twice")
+                raise UsageError(f"{public_spec(head)}: the option {key!r} is given twice")
             options[key] = value.strip()
         scheme, target = match.groups() if (match := _SCHEME.fullmatch(head)) else (None, head)
         if not target:
             raise UsageError(f"{text!r} names nothing; a spec is [scheme:]target[,key=value]...")
-        label = options.pop("label", "") or text.strip()
+        label = public_spec(options.pop("label", "") or text.strip())
         return cls(scheme, target, options, label)
 
     def options_for(self, factory: Callable[..., Any]) -> dict[str, Any]:
@@ -50,13 +51,19 @@ class Spec:
         named = [each for each in parameters if each.kind is each.KEYWORD_ONLY or each.default is not each.empty]
         known = {each.name for each in named} - {"context", "surrogates"}
         hints, values = _annotations(factory), {}
+        target = public_spec(self.target)
         for key, text in self.options.items():
             if key not in known and not takes_any:
-                raise UsageError(f"{self.target}: {unknown_name('option', key, known | {'label'})}")
+                if target != self.target:  # The key may be the rest of a secret.
+                    raise UsageError(
+                        f"{target}: an unknown option follows; choose from {', '.join(sorted(known))}, "
+                        "or write a comma in the address as %2C"
+                    )
+                raise UsageError(f"{target}: {unknown_name('option', key, known | {'label'})}")
             try:
                 values[key] = _read(text, hints.get(key, Any))
             except ValidationError as error:
-                raise UsageError(f"{self.target}: {key}={text}: {error.errors()[0]['msg'].lower()}") from error
+                raise UsageError(f"{target}: {key}={text}: {error.errors()[0]['msg'].lower()}") from error
         return values
 
 

@@ -96,9 +96,14 @@ class _Sequence:
         self.notes: list[str] = []
         home = self._file.parent if self._file else _gt_folder(folder)
         names_file = _file(home, "labels.txt") or _file(home, "classes.txt")
+        has_names = names_file is not None and bool(read_text(names_file).strip())
         self._is_anylabeling = home == folder and self._settings.get("name") == "MOT"
         self._is_cvat = home != folder and names_file is not None
-        names = dict(enumerate(read_names(names_file), 0 if self._is_anylabeling else 1)) if names_file else {}
+        names = (
+            dict(enumerate(read_names(names_file), 0 if self._is_anylabeling else 1))
+            if names_file and has_names
+            else {}
+        )
         if self._is_anylabeling and not names:
             names = {
                 int(kind): f"{kind:g}" for kind in sorted({each for row in self._rows for each in row.values[6:7]})

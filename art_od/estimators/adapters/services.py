@@ -1,31 +1,49 @@
 """The protocols of detection services: how each takes a PNG, and what its reply means."""
 
 import base64
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 Found = tuple[Any, float, list[float]]
 """A label, its score, and the box's corners in pixels."""
 
 
+LOWEST_SCORE = 0.001
+"""What is asked for. The services' own thresholds cut off much of the curve that AP is the area under."""
+
+
 class Service(NamedTuple):
-    request: Callable[[bytes, str], dict[str, Any]]
-    """The arguments of a POST, for a PNG and a token."""
+    request: Callable[[bytes, str, Mapping[str, str]], dict[str, Any]]
+    """The arguments of a POST, for a PNG, a token and the settings in the address, which win over ours."""
     read: Callable[[Any], list[Found]]
     reply: str
+    plainer: str | None = None
+    """The protocol of servers that give the same replies, but refuse this request."""
 
 
-def _raw_image(png: bytes, token: str) -> dict[str, Any]:
-    headers = {"Content-Type": "image/png", "Accept": "application/json"}
-    return {"data": png, "headers": headers | ({"Authorization": f"Bearer {token}"} if token else {})}
+def _headers(token: str) -> dict[str, str]:
+    return {"Accept": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
 
 
-def _roboflow_request(png: bytes, token: str) -> dict[str, Any]:
-    # The confidence is a percentage. Its default, 40, would cut off much of the curve that AP is the area under.
+def _raw_image(png: bytes, token: str, settings: Mapping[str, str]) -> dict[str, Any]:
+    return {"data": png, "headers": {"Content-Type": "image/png", **_headers(token)}}
+
+
+def _hugging_face_request(png: bytes, token: str, settings: Mapping[str, str]) -> dict[str, Any]:
+    try:
+        threshold = float(settings["threshold"])
+    except (KeyError, ValueError):
+        threshold = LOWEST_SCORE
+    content = {"inputs": base64.b64encode(png).decode(), "parameters": {"threshold": threshold}}
+    return {"json": content, "headers": _headers(token)}
+
+
+def _roboflow_request(png: bytes, token: str, settings: Mapping[str, str]) -> dict[str, Any]:
+    ours = {"api_key": token or None, "confidence": 1}  # In percent.
     return {
         "data": base64.b64encode(png),
         "headers": {"Content-Type": "application/x-www-form-urlencoded"},
-        "params": {"api_key": token or None, "confidence": 1},
+        "params": {name: value for name, value in ours.items() if name not in settings},
     }
 
 
@@ -57,7 +75,8 @@ def _read_torchserve(reply: Any) -> list[Found]:
 
 
 SERVICES = {
-    "huggingface": Service(_raw_image, _read_hugging_face, "a list of label, score and box"),
+    "huggingface": Service(_hugging_face_request, _read_hugging_face, "a list of label, score and box", "raw"),
+    "raw": Service(_raw_image, _read_hugging_face, "a list of label, score and box"),
     "roboflow": Service(_roboflow_request, _read_roboflow, "predictions of x, y, width, height, confidence and class"),
     "torchserve": Service(_raw_image, _read_torchserve, "a list of {NAME: corners, score: SCORE}"),
 }
