@@ -178,6 +178,7 @@ ROW_FAULTS = {
         ("\n", " 0.9\n", "not 5 numbers"),
         ("0.125", "0,125", "'0,125' is not a number"),
         ("0.125", "nan", "not a number"),
+        ("1 ", "#REF! ", "'#REF!' is not a number"),
     ],
     kitti: [(" 9 0\n", "\n", r"b\.txt: line 1: .* 12 numbers"), (" 10 ", " ten ", "'ten' is not a number")],
     labelme: [

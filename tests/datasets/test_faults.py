@@ -252,6 +252,7 @@ def test_another_machines_path_is_found_beside_the_file(tmp_path, path):
     ("change", "message"),
     [
         (lambda content: [each.update(neg_category_ids=[1]) for each in content["images"]], "an LVIS file"),
+        (lambda content: [each.update(neg_category_ids=[]) for each in content["images"]], "an LVIS file"),
         (
             lambda content: content.update(
                 annotations=[{"image_id": 0, "file_name": "a.png", "segments_info": [{"id": 1}]}]

@@ -176,6 +176,9 @@ def test_a_difficult_object_is_neither_a_miss_nor_a_false_positive(tmp_path):
         "val: C:\\data\\images\\val\nnc: 2\nnames:\n- cat\n- dog",
         "path: images\nval: [val]\nnames: [cat, dog]",
         "val: val.txt\nnames: [cat, dog]",
+        "train: gone\nminival: val.txt\nnames: [cat, dog]",
+        "train: gone\nval_night: images/val\nval_size: 3\nnames: [cat, dog]",
+        "val: [images/val/a.png, ./images/val/b.png, images/val/c.png]\nnames: [cat, dog]",
     ],
 )
 def test_yolo_data_files(tmp_path, settings):
@@ -183,6 +186,14 @@ def test_yolo_data_files(tmp_path, settings):
     write(tmp_path / "val.txt", "".join(f"./images/val/{name}\n" for name in SCENE))
     write(tmp_path / "pets.yml", settings)
     assert scene_of(load_dataset(tmp_path)) == SCENE
+
+
+def test_yolo_splits_of_any_name(tmp_path):
+    write(
+        yolo(tmp_path) / "data.yaml", "val: images/val\nminival: [images/val/a.png]\nnight: few.txt\nnames: [cat, dog]"
+    )
+    write(tmp_path / "few.txt", "./images/val/b.png\n./images/val/c.png")
+    assert [len(load_dataset(tmp_path, split=split)) for split in (None, "minival", "night")] == [3, 1, 2]
 
 
 def test_yolo_names_stay_text_and_keypoints_are_no_polygon(tmp_path):
@@ -257,14 +268,9 @@ def test_a_folder_of_images_in_splits(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("export.json", '{"ima'),
-        ("export.json", '{"images": [{"id'),
-        ("annotations/mine.json", "{}"),
-        ("a.json", '{"shapes": []}'),
-        ("a.txt", "0 0.5 0.5 0.1 0.1"),
-        ("all.txt", "a.png 4,6,20,30,0"),
-        ("export.csv", "file,xmin,ymin,xmax,ymax"),
-        ("val.csv", "a.png,4,6,20,30,cat"),
+        ("a.txt", "A cat, photographed on 2024-01-02 at 10:11:12."),
+        ("index.csv", "file,width,height\na.png,64,48"),
+        ("a.png.json", '{"title": "a.png", "geoData": {"latitude": 1.5, "longitude": 2.5}}'),
         ("album.json", '{"label": "holiday", "images": [{"file_name": "a.png"}]}'),
         ("classes.txt", "cat"),
         ("clip.mp4", ""),

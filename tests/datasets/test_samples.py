@@ -104,7 +104,9 @@ def test_kittis_dont_care_regions_excuse_every_class(formats):
 
 
 def test_a_folder_of_several_data_sets_names_their_annotations(formats):
-    dataset = art_od.load_dataset(formats)
+    with pytest.raises(art_od.UsageError, match="looks like annotations"):
+        art_od.load_dataset(formats)
+    dataset = art_od.load_dataset(f"folder:{formats}")
     assert not dataset.annotated and all(name in dataset.notes[0] for name in ("data.yaml", "instances_default.json"))
 
 

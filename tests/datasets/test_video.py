@@ -6,7 +6,9 @@ import json
 import pickle
 import re
 import shutil
+import struct
 import wave
+from fractions import Fraction
 
 import av
 import cv2
@@ -76,6 +78,67 @@ def test_rotation_is_applied_as_opencv_does(tmp_path, rotation):
     assert np.array_equal(
         dataset[0].image, np.rot90(load_dataset(clip(tmp_path / "b.mp4", 3))[0].image, rotation // 90, (1, 2))
     )
+
+
+@pytest.mark.parametrize(
+    ("matrix", "as_shown"),
+    [
+        ((-1, 0, 0, 1), Image.Transpose.FLIP_LEFT_RIGHT),
+        ((1, 0, 0, -1), Image.Transpose.FLIP_TOP_BOTTOM),
+        ((0, 1, 1, 0), Image.Transpose.TRANSPOSE),
+        ((0, -1, -1, 0), Image.Transpose.TRANSVERSE),
+        ((0, 1, -1, 0), Image.Transpose.ROTATE_270),
+    ],
+)
+def test_the_display_matrix_may_mirror(tmp_path, matrix, as_shown):
+    stored = Image.fromarray(load_dataset(path := clip(tmp_path / "a.mp4", 2))[0].image.permute(1, 2, 0).numpy())
+    content, (a, b, c, d) = path.read_bytes(), (each << 16 for each in matrix)
+    start = content.index(b"tkhd") + 44
+    path.write_bytes(content[:start] + struct.pack(">5i", a, b, 0, c, d) + content[start + 20 :])
+    assert np.array_equal(load_dataset(path)[0].image.permute(1, 2, 0), stored.transpose(as_shown))
+
+
+def test_bt709_colours(tmp_path):
+    red, green, blue = colour = (20, 200, 40)
+    luma = 0.2126 * red + 0.7152 * green + 0.0722 * blue
+    levels = [16 + luma * 219 / 255, 128 + (blue - luma) / 1.8556 * 224 / 255, 128 + (red - luma) / 1.5748 * 224 / 255]
+    planes = np.repeat(np.uint8(np.round(levels)), np.array([4, 1, 1]) * WIDTH * HEIGHT // 4).reshape(-1, WIDTH)
+    with av.open(str(tmp_path / "a.mp4"), "w") as file:
+        stream = file.add_stream("libx264", 10, width=WIDTH, height=HEIGHT)
+        stream.codec_context.colorspace = stream.codec_context.color_range = 1
+        file.mux(stream.encode(av.VideoFrame.from_ndarray(planes, format="yuv420p")) + stream.encode())
+    assert load_dataset(tmp_path / "a.mp4")[0].image[:, 9, 9].tolist() == pytest.approx(colour, abs=2)
+
+
+@pytest.mark.parametrize("kind", ["mp4", "mkv"])
+def test_missed_seconds_follow_the_time_stamps(tmp_path, kind):
+    """Three frames of a second each, and then frames of 40 ms."""
+    stamps = [0, 1000, 2000, *range(3000, 3400, 40)]
+    with av.open(str(tmp_path / f"a.{kind}"), "w") as file:
+        stream = file.add_stream("libx264", 25, width=WIDTH, height=HEIGHT)
+        stream.codec_context.time_base = Fraction(1, 1000)
+        for stamp in stamps:
+            frame = av.VideoFrame.from_ndarray(np.zeros((HEIGHT, WIDTH, 3), np.uint8))
+            frame.pts, frame.time_base = stamp, Fraction(1, 1000)
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode())
+    seen = {1: range(2, 4), 2: range(5, 11)}
+    write(tmp_path / "gt" / "gt.txt", "".join(f"{n},{key},2,2,9,9,1,1,1\n" for key, own in seen.items() for n in own))
+    blind = art_od.as_detector(lambda x: [{"boxes": [], "labels": [], "scores": []}] * len(x), class_names=["person"])
+    for data, seconds in ((tmp_path, [2, 0.24]), (f"{tmp_path},every=2", [1.04, 0.24])):
+        (row,) = art_od.evaluate(blind, "noise", data).rows
+        assert [track["clean"]["longest_missed_seconds"] for track in row["tracks"]] == pytest.approx(seconds)
+
+
+def test_a_cut_transport_stream_is_noted_and_its_frames_are_exact(tmp_path):
+    whole = load_dataset(path := clip(tmp_path / "a.ts"))
+    assert whole.notes == ["a.ts has 40 frames; its format states no length to check that against"]
+    frames, content = [sample.image for sample in whole], path.read_bytes()
+    for end in range(len(content) // 2 + 1, len(content), 7 * 188 + 2):
+        path.write_bytes(content[:end])
+        dataset = load_dataset(path)
+        assert dataset.notes == [f"a.ts is cut short, and its first {len(dataset)} frames were read"]
+        assert 5 < len(dataset) < 40 and all(map(np.array_equal, (sample.image for sample in dataset), frames))
 
 
 def test_a_folder_of_videos(tmp_path):

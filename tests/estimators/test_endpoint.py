@@ -7,7 +7,9 @@ import logging
 import socket
 import threading
 import time
+import traceback
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
@@ -18,6 +20,7 @@ import art_od
 from art_od import UsageError
 from art_od.analyses.evaluation.remarks import remarks
 from art_od.analyses.folder.measure import FolderFigures
+from art_od.estimators.adapters import http_client
 from art_od.results.store import open_store
 
 TOKEN = "s3cr3t/t0ken+"
@@ -67,14 +70,18 @@ def service(detector, api="huggingface", threshold=0.005):
     """Replies as each service's documents show them."""
 
     def answer(request, body):
-        picture = Image.open(io.BytesIO(base64.b64decode(body, validate=True) if api == "roboflow" else body))
+        least = threshold
+        if api == "huggingface":
+            content = json.loads(body)
+            body, least = content["inputs"], max(threshold, content["parameters"].get("threshold", 0.5))
+        picture = Image.open(io.BytesIO(base64.b64decode(body) if api in ("huggingface", "roboflow") else body))
         assert picture.format == "PNG"
         (found,) = detector.predict(np.float32(picture).transpose(2, 0, 1)[None] / 255)
         rows = zip(found["boxes"].tolist(), found["labels"], found["scores"].tolist(), strict=True)
-        rows = [(box, detector.class_names[label], score) for box, label, score in rows if score > threshold]
+        rows = [(box, detector.class_names[label], score) for box, label, score in rows if score > least]
         if api == "torchserve":
             return ok([{name: box, "score": score} for box, name, score in rows])
-        if api == "huggingface":
+        if api in ("huggingface", "raw"):
             keys = ("xmin", "ymin", "xmax", "ymax")
             return ok([{"score": s, "label": name, "box": dict(zip(keys, box, strict=True))} for box, name, s in rows])
         boxes = [
@@ -86,7 +93,7 @@ def service(detector, api="huggingface", threshold=0.005):
     return answer
 
 
-@pytest.mark.parametrize("api", ["huggingface", "roboflow", "torchserve"])
+@pytest.mark.parametrize("api", ["huggingface", "raw", "roboflow", "torchserve"])
 def test_each_protocol_gives_the_detectors_own_predictions(api, serve, toy, photo, monkeypatch):
     monkeypatch.setenv("MY_KEY", TOKEN)
     spec, seen = serve(service(toy, api))
@@ -138,6 +145,58 @@ def test_the_rate_limit_holds_for_retries_too(serve, photo):
     assert len(seen) == 4 and seen[-1].arrived - started >= 0.6
 
 
+@pytest.fixture
+def waits(monkeypatch):
+    """The pauses that the client would make."""
+    asked = []
+    clock = SimpleNamespace(sleep=lambda s: s and asked.append(s), monotonic=time.monotonic, time=lambda: 0)
+    monkeypatch.setattr(http_client, "time", clock)
+    return asked
+
+
+@pytest.mark.parametrize(
+    ("first", "wait"),
+    [
+        ((429, {"Retry-After": "0.25"}, []), 0.25),
+        ((503, {"Retry-After": "Thu, 01 Jan 1970 00:00:07 GMT"}, []), 7),
+        ((503, {"Retry-After": "9999"}, []), 120),
+        *(((429, {"Retry-After": odd}, []), 0.5) for odd in ("soon", "-1", "nan")),
+        ((200, {"Content-Length": "99"}, [b"[]"]), 0.5),
+        ((200, {}, [b'[{"lab']), 0.5),
+        ((200, {"Transfer-Encoding": "chunked"}, [b"9\r\n[]"]), 0.5),
+        (None, 0.5),
+    ],
+)
+def test_a_passing_fault_is_retried(serve, photo, waits, first, wait):
+    spec, seen = serve(lambda *_: first if len(seen) == 1 else ok([]))  # With `None`, the server hangs up.
+    art_od.load_detector(spec).predict(photo)
+    assert (len(seen), waits) == (2, [wait])
+
+
+def test_a_cold_start_is_waited_for_and_a_broken_service_is_not(serve, photo, waits):
+    art_od.load_detector(serve(lambda *_: (503, {}, []) if sum(waits) < 180 else ok([]))[0]).predict(photo)
+    for status, seconds in ((500, 7.5), (503, 191.5)):
+        waits.clear()
+        with pytest.raises(UsageError, match=f"{status} after"):
+            art_od.load_detector(serve(lambda *_, status=status: (status, {}, []))[0]).predict(photo)
+        assert sum(waits) == seconds
+
+
+@pytest.mark.parametrize(("query", "asked"), [("", 0.005), ("?threshold=0.3", 0.3)])
+def test_hugging_face_is_asked_for_low_scores(serve, photo, query, asked):
+    sent = []
+    spec, _ = serve(lambda _, body: sent.append(json.loads(body)["parameters"]) or ok([]))
+    detector = art_od.load_detector(spec + query)
+    detector.predict(photo)
+    assert (sent, detector.name) == ([{"threshold": asked}], spec + query)
+
+
+def test_a_server_that_takes_only_the_image_is_sent_that_from_then_on(serve, photo):
+    spec, seen = serve(lambda _, body: ok([]) if body.startswith(b"\x89PNG") else (415, {}, []))
+    art_od.load_detector(spec).predict(np.concatenate([photo] * 2))
+    assert [each.headers["Content-Type"] for each in seen] == ["application/json", "image/png", "image/png"]
+
+
 def dripping(*_):
     return 200, {}, (time.sleep(0.05) or b" " for _ in range(100))
 
@@ -181,7 +240,9 @@ def test_the_token_is_written_nowhere(api, serve, cli, toy, toy_data, tmp_path, 
     with socket.socket() as silent:  # Bound but not listening, so connections to it are refused.
         silent.bind(("127.0.0.1", 0))
         specs = [serve(service(toy, api))[0], echoing, f"endpoint:http://127.0.0.1:{silent.getsockname()[1]}/"]
-        victims = [part for spec in specs for part in ("--victim", f"{spec},api={api},retries=1")]
+        victims = [
+            part for spec in specs for part in ("--victim", f"{spec},api={api},retries=1,token_env=ART_OD_TOKEN")
+        ]
         options = ("--attack", "noise", "--data", toy_data, "--limit", 1, "--out", "run", "--debug")
         _, *printed = cli("evaluate", *victims, *options)
         for spec in specs:
@@ -191,9 +252,44 @@ def test_the_token_is_written_nowhere(api, serve, cli, toy, toy_data, tmp_path, 
     assert len(written) >= 3 and not any(b"s3cr3t" in each for each in (*written, f"{printed}{caplog.text}".encode()))
 
 
-def test_an_address_with_a_secret_is_refused_unrepeated(serve, cli, tmp_path):
+def spellings(secret):
+    return [secret[::-1], secret.upper(), base64.b64encode(secret.encode()).decode(), secret.encode().hex()]
+
+
+BOX = {"xmin": 1, "ymin": 1, "xmax": 9, "ymax": 9}
+ECHO = " ".join(spellings("s3cr3t"))
+
+
+@pytest.mark.parametrize("query", ["", "?auth=s3cr3t"])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        (403, {}, [ECHO.encode()]),
+        (200, {}, [ECHO.encode()]),
+        (200, {"Transfer-Encoding": "chunked"}, [ECHO.encode()]),
+        (403, {f"bad {ECHO}": ""}, []),
+        ok([{"label": ECHO, "score": 1, "box": BOX}]),
+        ok([{"label": "cat", "score": ECHO, "box": BOX}]),
+        ok([{"label": "cat", "score": 1, "box": BOX | {"xmin": ECHO}}]),
+    ],
+)
+def test_no_reply_is_quoted_where_it_could_repeat_a_secret(serve, photo, monkeypatch, caplog, query, reply):
+    monkeypatch.setenv("ART_OD_TOKEN", "" if query else "s3cr3t")
+    caplog.set_level(logging.DEBUG)
+    spec, _ = serve(lambda *_: reply)
+    with pytest.raises(UsageError) as raised:
+        art_od.load_detector(f"{spec}{query},retries=0").predict(photo)
+    written = "".join(traceback.format_exception(raised.value)) + caplog.text
+    assert not any(each in written for each in ("s3cr3t", *spellings("s3cr3t")))
+
+
+def test_mistakes_do_not_repeat_an_address(serve, cli, tmp_path):
     spec, seen = serve(lambda *_: ok([]))
-    logins = [spec.replace("//", f"//{user}:s3cr3t@") for user in ("me", "")]
-    for given in (f"{spec}?api_key=s3cr3t", *logins, f"{spec},token_env=s3cr3t"):
-        status, *printed = cli("evaluate", "--victim", given, "--attack", "noise")
+    keyed = f"{spec}?jwt=s3cr3t"
+    logins = [spec.replace("//", f"//{login}@") for login in ("me:s3cr3t", ":s3cr3t", "s3cr3t", "me:#s3cr3t")]
+    mistyped = [keyed.replace(*change) for change in (("endpoint:", ""), ("http://", ""), ("endpoint", "endpont"))]
+    options = [f"{keyed},{each}" for each in ("s3cr3t=", "rate=x", "rate=1,rate=2", "token_env=s3cr3t")]
+    commands = [("--victim", each) for each in (*logins, *mistyped, *options)]
+    for command in (*commands, ("--victim", spec, keyed), ("--victim", spec, "--data", keyed), (f"--vitcim={keyed}",)):
+        status, *printed = cli("evaluate", *command, "--attack", "noise", "--debug")
         assert status == 2 and "s3cr3t" not in "".join(printed) and not seen and not (tmp_path / "runs").exists()

@@ -101,9 +101,8 @@ class EndpointDetector(OpaqueDetector):
             elif label < 0 and not number and names[-1] == _OTHER:
                 label = len(names) - 1
             elif label < 0:
-                raise UsageError(
-                    f"{self._client.name} gave the label {quoted(repr(name), is_secret)}; name all its classes with classes="
-                )
+                shown = quoted(repr(name), is_secret)
+                raise UsageError(f"{self._client.name} gave the label {shown}; name all its classes with classes=")
             labels.append(label)
         return labels
 

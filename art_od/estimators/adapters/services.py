@@ -4,12 +4,14 @@ import base64
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from art_od.estimators.detector import Detector
+
 Found = tuple[Any, float, list[float]]
 """A label, its score, and the box's corners in pixels."""
 
 
-LOWEST_SCORE = 0.001
-"""What is asked for. The services' own thresholds cut off much of the curve that AP is the area under."""
+LOWEST_SCORE = Detector.score_threshold
+"""What is asked for, as of any detector. The services' own thresholds cut off much of the curve under which AP lies."""
 
 
 class Service(NamedTuple):
