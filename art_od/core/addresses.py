@@ -6,7 +6,7 @@ import re
 
 _HARMLESS = re.compile(r"(confidence|threshold|overlap|max_detections)=\d{0,4}(\.\d{1,6})?|format=json")
 _MARK = re.compile(r"hidden-[0-9a-f]{6}")
-_START = r"(https?://|endpoint:(?!https?://))"  # An endpoint's may be mistyped.
+_START = r"(https?:/+|endpoint:(?!https?:/))"  # An endpoint's may be mistyped.
 _NO_OPTION = r"(?!,\s*[A-Za-z_][\w-]*\s*=)"
 _IN_TEXT = re.compile(rf"{_START}((?:{_NO_OPTION}\S)+)", re.IGNORECASE)
 _IN_SPEC = re.compile(rf"{_START}((?:{_NO_OPTION}.)+)", re.IGNORECASE | re.DOTALL)

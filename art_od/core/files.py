@@ -7,6 +7,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
+from art_od.core.addresses import public_spec
 from art_od.core.errors import printable
 
 PARTIAL = ".partial"
@@ -32,6 +33,6 @@ def write_json(path: Path, content: Any) -> None:
 
 def slug(label: str) -> str:
     """The end of a label, as a short and safe part of a file name."""
-    head, _, options = label.partition(",")
+    head, _, options = public_spec(label).partition(",")
     last = re.split(r"[/\\]", head.rstrip("/\\"))[-1]
     return re.sub(r"[^A-Za-z0-9.]+", "-", f"{last} {options}").strip("-.")[:40] or "unnamed"

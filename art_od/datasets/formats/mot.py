@@ -96,21 +96,20 @@ class _Sequence:
         self.notes: list[str] = []
         home = self._file.parent if self._file else _gt_folder(folder)
         names_file = _file(home, "labels.txt") or _file(home, "classes.txt")
-        has_names = names_file is not None and bool(read_text(names_file).strip())
         self._is_anylabeling = home == folder and self._settings.get("name") == "MOT"
         self._is_cvat = home != folder and names_file is not None
-        names = (
-            dict(enumerate(read_names(names_file), 0 if self._is_anylabeling else 1))
-            if names_file and has_names
-            else {}
-        )
-        if self._is_anylabeling and not names:
-            names = {
-                int(kind): f"{kind:g}" for kind in sorted({each for row in self._rows for each in row.values[6:7]})
-            }
-            self.notes.append("the classes of gt.txt are bare numbers; name them in a classes.txt beside it")
         titles = (self._settings.get("name", ""), *folder.parts[-3:])
-        self.legend = Legend(names, is_mot20=any(map(_MOT20.match, titles)))
+        self.legend = Legend(self._names(names_file), is_mot20=any(map(_MOT20.match, titles)))
+
+    def _names(self, file: Path | None) -> dict[int, str]:
+        """By their numbers. A task without labels has an empty file of them, and no rows."""
+        if file and (self._rows or read_text(file).strip()):
+            return dict(enumerate(read_names(file), 0 if self._is_anylabeling else 1))
+        if not self._is_anylabeling:
+            return {}
+        self.notes.append("the classes of gt.txt are bare numbers; name them in a classes.txt beside it")
+        kinds = {int(each) for row in self._rows for each in row.values[6:7]}
+        return {kind: str(kind) for kind in sorted(kinds)}
 
     def annotations(self, every: int, decoder: video.Decoder) -> list[ImageAnnotation]:
         folder = self._folder
