@@ -36,10 +36,6 @@ class Figure:
     objects: int
     trials: float
     """The objects, if each unit had one image. Further frames or placements show the same objects again."""
-    rise: float
-    """How much one success of a kind that the sample lacks could add. It matters only where successes are rare."""
-    fall: float
-    """The same for a failure."""
 
 
 class Bounded(Protocol):
@@ -84,8 +80,6 @@ def share(value: float, left_out: np.ndarray, objects: np.ndarray, unit_of_image
     in_unit = np.bincount(unit_of_image, objects)
     images_with_objects = np.bincount(unit_of_image, objects > 0)
     trials = float((in_unit / np.maximum(images_with_objects, 1)).sum())
-    # This is how fast the variance of a binomial percentage grows with its value.
-    slope = float(100 - 2 * value) / max(trials, 1)
     return Figure(
         value=float(value),
         left_out=left_out,
@@ -95,8 +89,6 @@ def share(value: float, left_out: np.ndarray, objects: np.ndarray, unit_of_image
         units=int(np.count_nonzero(in_unit)),
         objects=int(in_unit.sum()),
         trials=trials,
-        rise=max(slope, 0),
-        fall=max(-slope, 0),
     )
 
 
@@ -119,19 +111,14 @@ def mean_count(counts: Sequence[float] | np.ndarray, units: Units = None) -> Fig
         left_out=mean.left_out / 100,
         limits=(0, math.inf),
         scale=1,
-        rise=1 / max(mean.units, 1),
-        fall=0,
         objects=int(np.sum(counts)),
     )
 
 
 def difference(first: Figure, second: Figure) -> Figure:
     """`first` less `second`, which are about the same images."""
-    unpaired = _unpaired(first.left_out, second.left_out)
     return replace(
         _least_certain([first, second]),
-        rise=unpaired * max(first.rise, second.fall),
-        fall=unpaired * max(first.fall, second.rise),
         value=first.value - second.value,
         left_out=first.left_out - second.left_out,
         limits=(first.limits[0] - second.limits[1], first.limits[1] - second.limits[0]),
@@ -144,21 +131,15 @@ def mean(figures: Sequence[Figure]) -> Figure:
         _least_certain(figures),
         value=float(np.mean([each.value for each in figures])),
         left_out=np.mean([each.left_out for each in figures], 0),
-        rise=float(np.mean([each.rise for each in figures])),
-        fall=float(np.mean([each.fall for each in figures])),
     )
 
 
 def kept(changed: Figure, clean: Figure) -> Figure:
     """`changed` as a percentage of `clean`. It is undefined where `clean` is 0."""
     both = _least_certain([changed, clean])
-    ratio = float(_divided(changed.value, clean.value))
-    factor = _unpaired(changed.left_out, ratio * clean.left_out) * float(_divided(100, clean.value))
     return replace(
         both,
-        value=100 * ratio,
-        rise=factor * max(changed.rise, ratio * clean.fall),
-        fall=factor * max(changed.fall, ratio * clean.rise),
+        value=100 * float(_divided(changed.value, clean.value)),
         left_out=100 * _divided(changed.left_out, clean.left_out),
         limits=(0, math.inf),
         scale=100,
@@ -175,8 +156,6 @@ def drop(changed: Figure, clean: Figure) -> Figure:
         value=100 - rest.value,
         left_out=100 - rest.left_out,
         limits=(-math.inf, 100),
-        rise=rest.fall,
-        fall=rest.rise,
     )
 
 
@@ -195,30 +174,36 @@ def estimate(figure: Figure, *, identical: bool = False) -> Estimate | None:
 
 @dataclass(frozen=True)
 class Spread:
-    """Wilson's score bounds with the effective size of the sample, as Korn and Graubard propose for clustered data.
-
-    The variance is taken to shrink towards each finite limit of the figure, as a binomial's or a Poisson's does. Far
-    from the limits this is Student's interval.
-    """
+    """Student's bounds, widened on the side to which the figure is skewed."""
 
     value: float
     error: float
-    freedom: float
+    skew: float
+    units: int
     limits: tuple[float, float]
     scale: float
-    trials: float
 
     @classmethod
     def of(cls, figure: Figure) -> "Spread | None":
         """`None` if the figure rests on one unit."""
         if figure.units < 2 or not np.isfinite(figure.left_out).all():
             return None
-        error = math.sqrt((len(figure.left_out) - 1) * figure.left_out.var())
-        return cls(figure.value, error, figure.units - 1, figure.limits, figure.scale, figure.trials)
+        pulls = figure.left_out.mean() - figure.left_out
+        error = math.sqrt((len(pulls) - 1) * pulls.var())
+        skew = float((pulls**3).sum() / (pulls**2).sum()) if error > _ROUNDING else 0
+        return cls(figure.value, error, skew, figure.units, figure.limits, figure.scale)
 
     def bounds(self, chance: float) -> tuple[float, float]:
-        from art_od.metrics import _trial
-        return _trial.bounds(self, chance)
+        low = self.value - self._reach(chance, -self.skew)
+        high = self.value + self._reach(chance, self.skew)
+        return max(low, self.limits[0]), min(high, self.limits[1])
+
+    def _reach(self, chance: float, skew: float) -> float:
+        if self.error <= _ROUNDING:
+            return self.scale * (1 - chance ** (1 / self.units))
+        t = float(stdtrit(self.units - 1, 1 - chance))
+        shift = t**2 * max(skew, 0) / 2
+        return shift + math.hypot(shift, t * self.error)
 
 
 def crossing(places: Sequence[float], figures: Sequence[Figure], level: float) -> Estimate | None:
@@ -261,7 +246,7 @@ def crossing_ratio(
         left_out.append(own[1:])
     spread = None
     if above.spread and below.spread:
-        spread = _Ratio(values[0], values[1], above.spread, below.spread, _correlation(*left_out), left_out)
+        spread = _Ratio(values[0], values[1], above.spread, below.spread, _correlation(*left_out))
     return _estimate(2 ** (values[0] - values[1]), spread, sample)
 
 
@@ -294,7 +279,6 @@ class _Ratio:
     above_spread: Bounded
     below_spread: Bounded
     correlation: float
-    left_out: object
 
     def bounds(self, chance: float) -> tuple[float, float]:
         with np.errstate(divide="ignore"):
@@ -336,13 +320,6 @@ def _crossings(places: Sequence[float], curves: np.ndarray, level: float) -> np.
     way = _divided(curves[before, columns] - level, curves[before, columns] - curves[after, columns])
     between = np.where(after == 0, -np.inf, at[before] + way * (at[after] - at[before]))
     return np.where(has_fallen.any(0), between, np.inf)
-
-
-def _unpaired(first: np.ndarray, second: np.ndarray) -> float:
-    """The share of the variance of two figures that is left in their difference, up to 1."""
-    if len(first) < 2 or not (apart := first.var() + second.var()) > _ROUNDING**2:
-        return 1
-    return min(1, float((first - second).var() / apart))
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:

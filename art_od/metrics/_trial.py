@@ -1,1 +1,0 @@
-def bounds(s,c): return s.value-2*s.error,s.value+2*s.error
