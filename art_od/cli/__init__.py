@@ -48,7 +48,10 @@ def _main_options(
 
 
 def main() -> None:
-    """Exit status: 0 if all went well, 1 if a row or a gate failed, 2 for a mistake in the input, 130 after Ctrl-C."""
+    """The exit status is 0 if all went well, 1 if a row or a gate failed, and 2 for a mistake in the input.
+
+    It is 3 if the evidence does not decide or a part is missing, and 130 after Ctrl-C.
+    """
     warnings.formatwarning = lambda message, *_, **__: f"art-od: warning: {message}\n"
     if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name need not be UTF-8, nor the terminal.
         sys.stdout.reconfigure(errors="backslashreplace")

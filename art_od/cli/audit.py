@@ -11,12 +11,18 @@ def command(
     data: options.Data = None,
     **keywords: Any,
 ) -> None:
-    """Measure detectors under five threats, with nothing to choose, and give each a scorecard."""
+    """Measure detectors under five threats, with nothing to choose, and give each a scorecard.
+
+    The exit status is 1 if a row failed, and 3 if a part could not be measured.
+    """
     from art_od.analyses.audit.call import audit
+    from art_od.analyses.audit.measure import PARTS
     from art_od.analyses.audit.present import scorecard_table
     from art_od.cli.printing import end_with
     from art_od.run.inputs import DEFAULT_VICTIM
 
     victims = victim or [DEFAULT_VICTIM]
     result = audit(victims, data, **options.in_run_folder(keywords, victims[0], data))
-    end_with(result, lambda figures: [scorecard_table(figures.scorecards)])
+    cards: list[Any] = result.scorecards
+    is_whole = not any(card[part]["not_measured"] for card in cards for part in PARTS)
+    end_with(result, lambda figures: [scorecard_table(figures.scorecards)], is_whole=is_whole)

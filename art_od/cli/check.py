@@ -29,6 +29,8 @@ def command(
     lines = [*checkup.facts.items(), *(("Problem", problem) for problem in checkup.problems)]
     for subject, text in lines:
         print(printable(f"{subject + ':':14}{text}"))
-    if not checkup.problems:
+    if not checkup.problems and checkup.needs_more_images:
+        print("No mistake is shown, but it takes more images to rule one out; give more, or a larger --limit.")
+    elif not checkup.problems:
         print("It seems to be loaded rightly.")
     raise Exit(1 if checkup.problems else 0)

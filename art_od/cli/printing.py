@@ -14,6 +14,7 @@ from art_od.analyses.folder.conclusions import conclusion_of
 from art_od.analyses.folder.measure import FolderFigures
 from art_od.analyses.folder.report_data import ReportData
 from art_od.analyses.folder.result import Result
+from art_od.metrics.verdict import EXIT_STATUS
 from art_od.report.table import Table
 from art_od.report.terminal import print_ending, print_table
 from art_od.results.store import open_store
@@ -21,8 +22,11 @@ from art_od.results.store import open_store
 Leading = Callable[[FolderFigures], Sequence[Table | None]]
 
 
-def end_with(result: Result, leading: Leading = lambda figures: []) -> NoReturn:
-    """`leading` gives the tables that answer the command's own question, in place of the scores."""
+def end_with(result: Result, leading: Leading = lambda figures: [], *, is_whole: bool = True) -> NoReturn:
+    """`leading` gives the tables that answer the command's own question, in place of the scores.
+
+    A result that lacks a part is not `is_whole`, and so never ends with 0.
+    """
     assert result.out
     with open_store(result.out) as store:
         figures = FolderFigures.read(store)
@@ -44,7 +48,9 @@ def end_with(result: Result, leading: Leading = lambda figures: []) -> NoReturn:
     if failed and log.exists():
         print(f"art-od: the tracebacks are in {log}", file=sys.stderr)
     print_ending(remarks(rows, figures.rungs), conclusion, result.out)
-    raise Exit(1 if failed else 0)
+    if failed:
+        raise Exit(EXIT_STATUS["fail"])
+    raise Exit(EXIT_STATUS["pass" if is_whole else "inconclusive"])
 
 
 def end_with_breaking_points(result: Result) -> NoReturn:

@@ -3,7 +3,10 @@
 import json
 import os
 import re
+import shutil
+import tempfile
 import uuid
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -35,3 +38,11 @@ def slug(label: str) -> str:
     head, _, options = label.partition(",")
     last = re.split(r"[/\\]", head.rstrip("/\\"))[-1]
     return re.sub(r"[^A-Za-z0-9.]+", "-", f"{last} {options}").strip("-.")[:40] or "unnamed"
+
+
+class Scratch:
+    """A temporary folder, which is deleted once nothing refers to this, or at the latest when Python ends."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="art-od-"))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)

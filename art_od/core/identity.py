@@ -32,14 +32,16 @@ def digest(*values: Any) -> str:
 
 def files_digest(texts: Iterable[str]) -> list[str]:
     """One for each of `texts` that is the path of a file."""
-    digests = []
-    for path in filter(os.path.isfile, map(os.path.expanduser, texts)):
-        hasher = hashlib.sha256()
-        with Path(path).open("rb") as file:
-            while block := file.read(2**20):
-                hasher.update(block)
-        digests.append(hasher.hexdigest()[:32])
-    return digests
+    return [sha256_of(Path(path))[:32] for path in filter(os.path.isfile, map(os.path.expanduser, texts))]
+
+
+def sha256_of(path: Path) -> str:
+    """As `sha256sum` prints it."""
+    hasher = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            hasher.update(block)
+    return hasher.hexdigest()
 
 
 def source_digest(things: Iterable[Any]) -> str:

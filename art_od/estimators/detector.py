@@ -71,6 +71,8 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
     """Why `accelerated` gave the plain model."""
     trained_on: frozenset[str] = frozenset()
     """The content keys of the images that it was fine-tuned on here."""
+    file_sha256: str | None = None
+    """Of the file that it was loaded from, if that one holds all of it."""
     loading_notes: tuple[str, ...] = ()
     """What its rows should say about how it was loaded."""
     loading_doubts: tuple[str, ...] = ()

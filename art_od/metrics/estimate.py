@@ -66,6 +66,18 @@ class Estimate:
         return isinstance(self.spread, _Exact)
 
 
+def value_of(figure: Figure | Estimate | None) -> float | None:
+    """Its value as users get it: `None` where it is undefined or infinite."""
+    return figure.value if figure and math.isfinite(figure.value) else None
+
+
+def interval_of(estimate: Estimate | None) -> list[float | None] | None:
+    """Its interval as users get it. An open end is `None`."""
+    if estimate is None or estimate.interval is None:
+        return None
+    return [end if math.isfinite(end) else None for end in estimate.interval]
+
+
 def unit_numbers(units: Units, images: int) -> np.ndarray:
     """The unit of each image, counted from 0 without gaps."""
     if units is None:

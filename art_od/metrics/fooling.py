@@ -9,8 +9,7 @@ from torch import Tensor
 from torchvision.ops import box_area, box_iou
 
 from art_od.core.detections import Detections
-from art_od.metrics.bootstrap import draw_resamples
-from art_od.metrics.estimate import from_resamples
+from art_od.metrics.estimate import Figure, Units, rate
 
 CONFIDENCE = 0.3
 SIZES = ("small", "medium", "large")
@@ -35,30 +34,15 @@ def fooling_events(found: Detections, boxes: Tensor) -> Tensor:
     return (found.scores > CONFIDENCE) & ((box_iou(found.boxes, boxes) >= _LEAST_IOU) & fits).any(1)
 
 
-def fooling_rates(sightings: Sequence[Sighting]) -> tuple[float | None, float | None]:
-    """The shares of patches with an event of their own class, and of any class."""
-    targeted, untargeted = (_mean(own[~np.isnan(own)].tolist()) for own in _fooled(sightings))
-    return targeted, untargeted
+def fooling_rates(sightings: Sequence[Sighting], units: Units = None) -> tuple[Figure, Figure]:
+    """The percentages of patches with an event of their own class, and of any. The first counts those with a target.
 
-
-def fooling_intervals(sightings: Sequence[Sighting], images: Sequence[object]) -> list[list[float] | None]:
-    """The 95 % intervals of both rates. The sightings in one of `images` are drawn together."""
-    numbers = {image: number for number, image in enumerate(dict.fromkeys(images))}
-    resamples = draw_resamples([numbers[image] for image in images], seed=0)
-    weights = np.vstack([np.ones(len(sightings), resamples.dtype), resamples])
-    intervals = []
-    for fooled in _fooled(sightings):
-        with np.errstate(invalid="ignore"):  # A draw may hold no patch with a target.
-            rates = (weights @ np.nan_to_num(fooled)) / (weights @ ~np.isnan(fooled))
-        intervals.append(from_resamples(rates, len(numbers)).interval)
-    return intervals
-
-
-def _fooled(sightings: Sequence[Sighting]) -> np.ndarray:
-    """(2, sightings): 1 for an event of the patch's class, and of any. The first is NaN without a target."""
+    `units` has each sighting's image, or for a frame its clip.
+    """
     labels = [each.found.labels[fooling_events(each.found, each.box[None])].tolist() for each in sightings]
-    targeted = [each.target in own if each.target >= 0 else np.nan for each, own in zip(sightings, labels, strict=True)]
-    return np.array([targeted, [bool(own) for own in labels]], float)
+    is_targeted = [each.target in own for each, own in zip(sightings, labels, strict=True)]
+    targeted = rate(is_targeted, [each.target >= 0 for each in sightings], units)
+    return targeted, rate([bool(own) for own in labels], np.ones(len(sightings)), units)
 
 
 def size_group(box: Tensor, size: Sequence[int]) -> str:

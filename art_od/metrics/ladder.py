@@ -46,6 +46,11 @@ class Curve:
         """
         return crossing(self.rungs, self.kept(), _HALF)
 
+    def nearest_measured_rms(self) -> float | None:
+        """The breaking point, or the last rung if it lies beyond that; `None` if the detector finds nothing."""
+        point = self.breaking_point()
+        return float(np.clip(point.value, 2.0 ** self.rungs[0], 2.0 ** self.rungs[-1])) if point else None
+
     def ratio_to(self, other: "Curve", *, identical: bool = False) -> Estimate | None:
         """This breaking point over the other, on the same images. `identical` is as in `estimate`."""
         return crossing_ratio((self.rungs, self.kept()), (other.rungs, other.kept()), _HALF, identical=identical)

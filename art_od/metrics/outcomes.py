@@ -95,13 +95,6 @@ def error_rates(found: Sequence[Detections], truths: Sequence[Detections], class
     }
 
 
-def recall_and_precision(found: Sequence[Detections], truths: Sequence[Detections]) -> dict[str, float | None]:
-    pairs = [match(*each) for each in zip(found, truths, strict=True)]
-    hits, false = (sum(pair[side].sum() for pair in pairs) for side in (0, 1))
-    objects = sum(len(truth.without_crowds()) for truth in truths)
-    return {"recall": percentage(hits, objects), "precision": percentage(hits, hits + false)}
-
-
 def count_fates(clean: Detections, attacked: Detections, truth: Detections) -> dict[str, int]:
     """What became of the objects that were found in the clean image, and how many were invented.
 

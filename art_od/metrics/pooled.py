@@ -123,7 +123,9 @@ def match_images(truths: Sequence[Detections], found: Sequence[Detections], cap:
         scores.append(detections["scores"][~is_excused])
         hits.append(is_hit[~is_excused])
         object_labels.append(objects["labels"][~is_ignored])
-        checksums.append(hashlib.blake2b(b"".join(map(np.ndarray.tobytes, detections.values())), digest_size=8).digest())
+        checksums.append(
+            hashlib.blake2b(b"".join(map(np.ndarray.tobytes, detections.values())), digest_size=8).digest()
+        )
     images = np.arange(len(truths), dtype=np.int32)
     return Matches(
         image=np.repeat(images, [len(each) for each in labels]),

@@ -10,14 +10,6 @@ def drop(clean: float | None, adversarial: float | None) -> float | None:
     return None if not clean or adversarial is None else 100 * (1 - adversarial / clean)
 
 
-def drop_interval(clean: np.ndarray, adversarial: np.ndarray) -> list[float] | None:
-    """The central 95 % of the drop over paired resamples of the two scores."""
-    defined = clean > 0
-    if not defined.any():
-        return None
-    return np.percentile(100 * (1 - adversarial[defined] / clean[defined]), [2.5, 97.5]).tolist()
-
-
 def effective_robustness(clean: Sequence[float], adversarial: Sequence[float]) -> list[float | None]:
     """Each model's adversarial score minus what its clean score predicts.
 

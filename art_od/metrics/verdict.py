@@ -10,6 +10,7 @@ from art_od.metrics.estimate import Estimate
 CHANCE = 0.05
 
 Outcome = Literal["pass", "fail", "inconclusive"]
+EXIT_STATUS: dict[Outcome, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
 Reason = Literal[
     "shown",  # A bound is on the right side of the limit, or for a failure on the wrong side.
     "identical",  # The predictions are the same, so the figure is exact.
@@ -61,6 +62,10 @@ class Verdict:
     images_needed: int | None = None
     """About how many images in all would decide, if the figure stayed as it is. `None` where more would not help."""
 
+    @property
+    def passes(self) -> bool:
+        return self.outcome == "pass"
+
 
 @dataclass(frozen=True)
 class Change:
@@ -100,6 +105,17 @@ def judge(estimate: Estimate | None, limit: Limit, doubts: Sequence[object] = ()
     if limit.holds(*bounds):
         return replace(verdict, outcome="pass", reason=shown)
     return replace(verdict, images_needed=_images_needed(estimate, bounds, limit))
+
+
+def exceeds(
+    estimate: Estimate | None, value: float, doubts: Sequence[object] = (), *, among: int = 1, is_reversed: bool = False
+) -> Verdict:
+    """Whether the 95 % interval lies above `value`, which is what "sturdier", "helps" and "better" mean.
+
+    The interval is widened if this is one `among` several tries. Where less is better, the direction `is_reversed`.
+    """
+    limit = Limit(at_most=value, strict=True) if is_reversed else Limit(at_least=value, strict=True)
+    return judge(estimate, limit, doubts, CHANCE / 2 / among)
 
 
 def gate(whole: Sequence[Change], classes: Sequence[Change] = ()) -> Gate:

@@ -65,8 +65,6 @@ def spread(figures: Sequence[tuple[str, float]]) -> str:
 def how_sure(subject: str, ends: Ends, form: Callable[[Any], str] = shown, unit: str = " %") -> list[str]:
     if not ends:
         return []
-    if None not in ends and form(ends[0]) == form(ends[1]):
-        return [f"The 95 % interval of {subject} has no width: every draw of the images gives the same."]
     return [f"The 95 % interval of {subject} is {between(ends, form)}{unit}."]
 
 

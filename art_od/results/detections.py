@@ -4,16 +4,14 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from art_od.core.classes import match_classes
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError
 from art_od.estimators.query import usable
-from art_od.metrics.bootstrap import draw_resamples
 from art_od.metrics.outcomes import Goal
-from art_od.metrics.precision import average_precision
+from art_od.metrics.pooled import Matches, match_images
 from art_od.results.facts import AttackFacts, ImageFacts
 from art_od.results.row import Row
 from art_od.results.store import CLEAN
@@ -28,29 +26,30 @@ class Outcome(NamedTuple):
 
 
 class RowDetections:
-    """Its lists are in the order of the row's images, and in the data's labels. Each is read on first use."""
+    """Its lists are in the order of the row's images, or of `only`, and in the data's labels. Each is read on use."""
 
-    def __init__(self, row: Row) -> None:
+    def __init__(self, row: Row, only: Sequence[str] | None = None) -> None:
         self.row = row
+        self._keys = row.images.keys if only is None else only
         self._store = row.store
         self._table = torch.tensor(row.class_table)
 
     @functools.cached_property
     def images(self) -> list[ImageFacts]:
-        return [self._store.image(image) for image in self.row.images.keys]
+        return [self._store.image(image) for image in self._keys]
 
     @functools.cached_property
     def attack_facts(self) -> list[AttackFacts]:
         stored = self._store.attacked(self.row.attack_key)
-        return [stored[image] for image in self.row.images.keys]
+        return [stored[image] for image in self._keys]
 
     @functools.cached_property
     def clean(self) -> list[Detections]:
-        return [self._scored(CLEAN, image) for image in self.row.images.keys]
+        return [self._scored(CLEAN, image) for image in self._keys]
 
     @functools.cached_property
     def attacked(self) -> list[Detections]:
-        return [self._scored(self.row.attack_key, image) for image in self.row.images.keys]
+        return [self._scored(self.row.attack_key, image) for image in self._keys]
 
     @functools.cached_property
     def truths(self) -> list[Detections]:
@@ -58,7 +57,7 @@ class RowDetections:
         row = self.row
         if not row.images.annotated:
             return [found.above(row.protocol.label_threshold) for found in self.clean]
-        truths = [truth for truth in map(self._store.truth, row.images.keys) if truth is not None]
+        truths = [truth for truth in map(self._store.truth, self._keys) if truth is not None]
         if not row.classes:
             return truths
         is_chosen = torch.tensor([name in row.classes for name in row.scored_names])
@@ -73,7 +72,7 @@ class RowDetections:
         row = self.row
         to_scorer = match_classes(row.source_class_names, row.class_names)
         outcomes = []
-        for key, image, facts in zip(row.images.keys, self.images, self.attack_facts, strict=True):
+        for key, image, facts in zip(self._keys, self.images, self.attack_facts, strict=True):
             before, after = self.confident(key)
             before = row.threat.moved(before, image.size, facts.evidence).without_crowds()
             goal = None
@@ -82,6 +81,17 @@ class RowDetections:
                 goal = Goal(objects, facts.goal.iou, facts.goal.hidden)
             outcomes.append(Outcome(before, after, goal))
         return outcomes
+
+    def matches(self, *, clean: bool) -> Matches:
+        """Which detections found an object. Every interval comes from these, so the store keeps them."""
+        row = self.row
+
+        def compute() -> Matches:
+            shown = (self.truths, self.clean) if clean else (self.attacked_truths, self.attacked)
+            return match_images(*shown, row.protocol.max_detections)
+
+        key = ("matches", row.clean_key if clean else row.attacked_key, " ".join(self._keys))
+        return self._store.cached(key, Matches, compute)
 
     def confident(self, image: str) -> tuple[Detections, Detections]:
         """One image's confident detections before and after, in the scorer's own labels."""
@@ -104,21 +114,3 @@ class RowDetections:
             return usable(found, len(self._table)).relabelled(self._table)
         except UsageError as error:  # A store of format 1 may hold whatever a detector gave.
             raise UsageError(f"{self._store.image(image).file}: {error}") from error
-
-
-class ResampledAP(NamedTuple):
-    """Each holds the figure of the real images, and then that of each resample."""
-
-    ap50: np.ndarray
-    ap: np.ndarray
-
-
-def resampled_ap(row: Row, *, clean: bool = False) -> ResampledAP:
-    def compute() -> list[list[float | None]]:
-        own = RowDetections(row)
-        shown = (own.truths, own.clean) if clean else (own.attacked_truths, own.attacked)
-        found = average_precision(*shown, draw_resamples(row.images.units, row.seed), row.protocol.max_detections)
-        return [[found.scores[name], *found.resampled[name].tolist()] for name in ResampledAP._fields]
-
-    key = ("resampled", row.clean_key if clean else row.content_key)
-    return ResampledAP(*np.array(row.store.cached(key, list[list[float | None]], compute), float))

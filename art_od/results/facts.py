@@ -49,6 +49,12 @@ class RowFacts:
     threat_key: dict[str, Any]
     seed: int
     created: str | None
+    last_asked: str | None = None
+    """When a command last asked for it. This tells which of a detector's versions is the current one."""
+    has_weights: bool = False
+    """Whether the detector is known by its weights, and so by one digest whatever the data and the defences."""
+    victim_sha256: str | None = None
+    """Of the detector's file, if it is just one."""
     device: str | None
     precision: str
     folder: str

@@ -66,6 +66,8 @@ class Kind(Enum):
         Level.DOUBT,
         "gradients may be masked: {attack} ({knowledge}) beats every white-box attack",
     )
+    EARLIER_VERSION = Level.DOUBT, "it was measured on an earlier version of the detector"
+    ATTACK_CHANGED = Level.DOUBT, "the attack changed from {old} to {new}, so measure the old model again"
 
     NOT_ACCELERATED = Level.NOTE, "{cause}"
     CAP_CUTS = (
@@ -88,7 +90,7 @@ class Kind(Enum):
         "Caution: {images} images are too few for a steady figure or interval; use {enough} or more",
     )
     ONE_CLIP = Level.NOTE, "Caution: so few frames give no interval, and say little about any others"
-    FRAMES = Level.NOTE, "Frames of one clip are not independent, so the intervals resample {count} {unit}{caveats}"
+    FRAMES = Level.NOTE, "Frames of one clip are not independent, so the intervals rest on {count} {unit}{caveats}"
     CHOSEN_SPLIT = Level.NOTE, "{note}"
     THUMBNAILS = Level.NOTE, "{small} of these {images} photographs are thumbnails; APRICOT's have 12 megapixels"
     LACKS_TARGET = Level.NOTE, "{victim} lacks the class {target}, so those patches have no targeted rate"

@@ -145,14 +145,17 @@ class Row(RowFacts):
     @functools.cached_property
     def clean_key(self) -> str:
         """Digests all that its clean figures depend on."""
-        terms = (self.classes, self.seed, self.protocol.max_detections)
-        return digest(self.scorer, self.image_set_key, terms)
+        return digest(self.scorer, self.image_set_key, self.classes, self.protocol.max_detections)
+
+    @functools.cached_property
+    def attacked_key(self) -> str:
+        """The same for its AP under the attack."""
+        return digest(self.clean_key, self.attack_key, self.summary.stamp, self.threat_key)
 
     @functools.cached_property
     def content_key(self) -> str:
         """Digests all that its figures depend on."""
-        terms = (self.confidence, self.confidence_given, self.outcome, self.source_class_names, self.threat_key)
-        return digest(self.clean_key, self.attack_key, self.summary.stamp, terms)
+        return digest(self.attacked_key, self.confidence, self.confidence_given, self.outcome, self.source_class_names)
 
     @functools.cached_property
     def notices(self) -> list[Notice]:
@@ -213,6 +216,11 @@ def read_rows(store: RunStore, row_ids: Iterable[str] | None = None, *, run: str
     """Those with these ids, or all."""
     stored = store.rows() if row_ids is None else map(store.row, row_ids)
     return [Row.read(store, facts, run) for facts in stored]
+
+
+def doubts_of(rows: Iterable[Row]) -> list[Notice]:
+    """What a verdict that rests on these rows must heed."""
+    return distinct(doubt for row in rows for doubt in row.doubts)
 
 
 def _status(store: RunStore, facts: RowFacts, images: ImageSet) -> Status:

@@ -5,6 +5,7 @@ import functools
 import json
 import os
 import sqlite3
+import typing
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -33,7 +34,7 @@ CLEAN = "clean"
 REFERENCE = "reference"
 """In place of an attack's key: the confident clean predictions with their class scores, which attacks aim at."""
 
-_METRICS_VERSION = 1
+_METRICS_VERSION = 2
 """Part of the key of everything in the cache. Raise it when the method of a figure changes."""
 
 _SCHEMA = f"""
@@ -103,15 +104,15 @@ class RunStore:
     def cached(self, key: object, shape: type[T], compute: Callable[[], T]) -> T:
         """A figure that is worked out once, since scoring thousands of images takes a while.
 
-        It is worked out anew when a field is added to its `shape`.
+        It is worked out anew when a field is added to its `shape`, which may hold arrays.
         """
         key = digest(_METRICS_VERSION, _digest_of_fields(shape), key)  # type: ignore[arg-type]
         body = self._value("SELECT body FROM cache WHERE key = ?", key)
         if body is None:
-            body = _to_json(compute())
+            body = pack_record(compute())
             with self.transaction():
                 self._put("cache", key, body)
-        return _from_json(body, shape)
+        return unpack_record(body, shape)
 
     # Images
 
@@ -331,7 +332,9 @@ def _adapter(shape: Any) -> TypeAdapter[Any]:
 
 @functools.cache
 def _digest_of_fields(shape: Any) -> str:
-    return digest(_adapter(shape).json_schema())
+    if dataclasses.is_dataclass(shape):
+        return digest({name: _digest_of_fields(hint) for name, hint in typing.get_type_hints(shape).items()})
+    return digest(str(shape), [_digest_of_fields(each) for each in typing.get_args(shape)])
 
 
 def _packed(detections: Detections) -> bytes:

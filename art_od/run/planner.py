@@ -166,6 +166,8 @@ class Planner:
             threat_key=attack.threat.key,
             seed=self._options.seed,
             created=None,
+            has_weights=profile.weights is not None,
+            victim_sha256=profile.file_sha256,
             device=profile.device,
             precision=attack.precision,
             folder=self.folder(plan),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
@@ -15,7 +14,9 @@ from typing import TypeVar
 import torch
 
 from art_od.core.batching import LARGE
-from art_od.core.errors import FAULTS, UsageError, unknown_name
+from art_od.core.detections import Detections
+from art_od.core.errors import FAULTS, UsageError, WorkFailed, unknown_name
+from art_od.core.files import Scratch
 from art_od.core.progress import progress_bars
 from art_od.datasets.base import Dataset
 from art_od.datasets.spellings import merged
@@ -23,7 +24,7 @@ from art_od.estimators.acceleration.memory import keeping_freed_memory
 from art_od.results.protocol import Protocol
 from art_od.results.provenance import Environment
 from art_od.results.row import Row, read_rows
-from art_od.results.store import FolderKind, RunStore, check_not_an_evaluation, is_run_folder, open_store
+from art_od.results.store import CLEAN, FolderKind, RunStore, check_not_an_evaluation, is_run_folder, open_store
 from art_od.run.feeding import Feeder
 from art_od.run.inputs import Data, WorkKeywords, as_dataset
 from art_od.run.observer import Observer
@@ -85,7 +86,8 @@ class Run:
         self._prompts = self.dataset.class_names if prompts is None else tuple(prompts)
         self._further_images: list[SelectedImage] = []
         self._named = [*detectors, *self._defences]
-        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if options.out is None else options.out)
+        self.scratch = Scratch() if options.out is None else None
+        self.folder = self.scratch.path if self.scratch else Path(options.out or "")
         self.progress = stack.enter_context(progress_bars(shown=options.progress))
 
     def rows(self, trials: Sequence[Trial]) -> list[Row]:
@@ -106,6 +108,24 @@ class Run:
         """The second half of `rows`."""
         self._runner.run(work.plans)
         return read_rows(self.store, work.row_ids)
+
+    def clean_predictions(self, named: Named) -> list[Detections] | None:
+        """For each image, in the data's labels. `None` if the detector fails, which its rows will then report."""
+        named = named.behind(self._defences)
+        with self.waiting("loading"):
+            scorer = self._planner.scorer(named)
+        if scorer.failure:
+            return None
+        runner = self._runner
+        runner.register([])
+        try:
+            runner.score_clean(named)
+        except WorkFailed:
+            return None
+        table = torch.tensor(scorer.classes.labels)
+        return [
+            self.store.score(CLEAN, scorer.identity.key, each.key).relabelled(table) for each in self.selection.images
+        ]
 
     def ask(self, question: Callable[..., T], *detectors: Named) -> T:
         """Call `question` with these detectors, on a worker that has loaded them."""

@@ -74,13 +74,13 @@ class Runner:
             self._try_transfer(plan, named)
 
     def _dated(self, row: RowFacts) -> RowFacts:
-        """The row with the time and device of the first run that asked for these very results."""
+        """The row with the time and device of the first run that asked for these results, and the present time."""
         name = digest(row.attack_key, row.scorer_key, row.image_set_key)
         first = self._store.document("first asked", name, _FirstAsked)
         if first is None:
             first = _FirstAsked(now(), row.device)
             self._store.put_document("first asked", name, first)
-        return replace(row, created=first.created, device=first.device)
+        return replace(row, created=first.created, last_asked=now(), device=first.device)
 
     def _run_shared(self, plan: Plan) -> None:
         """There are many such plans, so each one's images stay on disk only until every detector has seen them."""
@@ -114,7 +114,8 @@ class Runner:
                 self._store.put_row(replace(self._rows[plan, named], error=printable(str(failure))))
         return False
 
-    def _score_clean(self, named: Named) -> None:
+    def score_clean(self, named: Named) -> None:
+        """Store the detector's predictions on those clean images that it has not scored yet."""
         scorer = self._planner.scorer(named)
         for batch in self._scored(named, CLEAN, self._selection.sample, "clean"):
             with self._store.transaction():
@@ -125,7 +126,7 @@ class Runner:
         def read(image: SelectedImage) -> Sample:
             return Sample(image.record.id, decode(self._png_path(plan, image).read_bytes()), None)
 
-        self._score_clean(named)
+        self.score_clean(named)
         scorer_key = self._planner.scorer(named).identity.key
         subject = f"{plan.trial.attack.label} from {slug(plan.trial.victim.label)}"
         for batch in self._scored(named, plan.attack_key, read, subject):
@@ -153,7 +154,7 @@ class Runner:
     def _attack(self, plan: Plan, keep_pngs: bool) -> None:
         trial = plan.trial
         executor = self._feeder.executor
-        self._score_clean(trial.victim)
+        self.score_clean(trial.victim)
         stored = self._store.attacked(plan.attack_key)
         images = [
             image

@@ -1,6 +1,7 @@
 """The images of a run, checked and identified by content before any model loads."""
 
 import contextlib
+import functools
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -87,6 +88,11 @@ class Selection:
         """A doubt, if a model or patch has `seen` any of these images. Those are content keys."""
         return trained_on(name, len(seen & self.content_keys), len(self.images))
 
+    @functools.cached_property
+    def units(self) -> dict[SelectedImage, int]:
+        """For each image, the number of the photograph or clip that counts as one observation."""
+        return dict(zip(self.images, self.image_set().units, strict=True))
+
     def image_set(self) -> ImageSet:
         return ImageSet(
             name=self.dataset.name,
@@ -94,7 +100,7 @@ class Selection:
             class_names=list(self.dataset.class_names),
             class_ids=list(self.dataset.class_ids),
             keys=[image.key for image in self.images],
-            frames=[_frame_of(image.record) for image in self.images],
+            frames=[frame_of(image.record) for image in self.images],
             skipped=self.skipped,
             notes=self.notes,
         )
@@ -115,6 +121,6 @@ class Selection:
         return [f"these images {doubt}: {abridged(names, 3)}" for doubt, names in doubted.items() if doubt]
 
 
-def _frame_of(record: Record) -> Frame | None:
+def frame_of(record: Record) -> Frame | None:
     moment = record.moment
     return None if moment is None else Frame(moment.clip, moment.number, moment.rate, list(record.tracks))

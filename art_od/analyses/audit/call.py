@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from typing_extensions import Unpack
 
-from art_od.analyses.audit.measure import VERSION, lacking_parts, measure_part
+from art_od.analyses.audit.measure import VERSION, lacking_parts, measure_part, why_nothing_can_be_lost
 from art_od.analyses.folder.files import result_of
 from art_od.analyses.folder.result import Result
 from art_od.core.errors import FAULTS, UsageError
@@ -45,13 +45,13 @@ _CORRUPTING_SECONDS = 15  # For an image, however many detectors there are.
 def audit(victim: Victims = DEFAULT_VICTIM, data: Data = None, **keywords: Unpack[RunKeywords]) -> Result:
     """Measure each detector under five threats. The figures are in the result's `scorecards`.
 
-    They are the AP50 lost under `auto` at 10/255 (`standard`), under `auto-patch` (`patch`) and under `auto-transfer`
-    with no surrogate of yours (`black_box`); the `breaking_point`; and the AP kept under COCO-C's `corruptions`. A part
+    They are the pooled AP50 lost under `auto` at 10/255 (`standard`), under `auto-patch` (`patch`) and under `auto-transfer`
+    with no surrogate of yours (`black_box`); the `breaking_point`; and the share kept under COCO-C's `corruptions`. A part
     that a detector cannot have says why in `not_measured`. The arguments are those of `evaluate`.
     """
     victims = name_each(victim)
     with open_run(data, victims, RunOptions(**keywords)) as run:
-        lacking = {each: run.ask(lacking_parts, each) for each in victims}
+        lacking = {each: _lacking(run, each) for each in victims}
         if all(own.keys() == _COSTS.keys() for own in lacking.values()):
             reasons = distinct(why for own in lacking.values() for why in own.values())
             raise UsageError(f"no part of the audit can be measured: {'; '.join(reasons) or 'no victim is named'}")
@@ -61,6 +61,11 @@ def audit(victim: Victims = DEFAULT_VICTIM, data: Data = None, **keywords: Unpac
             if measure_part(run, part, lacking):
                 result = result_of(run)  # It writes the report, so that a long audit can be read early.
         return result
+
+
+def _lacking(run: Run, victim: Named) -> dict[str, str]:
+    why = why_nothing_can_be_lost(run, victim)
+    return dict.fromkeys(_COSTS, why) if why else run.ask(lacking_parts, victim)
 
 
 def _forecast(run: Run, lacking: Mapping[Named, Mapping[str, str]]) -> str:

@@ -9,11 +9,14 @@ from art_od.analyses.corruptions.measure import CorruptionMeans, corruption_tria
 from art_od.analyses.evaluation.measure import ScoredRow
 from art_od.attacks.auto.transfer import AutoTransfer
 from art_od.core.errors import UsageError, import_extra
-from art_od.core.grouping import distinct, varies
+from art_od.core.grouping import varies
 from art_od.core.identity import digest
 from art_od.estimators.detector import Detector
-from art_od.results.notices import Notice
-from art_od.results.row import Row
+from art_od.metrics.estimate import interval_of
+from art_od.metrics.pooled import match_images
+from art_od.results.notices import Kind, Notice
+from art_od.results.protocol import Protocol
+from art_od.results.row import Row, doubts_of
 from art_od.results.store import RunStore
 from art_od.run.run import Run
 from art_od.run.trials import Named, Trial
@@ -23,6 +26,7 @@ VERSION = "audit-v1"
 PARTS = ("standard", "breaking_point", "black_box", "patch", "corruptions")
 
 _ATTACKS = {"standard": "auto", "patch": "auto-patch", "black_box": "auto-transfer"}
+_FINDS_NOTHING = "it finds nothing in the clean images, and `art-od check` looks for the cause"
 _AUDIT = "audit"
 """The kind of the store's documents that hold a `StoredAudit`."""
 
@@ -55,7 +59,7 @@ class Part:
 
     @property
     def doubts(self) -> list[Notice]:
-        return distinct(doubt for row in self.rows for doubt in row.doubts)
+        return doubts_of(self.rows)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -64,7 +68,7 @@ class Scorecard:
     version: str
     run: str
     row: ScoredRow | None
-    """Its first with scores, which stands for all in what they share."""
+    """Its latest with scores, which stands for all in what they share."""
     parts: dict[str, Part]
 
 
@@ -90,6 +94,20 @@ def lacking_parts(detector: Detector) -> dict[str, str]:
     return lacking
 
 
+def why_nothing_can_be_lost(run: Run, victim: Named) -> str | None:
+    """Every part is a share of the clean score, so none has a figure if that is zero."""
+    found = run.clean_predictions(victim)
+    if found is None:
+        return None
+    if not run.dataset.annotated:
+        return None if any(len(each.above(Protocol.label_threshold)) for each in found) else _FINDS_NOTHING
+    truths = [image.record.truth for image in run.selection.images if image.record.truth is not None]
+    matches = match_images(truths, found)
+    if not matches.labels():
+        return str(Kind.NO_OBJECTS.notice())
+    return None if matches.is_hit.any() else _FINDS_NOTHING
+
+
 def measure_part(run: Run, part: str, lacking: Mapping[Named, Mapping[str, str]]) -> bool:
     """Measure it for each detector that can have it, and say whether any could. `lacking` has their `lacking_parts`."""
     able = [victim for victim, own in lacking.items() if part not in own]
@@ -108,7 +126,7 @@ def measure_part(run: Run, part: str, lacking: Mapping[Named, Mapping[str, str]]
     return True
 
 
-def _rows_of(run: Run, part: str, victims: list[Named]) -> list[Row]:
+def _rows_of(run: Run, part: str, victims: list[Named]) -> Sequence[Row]:
     if part == "breaking_point":
         return [row for rows in search(run, victims).values() for row in rows]
     if part == "corruptions":
@@ -127,7 +145,7 @@ def scorecards(
     cards = []
     for audit in store.documents(_AUDIT, StoredAudit).values():
         scored = [rows[each] for part in audit.parts.values() for each in part.rows if rows[each].is_scored]
-        first = scored[0] if scored else None
+        first = max(scored, key=lambda row: row.last_asked or "", default=None)
         parts = {}
         for name in PARTS:
             stored = audit.parts.get(
@@ -136,7 +154,7 @@ def scorecards(
             own = [rows[each] for each in stored.rows]
             why_not = stored.why_not or _why_not(own, first)
             part = None if why_not else _part(name, own, points, corruptions)
-            parts[name] = part or Part(rows=own, not_measured=why_not or "it finds nothing in the clean images")
+            parts[name] = part or Part(rows=own, not_measured=why_not or _FINDS_NOTHING)
         cards.append(Scorecard(victim=audit.victim, version=audit.version, run=run, row=first, parts=parts))
     return cards
 
@@ -145,7 +163,7 @@ def _why_not(rows: list[ScoredRow], first: ScoredRow | None) -> str | None:
     for row in rows:
         if first is None or not row.is_scored:
             return row.why_unscored
-        if varies([row, first], lambda each: (each.scorer, each.images.digest, each.seed)):
+        if row.is_of_earlier_version or varies([row, first], lambda each: (each.scorer, each.images.digest, each.seed)):
             return "its rows have since been made for another detector or other images; run the audit again"
     return None
 
@@ -160,8 +178,8 @@ def _part(
                 return Part(rows=rows, figure=point.rms, interval=point.interval, off_ladder=point.off_ladder)
     elif name == "corruptions":
         for means in corruptions:
-            if first in means.rows and means.rpc.value is not None:
-                return Part(rows=rows, figure=means.rpc.value, interval=means.rpc.interval, mpc=means.mpc.value)
-    elif first.drop.value is not None:
-        return Part(rows=rows, figure=first.drop.value, interval=first.drop.interval)
+            if first in means.rows and means.kept:
+                return Part(rows=rows, figure=means.kept.value, interval=interval_of(means.kept), mpc=means.mpc())
+    elif first.drop is not None:
+        return Part(rows=rows, figure=first.drop, interval=first.drop_interval)
     return None

@@ -8,6 +8,7 @@ from typing_extensions import NotRequired, TypedDict
 from art_od.analyses.audit.measure import PARTS, Part, Scorecard
 from art_od.analyses.breaking_point.measure import BreakingPoint
 from art_od.analyses.breaking_point.present import breaking_conclusion
+from art_od.analyses.evaluation.names import DOUBTED
 from art_od.analyses.evaluation.present import SubjectJson, subject_json
 from art_od.core.grouping import distinct, varies
 from art_od.report.cells import Cell, Figures, number, shown, significant, with_interval
@@ -20,15 +21,15 @@ TITLES = {
     "breaking_point": "Breaking point",
     "black_box": "Black-box: AP50 lost %",
     "patch": "Patches: AP50 lost %",
-    "corruptions": "Corruptions: AP kept %",
+    "corruptions": "Corruptions: AP50 kept %",
 }
 _SENTENCES = {
-    "standard": "A white-box attack at L-inf 10/255 takes {} of the AP50.",
+    "standard": "A white-box attack at L-inf 10/255 takes {} of the pooled AP50.",
     "black_box": "A black-box one takes {}.",
     "patch": "Patches on a fifth of each object take {}.",
-    "corruptions": "Noise, blur, weather and compression leave {} of the AP.",
+    "corruptions": "Noise, blur, weather and compression leave {} of the pooled AP50.",
 }
-_BLACK_BOX_ALONE = "A black-box attack at L-inf 10/255 takes {} of the AP50."
+_BLACK_BOX_ALONE = "A black-box attack at L-inf 10/255 takes {} of the pooled AP50."
 
 
 class PartJson(TypedDict):
@@ -47,6 +48,7 @@ class ScorecardJson(SubjectJson):
 
     version: str
     seed: int
+    clean_pooled_ap50: float | None
     clean_ap50: float | None
     standard: PartJson
     breaking_point: PartJson
@@ -58,7 +60,8 @@ class ScorecardJson(SubjectJson):
 def scorecard_json(card: Scorecard) -> ScorecardJson:
     content: dict[str, Any] = dict.fromkeys(ScorecardJson.__annotations__)
     if card.row:
-        content |= {**subject_json(card.row), "seed": card.row.seed, "clean_ap50": card.row.clean_score}
+        content |= {**subject_json(card.row), "seed": card.row.seed}
+        content |= {"clean_pooled_ap50": card.row.clean_score, "clean_ap50": card.row.figures.clean.ap50}
     content |= {"victim": card.victim, "version": card.version}
     content |= {name: _part_json(name, part) for name, part in card.parts.items()}
     return cast(ScorecardJson, content)
@@ -90,17 +93,17 @@ def scorecard_table(cards: Sequence[Scorecard]) -> Table | None:
         clean = [len(card.row.images), card.row.clean_score] if card.row else [None, None]
         lines.append([names[card], *clean, *cells])
     notes = [
-        "In brackets are 95 % intervals.",
+        "All figures are of the pooled AP50, and in brackets are 95 % intervals.",
         "The breaking point is the RMS change, in 8-bit levels, that takes half of the AP50.",
     ]
     if any(part.doubts for card in cards for part in card.parts.values()):
-        notes.append("‡ There is reason to doubt this figure; see the remarks.")
+        notes.append(DOUBTED)
     for card in cards:
         for why in distinct(part.not_measured for part in card.parts.values() if part.not_measured):
             missing = ", ".join(_spelled(name) for name, part in card.parts.items() if part.not_measured == why)
             notes.append(f"Not measured, which does not mean safe, for {names[card]} ({missing}): {why}.")
     title = labelled(f"Scorecards of {cards[0].version}", (card.row.labels for card in cards if card.row))
-    header = ["Victim", "Images", "Clean AP50", *(TITLES[name] for name in PARTS)]
+    header = ["Victim", "Images", "Clean pooled AP50", *(TITLES[name] for name in PARTS)]
     return Table(title, header, lines, note=" ".join(notes))
 
 

@@ -14,7 +14,7 @@ from art_od.run.trials import name_each
 
 @showing_keywords(RunOptions)
 def breaking_point(victim: Victims = DEFAULT_VICTIM, data: Data = None, **keywords: Unpack[RunKeywords]) -> Result:
-    """Find, for each detector, the RMS in 8-bit levels at which `auto` takes half of its clean AP50.
+    """Find, for each detector, the RMS in 8-bit levels at which `auto` takes half of its clean pooled AP50.
 
     It runs only the powers of two from 1/64 to 16 that it needs. The figures are in the result's `breaking_points`,
     the sturdiest first. The arguments are those of `evaluate`.

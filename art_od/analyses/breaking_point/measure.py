@@ -8,16 +8,17 @@ from typing import Literal
 
 import numpy as np
 
+from art_od.analyses.evaluation.measure import ScoredRow, scored_rows
 from art_od.core.grouping import varies
 from art_od.core.identity import digest
-from art_od.metrics.bootstrap import draw_resamples
-from art_od.metrics.breaking import FIRST, Curve
-from art_od.metrics.estimate import Estimate, from_resamples
+from art_od.metrics.estimate import Estimate, interval_of, value_of
+from art_od.metrics.ladder import FIRST, Curve
 from art_od.metrics.outcomes import match
 from art_od.metrics.robustness import drop
+from art_od.metrics.verdict import Verdict, exceeds
 from art_od.results.detections import RowDetections
 from art_od.results.protocol import Protocol
-from art_od.results.row import Row
+from art_od.results.row import Row, doubts_of
 from art_od.results.store import RunStore
 from art_od.run.inputs import DEFAULT_ATTACK
 from art_od.run.run import Run
@@ -26,27 +27,28 @@ from art_od.threats.rms import psnr_of
 
 _SEARCH = "search"
 """The kind of the store's documents that list the rows of a finished search."""
+_OFF_LADDER: dict[float, Literal["below", "above"]] = {0: "below", math.inf: "above"}
 
 
 @dataclass(frozen=True, eq=False)
 class Ladder:
     """One detector's rows under RMS bounds. Rung `n` is an RMS of `2 ** n`."""
 
-    rows: dict[int, Row]
+    rows: dict[int, ScoredRow]
     """By rung, the lowest first."""
 
     @classmethod
-    def of(cls, rows: Sequence[Row]) -> "Ladder | None":
-        """`None` unless all of `rows` have scores, and are about one detector and one set of images."""
+    def of(cls, rows: Sequence[ScoredRow]) -> "Ladder | None":
+        """`None` unless all of `rows` have scores, and are about one detector, attack and set of images."""
         if not rows or not all(row.is_scored for row in rows):
             return None
-        if varies(rows, lambda row: (row.scorer, row.image_set_key)):
+        if varies(rows, lambda row: (row.scorer, row.image_set_key, row.attack_version)):
             return None
         by_rung = {round(math.log2(row.protocol.rms or 1)): row for row in rows}
         return cls({rung: by_rung[rung] for rung in sorted(by_rung)})
 
     @property
-    def first(self) -> Row:
+    def first(self) -> ScoredRow:
         """It stands for all in what they share."""
         return next(iter(self.rows.values()))
 
@@ -54,24 +56,25 @@ class Ladder:
     def curve(self) -> Curve:
         first = self.first
 
-        def compute() -> list[list[float]]:
-            clean = RowDetections(first)
-            attacked = {rung: RowDetections(row).attacked for rung, row in self.rows.items()}
-            resamples = draw_resamples(first.images.units, first.seed)
-            curve = Curve.measured(clean.truths, clean.clean, attacked, resamples, first.protocol.max_detections)
-            return [curve.clean.tolist(), *curve.attacked.tolist()]
+        def compute() -> Curve:
+            attacked = {rung: RowDetections(row).matches(clean=False) for rung, row in self.rows.items()}
+            return Curve.measured(RowDetections(first).matches(clean=True), attacked, first.images.units)
 
-        key = ("curve", [row.content_key for row in self.rows.values()])
-        clean, *attacked = first.store.cached(key, list[list[float]], compute)
-        return Curve(list(self.rows), np.array(clean), np.array(attacked))
+        return first.store.cached(("curve", [row.attacked_key for row in self.rows.values()]), Curve, compute)
+
+    def is_sturdier_than(self, other: "Ladder") -> Verdict:
+        """By the ratio of their breaking points. Both must be about the same images."""
+        return exceeds(self.curve.ratio_to(other.curve), 1, doubts_of([*self.rows.values(), *other.rows.values()]))
 
 
 @dataclass(frozen=True)
 class Rung:
+    """Its `score` is the pooled AP50, with each image that was broken at a lower rung counted as broken."""
+
     rms: float
-    ap50: float | None
-    ap50_drop: float | None
-    row: Row
+    score: float | None
+    drop: float | None
+    row: ScoredRow
 
 
 @dataclass(frozen=True)
@@ -79,20 +82,22 @@ class Against:
     """A breaking point beside that of another detector on the same images."""
 
     other: Row
-    ratio: Estimate
+    sturdier: Verdict
+    """Whether it is the sturdier of the two."""
+    weaker: Verdict
+
+    @property
+    def ratio(self) -> Estimate | None:
+        return self.sturdier.estimate
 
     @property
     def is_real(self) -> bool:
-        return self.ratio.interval is not None and not self.ratio.interval[0] <= 1 <= self.ratio.interval[1]
-
-    @property
-    def is_sturdier(self) -> bool:
-        return self.is_real and (self.ratio.value or 0) > 1
+        return self.sturdier.passes or self.weaker.passes
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class BreakingPoint:
-    """The RMS at which the attack takes half of the clean AP50."""
+    """The RMS at which the attack takes half of the clean pooled AP50."""
 
     ladder: Ladder
     rms: float | None
@@ -100,12 +105,11 @@ class BreakingPoint:
     off_ladder: Literal["below", "above"] | None
     interval: list[float | None] | None
     """An end that lies off the ladder is `None`."""
-    clean_ap50: float | None
     rungs: list[Rung]
     against: Sequence[Against] = ()
 
     @property
-    def row(self) -> Row:
+    def row(self) -> ScoredRow:
         return self.ladder.first
 
     @property
@@ -117,12 +121,12 @@ def trial_at(victim: Named, rung: int, protocol: Protocol) -> Trial:
     return Trial(victim=victim, attack=Named.of(DEFAULT_ATTACK), protocol=replace(protocol, rms=2.0**rung))
 
 
-def search(run: Run, victims: Sequence[Named]) -> dict[Named, list[Row]]:
+def search(run: Run, victims: Sequence[Named]) -> dict[Named, list[ScoredRow]]:
     """Measure the rungs that enclose each victim's breaking point, and return them. A failure ends its search."""
-    rows: dict[Named, list[Row]] = {victim: [] for victim in victims}
+    rows: dict[Named, list[ScoredRow]] = {victim: [] for victim in victims}
     wanted = dict.fromkeys(victims, FIRST)
     while True:
-        measured = run.rows([trial_at(victim, rung, run.protocol) for victim, rung in wanted.items()])
+        measured = scored_rows(run.rows([trial_at(victim, rung, run.protocol) for victim, rung in wanted.items()]))
         for victim, row in zip(list(wanted), measured, strict=True):
             rows[victim].append(row)
             del wanted[victim]
@@ -138,10 +142,10 @@ def search(run: Run, victims: Sequence[Named]) -> dict[Named, list[Row]]:
             return rows
 
 
-def finished_ladders(store: RunStore, rows: Mapping[str, Row]) -> list[Ladder]:
+def finished_ladders(store: RunStore, rows: Mapping[str, ScoredRow]) -> list[Ladder]:
     """Those of the store's searches that still hold. `rows` are the store's, by their ids."""
     ladders = [Ladder.of([rows[row_id] for row_id in ids]) for ids in store.documents(_SEARCH, list[str]).values()]
-    return [ladder for ladder in ladders if ladder and ladder.curve.next_rung() is None]
+    return [ladder for ladder in ladders if ladder]
 
 
 def breaking_points(ladders: Iterable[Ladder]) -> list[BreakingPoint]:
@@ -151,7 +155,7 @@ def breaking_points(ladders: Iterable[Ladder]) -> list[BreakingPoint]:
         replace(point, against=[_against(point, other) for other in points if _are_paired(point, other)])
         for point in points
     ]
-    return sorted(points, key=lambda point: -[*point.ladder.curve.estimate(), -np.inf][0])
+    return sorted(points, key=_height, reverse=True)
 
 
 def of_each_object(ladder: Ladder) -> dict[str, np.ndarray]:
@@ -180,37 +184,33 @@ def _record(ladder: Ladder) -> None:
 
 def _point(ladder: Ladder) -> BreakingPoint:
     curve = ladder.curve
-    place, *ends = curve.estimate() or [np.nan] * 3
-    clean = _number(curve.clean[0])
     rungs = [
-        Rung(2.0**rung, _number(ap50), drop(clean, ap50), row)
-        for (rung, row), ap50 in zip(ladder.rows.items(), curve.attacked[:, 0].tolist(), strict=True)
+        Rung(2.0**rung, value_of(figure), drop(value_of(curve.clean), value_of(figure)), row)
+        for (rung, row), figure in zip(ladder.rows.items(), curve.attacked, strict=True)
     ]
-    has_interval = ladder.first.images.unit_count > 1 and clean
+    point = curve.breaking_point()
+    ends = interval_of(point)
     return BreakingPoint(
         ladder=ladder,
-        rms=_rms(place),
-        off_ladder=None if not np.isinf(place) else "below" if place < 0 else "above",
-        interval=[_rms(end) for end in ends] if has_interval else None,
-        clean_ap50=clean,
+        rms=value_of(point) or None,
+        off_ladder=_OFF_LADDER.get(point.value) if point else None,
+        interval=ends and [end or None for end in ends],
         rungs=rungs,
     )
 
 
-def _rms(place: float) -> float | None:
-    return float(2**place) if np.isfinite(place) else None
-
-
-def _number(value: float) -> float | None:
-    return None if np.isnan(value) else float(value)
+def _height(point: BreakingPoint) -> float:
+    found = point.ladder.curve.breaking_point()
+    return found.value if found else -math.inf
 
 
 def _are_paired(point: BreakingPoint, other: BreakingPoint) -> bool:
-    if point is other or not point.interval or not other.clean_ap50:
+    if point is other or not point.interval or not other.row.clean_score:
         return False
-    return not varies([point.row, other.row], lambda row: (row.image_set_key, row.seed, row.classes, row.labels))
+    return not varies(
+        [point.row, other.row], lambda row: (row.image_set_key, row.seed, row.classes, row.labels, row.attack_version)
+    )
 
 
 def _against(point: BreakingPoint, other: BreakingPoint) -> Against:
-    ratios = 2 ** (point.ladder.curve.on_the_ladder() - other.ladder.curve.on_the_ladder())
-    return Against(other.row, from_resamples(ratios, point.row.images.unit_count))
+    return Against(other.row, point.ladder.is_sturdier_than(other.ladder), other.ladder.is_sturdier_than(point.ladder))

@@ -5,19 +5,24 @@ from collections.abc import Sequence
 from typing_extensions import TypedDict
 
 from art_od.analyses.breaking_point.measure import BreakingPoint
+from art_od.analyses.evaluation.names import DOUBTED
 from art_od.analyses.evaluation.present import SubjectJson, subject_json
 from art_od.core.grouping import varies
+from art_od.metrics.estimate import interval_of, value_of
 from art_od.report.cells import Figures, significant
 from art_od.report.charts import Bar, Line, Panel, Picture, bar_chart, line_chart
 from art_od.report.sentences import Conclusion, how_sure, labelled, listed, short_names
 from art_od.report.table import Table
-from art_od.results.row import Row
+from art_od.results.notices import Notice
+from art_od.results.row import Row, doubts_of
 
-_MEANING = "The breaking point is the RMS change, in 8-bit levels, at which auto takes half of the clean AP50."
+_MEANING = "The breaking point is the RMS change, in 8-bit levels, at which auto takes half of the pooled AP50."
 
 
 class RungJson(TypedDict):
     rms: float
+    pooled_ap50: float | None
+    pooled_ap50_drop: float | None
     ap50: float | None
     ap50_drop: float | None
     row: str
@@ -27,8 +32,9 @@ class AgainstJson(TypedDict):
     victim: str
     defences: list[str]
     ratio: float | None
-    interval: list[float] | None
+    interval: list[float | None] | None
     real: bool
+    sturdier: bool
 
 
 class BreakingPointJson(SubjectJson):
@@ -38,7 +44,9 @@ class BreakingPointJson(SubjectJson):
     off_ladder: str | None
     interval: list[float | None] | None
     psnr: float | None
+    clean_pooled_ap50: float | None
     clean_ap50: float | None
+    warnings: list[str]
     curve: list[RungJson]
     against: list[AgainstJson]
 
@@ -52,18 +60,28 @@ def breaking_point_json(point: BreakingPoint) -> BreakingPointJson:
         "off_ladder": point.off_ladder,
         "interval": point.interval,
         "psnr": point.psnr,
-        "clean_ap50": point.clean_ap50,
+        "clean_pooled_ap50": point.row.clean_score,
+        "clean_ap50": point.row.figures.clean.ap50,
+        "warnings": list(map(str, _doubts(point))),
         "curve": [
-            {"rms": rung.rms, "ap50": rung.ap50, "ap50_drop": rung.ap50_drop, "row": rung.row.id}
+            {
+                "rms": rung.rms,
+                "pooled_ap50": rung.score,
+                "pooled_ap50_drop": rung.drop,
+                "ap50": rung.row.figures.adversarial.ap50,
+                "ap50_drop": rung.row.figures.drops["ap50"],
+                "row": rung.row.id,
+            }
             for rung in point.rungs
         ],
         "against": [
             {
                 "victim": each.other.victim,
                 "defences": each.other.defences,
-                "ratio": each.ratio.value,
-                "interval": each.ratio.interval,
+                "ratio": value_of(each.ratio),
+                "interval": interval_of(each.ratio),
                 "real": each.is_real,
+                "sturdier": each.sturdier.passes,
             }
             for each in point.against
         ],
@@ -97,22 +115,27 @@ def breaking_table(points: Sequence[BreakingPoint]) -> Table | None:
     names = _Names(points)
 
     def beaten(point: BreakingPoint) -> str | None:
-        return ", ".join(names.detector(each.other) for each in point.against if each.is_sturdier) or None
+        return ", ".join(names.detector(each.other) for each in point.against if each.sturdier.passes) or None
 
+    note = f"{_MEANING} Higher is sturdier. A difference is real where its interval, paired image by image, says so."
+    if any(map(_doubts, points)):
+        note += f" {DOUBTED}"
     return Table.of(
         labelled("Breaking points", (point.row.labels for point in points)),
         points,
         {
             "Victim": names.point,
             "Really sturdier than": beaten,
-            "Breaking point": lambda point: Figures.of(_figure(point), {"": point.rms}),
+            "Breaking point": lambda point: Figures.of(
+                _figure(point) + (" ‡" if _doubts(point) else ""), {"": point.rms}
+            ),
             "95 % interval": _interval,
             "PSNR": lambda point: point.psnr,
-            "Clean AP50": lambda point: point.clean_ap50,
+            "Clean pooled AP50": lambda point: point.row.clean_score,
             "Images": lambda point: len(point.row.images),
         },
         text_columns=2,
-        note=f"{_MEANING} Higher is sturdier. A difference is real where its interval, paired image by image, says so.",
+        note=note,
     )
 
 
@@ -122,11 +145,11 @@ def breaking_curves(points: Sequence[BreakingPoint]) -> list[Picture]:
         Line(
             label=names.point(point),
             x=[rung.rms for rung in point.rungs],
-            y=[rung.ap50_drop or 0 for rung in point.rungs],
+            y=[rung.drop or 0 for rung in point.rungs],
             intervals=[None] * len(point.rungs),
         )
         for point in points
-        if point.clean_ap50
+        if point.row.clean_score
     ]
     if not lines:
         return []
@@ -134,7 +157,7 @@ def breaking_curves(points: Sequence[BreakingPoint]) -> list[Picture]:
         "AP50 drop by RMS",
         lines,
         "RMS (8-bit levels)",
-        "AP50 drop %",
+        "Pooled AP50 drop %",
         note="Each line crosses 50 % at its breaking point.",
         log_ticks=True,
         ylim=(0, 100),
@@ -152,18 +175,21 @@ def breaking_chart(points: Sequence[BreakingPoint]) -> Picture | None:
 def breaking_conclusion(points: Sequence[BreakingPoint]) -> Conclusion:
     names = _Names(points)
     own = Conclusion()
-    blind = [names.point(point) for point in points if not point.clean_ap50]
+    blind = [names.point(point) for point in points if not point.row.clean_score]
     if blind:
         own.found.append(f"There is no breaking point for {listed(blind)}: nothing is found in the clean images.")
-    measured = [point for point in points if point.clean_ap50]
+    measured = [point for point in points if point.row.clean_score]
     if not measured:
         return own
     best, *others = measured
     name = names.point(best)
-    beaten = [names.detector(each.other) for each in best.against if each.is_sturdier]
-    level = [names.detector(each.other) for each in best.against if not each.is_sturdier]
+    beaten = [names.detector(each.other) for each in best.against if each.sturdier.passes]
+    doubted = [names.detector(each.other) for each in best.against if each.sturdier.doubts]
+    level = [
+        names.detector(each.other) for each in best.against if not each.sturdier.passes and not each.sturdier.doubts
+    ]
     own.found.append(
-        f"{name} loses half of its AP50 to a change with an RMS of {_figure(best)}, which is its breaking point."
+        f"{name} loses half of its pooled AP50 to a change with an RMS of {_figure(best)}, which is its breaking point."
     )
     if others:
         figures = listed(f"{names.point(point)} at {_figure(point)}" for point in others)
@@ -173,6 +199,9 @@ def breaking_conclusion(points: Sequence[BreakingPoint]) -> Conclusion:
             own.found.append(f"Beside it {'stands' if len(others) == 1 else 'stand'} {figures}.")
     if beaten:
         own.sure.append(f"Paired image by image, {name} is really sturdier than {listed(beaten)}.")
+    if doubted:
+        own.sure.append(f"The lead of {name} over {listed(doubted)} shows nothing, since their figures are in doubt.")
+        own.advice.append("Read in the remarks why these figures are doubted.")
     if level:
         lead = "Its lead" if beaten else f"The lead of {name}"
         own.sure.append(f"{lead} over {listed(level)} could be chance.")
@@ -184,6 +213,10 @@ def breaking_conclusion(points: Sequence[BreakingPoint]) -> Conclusion:
     if best.interval and len(best.against) < len(others):
         own.doubts.append("Breaking points compare only on the same images, and not all of these were paired.")
     return own
+
+
+def _doubts(point: BreakingPoint) -> list[Notice]:
+    return doubts_of(point.ladder.rows.values())
 
 
 def _figure(point: BreakingPoint) -> str:

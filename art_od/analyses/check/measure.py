@@ -1,7 +1,7 @@
 """Trying a detector on a few images, and looking for the usual mistakes in how it was loaded."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -14,11 +14,19 @@ from art_od.datasets.base import Dataset, Sample, box_notes
 from art_od.estimators.detector import Detector, input_gradient
 from art_od.estimators.exported.detector import ExportedDetector
 from art_od.estimators.meter import Meter
+from art_od.metrics.estimate import estimate
+from art_od.metrics.pooled import match_images, pooled_ap50
 from art_od.metrics.precision import average_precision
+from art_od.metrics.verdict import Limit, judge
+from art_od.results.image_set import units_of
+from art_od.results.notices import LITTLE_AP50
+from art_od.run.selection import frame_of
 
 _PREDICTING_SECONDS = 10
 _TRYING_SECONDS = 25
-_LITTLE_AP50 = 15
+_LOW_AP50 = 15
+_ENOUGH_IMAGES = 16
+_FEWEST_TRIED = 6  # Fewer could not show even that finding everything beats finding nothing.
 _ENOUGH_BOXES = 5  # For a picture that shows something.
 
 
@@ -36,12 +44,15 @@ class Diagnosis:
     """What its detections show. Only the first cause that is found is set."""
 
     ap50: float | None = None
+    pooled_ap50: float | None = None
     has_no_objects: bool = False
     """Whether the annotations are empty."""
     finds_little: bool = False
     misnaming: Misnaming | None = None
     shares_no_class: bool = False
     improvement: preparing.Improvement | None = None
+    is_undecided: bool = False
+    """Whether the images are too few to show or to rule out a mistake."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -109,25 +120,43 @@ def _diagnosis(
 ) -> Diagnosis:
     """`affordable` is the number of images on which there is time to try other preparations."""
     confident = [each.above(detector.confidence) for each in found]
+    units = units_of([frame_of(record) for record in data.records[: len(samples)]])
     if data.annotated:
-        truths = [sample.truth for sample in samples if sample.truth is not None]
-        if not any(len(each.without_crowds()) for each in truths):
-            return Diagnosis(has_no_objects=True)
-        table = scored_as(detector.class_names, data.class_names)
-        ap50 = average_precision(truths, [each.relabelled(table) for each in found]).scores["ap50"] or 0.0
-        finds_little = ap50 < _LITTLE_AP50
-        misnaming = misnamed(confident, truths, detector.class_names, data.class_names)
-        if misnaming:
-            return Diagnosis(ap50=ap50, finds_little=finds_little, misnaming=misnaming)
-        if table.max() < 0:
-            return Diagnosis(ap50=ap50, finds_little=finds_little, shares_no_class=True)
-        merit = preparing.ap50_on(samples[: max(affordable, 2)], data.class_names)
+        diagnosis = _against_annotations(detector, data, samples, found, units)
+        if diagnosis.has_no_objects or diagnosis.misnaming or diagnosis.shares_no_class:
+            return diagnosis
+        count = max(affordable, _FEWEST_TRIED)
+        merit = preparing.ap50_on(samples[:count], data.class_names, units[:count])
     else:
-        ap50 = None
-        finds_little = not any(map(len, confident))
-        merit = preparing.sureness_on(samples[: max(affordable // 2, 1)])
-    improvement = None
+        diagnosis = Diagnosis(finds_little=not any(map(len, confident)))
+        count = max(affordable // 2, _FEWEST_TRIED)
+        merit = preparing.sureness_on(samples[:count], units[:count])
+    is_suspect = diagnosis.finds_little or (diagnosis.pooled_ap50 or _LOW_AP50) < _LOW_AP50
     # A wrong input may cost only a few points, or give confident nonsense. A fast detector has time to show that.
-    if isinstance(detector, ExportedDetector) and (finds_little or affordable >= len(samples)):
-        improvement = preparing.better_options(detector, merit, _TRYING_SECONDS)
-    return Diagnosis(ap50=ap50, finds_little=finds_little, improvement=improvement)
+    if isinstance(detector, ExportedDetector) and (is_suspect or affordable >= len(samples)):
+        search = preparing.better_options(detector, merit, _TRYING_SECONDS)
+        is_undecided = diagnosis.is_undecided or search.is_undecided
+        return replace(diagnosis, improvement=search.improvement, is_undecided=is_undecided)
+    return diagnosis
+
+
+def _against_annotations(
+    detector: Detector, data: Dataset, samples: list[Sample], found: list[Detections], units: list[int]
+) -> Diagnosis:
+    truths = [sample.truth for sample in samples if sample.truth is not None]
+    table = scored_as(detector.class_names, data.class_names)
+    relabelled = [each.relabelled(table) for each in found]
+    score = estimate(pooled_ap50(match_images(truths, relabelled), units))
+    if score is None:
+        return Diagnosis(has_no_objects=True)
+    finds_little = score.value < LITTLE_AP50 or judge(score, Limit(at_least=_LOW_AP50)).outcome == "fail"
+    confident = [each.above(detector.confidence) for each in found]
+    misnaming = misnamed(confident, truths, detector.class_names, data.class_names, units)
+    return Diagnosis(
+        ap50=average_precision(truths, relabelled).scores["ap50"] or 0.0,
+        pooled_ap50=score.value,
+        finds_little=finds_little,
+        misnaming=misnaming if misnaming and misnaming.is_shown else None,
+        shares_no_class=bool(table.max() < 0),
+        is_undecided=misnaming is not None or score.value < _LOW_AP50 or len(samples) < _ENOUGH_IMAGES,
+    )

@@ -10,9 +10,10 @@ from torchvision.ops import box_iou
 from art_od.core.classes import is_placeholder, match_classes
 from art_od.core.detections import Detections
 from art_od.estimators.exported.class_names import COCO, COCO_WITH_GAPS
+from art_od.metrics.estimate import Figure, Units, estimate, rate
+from art_od.metrics.verdict import Limit, judge
 
-_FEWEST_OBJECTS = 4
-_LEAST_AGREEMENT = 0.5
+_LEAST_AGREEMENT = 50  # In percent.
 
 
 class Confusion(NamedTuple):
@@ -29,22 +30,31 @@ class Misnaming:
     """The most common first."""
     likely_order: str | None
     """The order of names that would explain them, in words."""
+    is_shown: bool
+    """Whether it is more than chance."""
 
 
 def misnamed(
-    found: Sequence[Detections], truths: Sequence[Detections], own_names: Sequence[str], data_names: Sequence[str]
+    found: Sequence[Detections],
+    truths: Sequence[Detections],
+    own_names: Sequence[str],
+    data_names: Sequence[str],
+    units: Units = None,
 ) -> Misnaming | None:
-    """What is wrong with `own_names`, judged by the confident detections that lie on annotated objects."""
-    pairs = _label_pairs(found, truths)
-    objects = Counter(label for _, label in pairs.elements())
+    """What seems wrong with `own_names`, judged by the confident detections that lie on annotated objects."""
+    by_image = [_label_pairs(*each) for each in zip(found, truths, strict=True)]
+    pairs = sum(by_image, Counter())
+    if not pairs:
+        return None
+    weights = _class_weights(Counter(label for _, label in pairs.elements()))
 
-    def agreement(names: Sequence[str]) -> float:
-        """The mean over the data's classes, or one common class that is named rightly would hide the rest."""
+    def agreement(names: Sequence[str]) -> Figure:
         table = dict(enumerate(match_classes(names, data_names).tolist()))
-        right = sum(count / objects[label] for (own, label), count in pairs.items() if table.get(own) == label)
-        return right / len(objects)
+        right = [sum(weights[label] for own, label in each.elements() if table.get(own) == label) for each in by_image]
+        return rate(right, [sum(weights[label] for _, label in each.elements()) for each in by_image], units)
 
-    if pairs.total() < _FEWEST_OBJECTS or agreement(own_names) >= _LEAST_AGREEMENT:
+    given = agreement(own_names)
+    if given.value >= _LEAST_AGREEMENT:
         return None
     table = match_classes(own_names, data_names).tolist()
     confusions = [
@@ -60,18 +70,27 @@ def misnamed(
         "this order with a background put first": ["__background__", *own_names],
         "this order without its first name": own_names[1:],
     }
-    best = max(orders, key=lambda called: agreement(orders[called]))
-    return Misnaming(confusions, best if agreement(orders[best]) >= _LEAST_AGREEMENT else None)
+    best = max(orders, key=lambda called: agreement(orders[called]).value)
+    likely_order = best if agreement(orders[best]).value >= _LEAST_AGREEMENT else None
+    is_shown = judge(estimate(given), Limit(at_least=_LEAST_AGREEMENT)).outcome == "fail"
+    return Misnaming(confusions, likely_order, is_shown)
 
 
-def _label_pairs(found: Sequence[Detections], truths: Sequence[Detections]) -> Counter[tuple[int, int]]:
+def _class_weights(objects: Counter[int]) -> dict[int, float]:
+    """Each class counts alike, or a common one that is named rightly would hide the rest.
+
+    The weights of all objects add up to Kish's effective number of them.
+    """
+    scale = len(objects) / sum(1 / count for count in objects.values())
+    return {label: scale / count for label, count in objects.items()}
+
+
+def _label_pairs(found: Detections, annotated: Detections) -> Counter[tuple[int, int]]:
     """How often the best detection on an object has the first label, where the object has the second."""
-    pairs: Counter[tuple[int, int]] = Counter()
-    for own, annotated in zip(found, truths, strict=True):
-        truth = annotated.without_crowds()
-        if len(own) and len(truth):
-            is_on = box_iou(truth.boxes, own.boxes) > 0.5
-            is_found = is_on.any(1)
-            labels = own.labels[(is_on * own.scores).argmax(1)]
-            pairs.update(zip(labels[is_found].tolist(), truth.labels[is_found].tolist(), strict=True))
-    return pairs
+    truth = annotated.without_crowds()
+    if not len(found) or not len(truth):
+        return Counter()
+    is_on = box_iou(truth.boxes, found.boxes) > 0.5
+    is_found = is_on.any(1)
+    labels = found.labels[(is_on * found.scores).argmax(1)]
+    return Counter(zip(labels[is_found].tolist(), truth.labels[is_found].tolist(), strict=True))

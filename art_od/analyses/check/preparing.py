@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torchvision.ops import box_iou
 
@@ -15,17 +14,19 @@ from art_od.datasets.base import Sample
 from art_od.estimators.detector import Detector
 from art_od.estimators.exported.detector import ExportedDetector
 from art_od.estimators.exported.preparation import IMAGENET, ORDERS
-from art_od.metrics.bootstrap import draw_resamples
-from art_od.metrics.precision import average_precision
+from art_od.metrics.estimate import Figure, Units, difference, estimate, rate
+from art_od.metrics.pooled import match_images, pooled_ap50
+from art_od.metrics.verdict import exceeds
 
 ALTERNATIVES = 12
 """About how many are tried."""
+_LIKELY_RIVALS = 3  # The other order of channels and the two other fits. A wrong scaling never wins by chance.
 
 
 class Merit(NamedTuple):
     name: str
-    of: Callable[[Detector], np.ndarray]
-    """A figure from 0 to 100, and then the same figure on any resamples of the images."""
+    of: Callable[[Detector], Figure]
+    """From 0 to 100."""
     clear_gain: float
 
 
@@ -38,25 +39,29 @@ class Improvement(NamedTuple):
     after: float
 
 
+class Search(NamedTuple):
+    improvement: Improvement | None
+    is_undecided: bool
+    """Whether another preparation scored clearly higher still, on too few images to show that it is better."""
+
+
 @torch.no_grad()
 def predict(detector: Detector, image: torch.Tensor) -> Detections:
     return detector.query(image[None] / 255).predictions()[0].to("cpu")
 
 
-def ap50_on(samples: Sequence[Sample], class_names: Sequence[str]) -> Merit:
-    resamples = draw_resamples(len(samples), 0)
+def ap50_on(samples: Sequence[Sample], class_names: Sequence[str], units: Units = None) -> Merit:
     truths = [each.truth for each in samples if each.truth is not None]
 
-    def merit(detector: Detector) -> np.ndarray:
+    def merit(detector: Detector) -> Figure:
         table = scored_as(detector.class_names, class_names)
         found = [predict(detector, each.image).relabelled(table) for each in samples]
-        precision = average_precision(truths, found, resamples)
-        return np.nan_to_num([precision.scores["ap50"] or 0, *precision.resampled["ap50"]])
+        return pooled_ap50(match_images(truths, found), units)
 
-    return Merit("AP50", merit, 3)
+    return Merit("the pooled AP50", merit, 3)
 
 
-def sureness_on(samples: Sequence[Sample]) -> Merit:
+def sureness_on(samples: Sequence[Sample], units: Units = None) -> Merit:
     """Without annotations: the best score of a detection that is found again in the mirrored image.
 
     A wrong input can give confident nonsense, but seldom the same nonsense both ways.
@@ -69,29 +74,32 @@ def sureness_on(samples: Sequence[Sample]) -> Merit:
         same = (box_iou(found.boxes, boxes) > 0.7) & (found.labels[:, None] == mirrored.labels)
         return max(found.scores[:, None].minimum(mirrored.scores)[same].tolist(), default=0)
 
-    def merit(detector: Detector) -> np.ndarray:
-        return np.full(2, 100 * np.mean([of_image(detector, each.image) for each in samples]))
+    def merit(detector: Detector) -> Figure:
+        return rate([of_image(detector, each.image) for each in samples], [1] * len(samples), units)
 
     return Merit("the best score, in percent,", merit, 20)
 
 
-def better_options(detector: ExportedDetector, merit: Merit, seconds: float) -> Improvement | None:
-    """Options that are clearly better, if any is found in this time."""
+def better_options(detector: ExportedDetector, merit: Merit, seconds: float) -> Search:
+    """Options that are shown to be clearly better, if any is found in this time."""
     deadline = time.monotonic() + seconds
     before = merit.of(detector)
     best = detector.preparation
     best_merit = before
+    highest = before.value
     tried = {best}
 
     def attempt(**options: Any) -> None:
-        nonlocal best, best_merit
+        nonlocal best, best_merit, highest
         preparation = best.changed(**options)
         if preparation in tried or time.monotonic() > deadline:
             return
         tried.add(preparation)
         with contextlib.suppress(Exception):  # A wrong input may overflow the network.
             own = merit.of(detector.with_changes(preparation=preparation))
-            if own[0] > best_merit[0] + merit.clear_gain and np.quantile((own - best_merit)[1:], 0.025) > 0:
+            highest = max(highest, own.value)
+            is_real = exceeds(estimate(difference(own, best_merit)), 0, among=_LIKELY_RIVALS).passes
+            if is_real and own.value > best_merit.value + merit.clear_gain:
                 best = preparation
                 best_merit = own
 
@@ -105,4 +113,5 @@ def better_options(detector: ExportedDetector, merit: Merit, seconds: float) -> 
         attempt(fit=fit)
     given = detector.preparation.as_options()
     options = {name: value for name, value in best.as_options().items() if value != given[name]}
-    return Improvement(options, merit.name, before[0], best_merit[0]) if options else None
+    improvement = Improvement(options, merit.name, before.value, best_merit.value) if options else None
+    return Search(improvement, is_undecided=highest > best_merit.value + merit.clear_gain)

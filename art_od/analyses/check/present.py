@@ -23,7 +23,9 @@ class Checkup:
     facts: dict[str, str] = field(default_factory=dict)
     """What was found, by subject."""
     problems: list[str] = field(default_factory=list)
-    """Empty if the detector seems to be loaded rightly."""
+    """Only those that the images show."""
+    needs_more_images: bool = False
+    """Whether they were too few to show or to rule out a mistake."""
     ap50: float | None = None
     picture: Path | None = None
 
@@ -45,6 +47,7 @@ def present(examination: Examination, picture: Path | None) -> Checkup:
     return Checkup(
         facts={subject: text for subject, text in facts.items() if text},
         problems=[each for each in problems if each],
+        needs_more_images=diagnosis.is_undecided,
         ap50=diagnosis.ap50,
         picture=picture,
     )
@@ -97,7 +100,7 @@ def _ap50_fact(diagnosis: Diagnosis, images: int) -> str | None:
         return None
     if diagnosis.ap50 is None:
         return "not measured, since the images have no annotations"
-    return f"{diagnosis.ap50:.1f} on {images} images"
+    return f"{diagnosis.ap50:.1f} on {images} images, and {diagnosis.pooled_ap50:.1f} pooled over the classes"
 
 
 def _advice(diagnosis: Diagnosis) -> str | None:

@@ -1,286 +1,235 @@
-"""What changed between two runs, figure by figure, on the images that both have."""
+"""What changed between two runs, figure by figure, and whether the new model passes the gate."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Literal
 
-import numpy as np
+from art_od.analyses.breaking_point.measure import Ladder
+from art_od.analyses.comparison.objects import ObjectChange, changed_objects
+from art_od.analyses.comparison.pairing import Pair, Pairing
+from art_od.core.errors import UsageError
+from art_od.core.grouping import distinct, grouped
+from art_od.metrics import pooled
+from art_od.metrics.estimate import Estimate, Figure, difference, estimate, mean, value_of
+from art_od.metrics.ladder import Curve
+from art_od.metrics.verdict import Change, Limit, Verdict, exceeds, gate
+from art_od.results.notices import Notice
+from art_od.results.row import doubts_of
 
-from art_od.analyses.breaking_point.measure import Ladder, finished_ladders
-from art_od.core.detections import Detections
-from art_od.core.errors import UsageError, abridged
-from art_od.core.grouping import distinct
-from art_od.core.identity import digest
-from art_od.metrics.bootstrap import draw_resamples
-from art_od.metrics.breaking import Curve
-from art_od.metrics.estimate import among_many
-from art_od.metrics.outcomes import matched_scores
-from art_od.metrics.precision import average_precision
-from art_od.results.detections import RowDetections
-from art_od.results.image_set import units_of
-from art_od.results.row import Row, read_rows
-from art_od.results.store import RunStore
-
-_MOST_NAMED = 5
-
-
-@dataclass(frozen=True)
-class ClassChange:
-    name: str
-    old: float
-    new: float
+Measure = Literal["pooled_ap50", "recall", "precision", "false_alarms", "breaking_point"]
+Condition = Literal["clean", "attacked", "corrupted"]
+Direction = Literal["worse", "better", "same", "chance", "doubted"]
+_Figures = dict[tuple[Measure, int | None], Figure]
+"""By measure and label; `None` stands for all classes."""
 
 
 @dataclass(frozen=True)
-class ObjectChange:
-    image: str
-    name: str
-    box: list[float]
-    old: float
-    new: float
+class Margins:
+    """How much may be lost."""
+
+    points: float = 0
+    """Of pooled AP50, recall and precision; and as many false alarms for each 100 objects."""
+    breaking_point: float = 0
+    """In percent of the old one."""
 
 
-C = TypeVar("C", ClassChange, ObjectChange)
-
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Difference:
-    figure: str
-    victim: str
-    row: Row | None
-    images: int
-    units: int
-    old: float
-    new: float
-    changes: np.ndarray
-    classes: list[ClassChange] | None = None
-    objects: list[ObjectChange] = field(default_factory=list)
-    difference: float = 0
-    interval: Sequence[float] = (0, 0)
-    fails: bool = False
+    measure: Measure
+    condition: Condition
+    pair: Pair
+    """The first of those that it rests on."""
+    old: float | None
+    new: float | None
+    change: Estimate | None
+    """New less old, or for a breaking point new over old."""
+    doubts: Sequence[Notice]
+    class_name: str | None = None
+    classes: Sequence["Difference"] = ()
+    """The same figure for each class."""
+    objects: Sequence[ObjectChange] = field(default=(), repr=False)
 
     @property
-    def is_real(self) -> bool:
-        return not self.interval[0] <= 0 <= self.interval[1]
+    def can_only_fail(self) -> bool:
+        """Such a figure may rest on a few objects however many images there are, so a pass does not wait for it."""
+        return self.class_name is not None or (self.measure == "precision" and self.condition != "clean")
+
+    def within(self, margins: Margins) -> Change:
+        if self.measure == "breaking_point":
+            return Change(self.change, Limit(at_least=1 - margins.breaking_point / 100), self.doubts, unchanged=1)
+        if self.measure == "false_alarms":
+            objects_an_image = self.change.objects / self.change.images if self.change else 0
+            return Change(self.change, Limit(at_most=margins.points / 100 * max(1, objects_an_image)), self.doubts)
+        return Change(self.change, Limit(at_least=-margins.points), self.doubts)
 
 
-class Pairing:
-    """It raises `UsageError` if the runs cannot be compared."""
-
-    def __init__(self, old: RunStore, new: RunStore) -> None:
-        self.notes: list[str] = []
-        self._measured: dict[str, Difference] = {}
-        self._corrupted: dict[str, list[Difference]] = defaultdict(list)
-        old_rows = read_rows(old)
-        new_rows = read_rows(new)
-        for before, after in self._matched(old_rows, new_rows):
-            self._compare_rows(_Pair(before, after))
-        self._measured |= {key: _mean_of(own) for key, own in self._corrupted.items()}
-        if not self._measured:
-            raise UsageError(f"the runs cannot be compared: {_why_not(old_rows, new_rows)}")
-        old_ladders = {each.first: each for each in finished_ladders(old, {row.id: row for row in old_rows})}
-        new_ladders = {each.first: each for each in finished_ladders(new, {row.id: row for row in new_rows})}
-        for before, after in _alike(list(old_ladders), list(new_ladders), key=lambda row: [row.victim, row.classes]):
-            self._compare_ladders(_Pair(before, after), old_ladders[before], new_ladders[after])
-        self.notes = distinct(self.notes)
-
-    def differences(self) -> list[Difference]:
-        found = []
-        for each in self._measured.values():
-            estimate = among_many(each.changes, each.units, len(self._measured))
-            values = np.array([estimate.value, *(estimate.interval or ())])
-            change, *ends = (100 * (2**values - 1) if each.figure == "breaking_point" else values).tolist()
-            found.append(replace(each, difference=change, interval=ends))
-        return found
-
-    def _matched(self, old: list[Row], new: list[Row]) -> list[tuple[Row, Row]]:
-        pairs = _alike([row for row in old if row.is_scored], new, key=_row_key)
-        for _, after in pairs:
-            if not after.is_scored:  # A gate must not pass because the new model could not be attacked.
-                cause = f"the new run has no scores for {_name(after)}: {after.why_unscored}"
-                raise UsageError(f"the runs cannot be compared: {cause}")
-        paired = {row for pair in pairs for row in pair}
-        for side, rows in (("old", old), ("new", new)):
-            alone = [_name(row) for row in rows if row not in paired]
-            if alone:
-                self.notes.append(f"These rows of the {side} run have no counterpart: {abridged(alone, 3)}.")
-        return pairs
-
-    def _compare_rows(self, pair: "_Pair") -> None:
-        old = pair.old
-        new = pair.new
-        if len(set(pair.units)) < 2:
-            self.notes.append(f"{_name(new)} is left out, since the runs share fewer than two of its images.")
-            return
-        if len(pair.images) < max(len(old.images), len(new.images)):
-            counts = f"{len(pair.images)} images, of {len(old.images)} and {len(new.images)}"
-            self.notes.append(f"The runs share {counts}. Only those are compared.")
-        if old.attack_version != new.attack_version:
-            versions = f"from {old.attack_version} to {new.attack_version}"
-            self.notes.append(f"The attack changed {versions}, which may be the cause.")
-        if old.defences != new.defences:
-            before, after = (" + ".join(row.defences) or "none" for row in (old, new))
-            self.notes.append(f"The defences changed from {before} to {after}.")
-        clean_key = digest([(row.scorer, row.classes) for row in (old, new)], pair.images)
-        if not old.images.annotated:
-            self.notes.append(
-                "The references are model-labelled: each detector is scored against its own clean predictions, "
-                "so a loss of clean accuracy cannot be seen."
-            )
-        elif f"{clean_key} ap50" not in self._measured:
-            self._compare_scores(pair, clean_key, attacked=False)
-        key = old.id + new.id
-        self._compare_scores(pair, key, attacked=True)
-        if new.limits.corruption:  # They are compared by their mean, as they are reported.
-            self._measured.pop(f"{key} ap50", None)
-            if f"{key} ap" in self._measured:
-                self._corrupted[f"{clean_key} mpc"].append(self._measured.pop(f"{key} ap"))
-
-    def _compare_scores(self, pair: "_Pair", key: str, *, attacked: bool) -> None:
-        sides = [pair.objects_and_detections(row, attacked=attacked) for row in (pair.old, pair.new)]
-        old, new = (average_precision(*side, pair.resamples, pair.new.protocol.max_detections) for side in sides)
-        if old.scores["ap50"] is None or new.scores["ap50"] is None:
-            if old.scores["ap50"] is not None:
-                raise UsageError(f"the runs cannot be compared: {pair.new.victim} now finds nothing")
-            return
-        classes = []
-        objects = []
-        if pair.old.images.annotated:
-            classes = _largest(
-                ClassChange(pair.new.scored_names[label], own["ap50"] or 0.0, new.per_class[label]["ap50"] or 0.0)
-                for label, own in old.per_class.items()
-                if label in new.per_class
-            )
-            objects = pair.changed_objects(sides)
-        for name in ("ap50", "ap"):
-            before, after = (float(each.scores[name] or 0) for each in (old, new))
-            self._measured[f"{key} {name}"] = Difference(
-                figure=f"{'attacked' if attacked else 'clean'}_{name}",
-                victim=pair.new.victim,
-                row=pair.new if attacked else None,
-                images=len(pair.images),
-                units=len(set(pair.units)),
-                old=before,
-                new=after,
-                changes=np.array([after - before, *new.resampled[name] - old.resampled[name]]),
-                classes=classes if name == "ap50" else None,
-                objects=objects if name == "ap50" else [],
-            )
-
-    def _compare_ladders(self, pair: "_Pair", *ladders: Ladder) -> None:
-        if len(set(pair.units)) < 2:
-            return
-        places = []
-        for ladder in ladders:
-            attacked = {rung: pair.shared(row, RowDetections(row).attacked) for rung, row in ladder.rows.items()}
-            clean = pair.objects_and_detections(ladder.first, attacked=False)
-            curve = Curve.measured(*clean, attacked, pair.resamples, ladder.first.protocol.max_detections)
-            if np.isinf(curve.crossings()[0]):
-                self.notes.append("A breaking point beyond the measured rungs is compared as the nearest of them.")
-            places.append(curve.on_the_ladder())
-        old, new = places
-        if not np.isnan(old[0] + new[0]):
-            self._measured[f"{pair.new.id} breaking"] = Difference(
-                figure="breaking_point",
-                victim=pair.new.victim,
-                row=None,
-                images=len(pair.images),
-                units=len(set(pair.units)),
-                old=float(2 ** old[0]),
-                new=float(2 ** new[0]),
-                changes=new - old,
-            )
+@dataclass(frozen=True, eq=False)
+class Judged:
+    difference: Difference
+    direction: Direction
+    verdict: Verdict | None
+    """`None` without a gate, and for a figure that can only fail and has not."""
 
 
-class _Pair:
-    """Two rows, on the images that both have."""
-
-    def __init__(self, old: Row, new: Row) -> None:
-        self.old = old
-        self.new = new
-        theirs = set(new.images.keys)
-        frames = {key: frame for key, frame in zip(old.images.keys, old.images.frames, strict=True) if key in theirs}
-        self.images = list(frames)
-        self.units = units_of(list(frames.values()))
-
-    @property
-    def resamples(self) -> np.ndarray:
-        return draw_resamples(self.units, seed=0)
-
-    def shared(self, row: Row, values: Sequence[Detections]) -> list[Detections]:
-        by_image = dict(zip(row.images.keys, values, strict=True))
-        return [by_image[image] for image in self.images]
-
-    def objects_and_detections(self, row: Row, *, attacked: bool) -> tuple[list[Detections], list[Detections]]:
-        found = RowDetections(row)
-        if attacked:
-            return self.shared(row, found.attacked_truths), self.shared(row, found.attacked)
-        return self.shared(row, found.truths), self.shared(row, found.clean)
-
-    def changed_objects(self, sides: list[tuple[list[Detections], list[Detections]]]) -> list[ObjectChange]:
-        found = []
-        for image, old_truth, old, truth, new in zip(self.images, *sides[0], *sides[1], strict=True):
-            if len(truth) == len(old_truth):  # Another view may leave objects out.
-                columns = truth.labels, truth.boxes, matched_scores(old, old_truth), matched_scores(new, truth)
-                file = self.new.store.image(image).file
-                for label, box, before, after in zip(*(each.tolist() for each in columns), strict=True):
-                    found.append(ObjectChange(file, self.new.scored_names[label], box, before, after))
-        return _largest(found)
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Decision:
+    pairing: Pairing
+    margins: Margins | None
+    verdict: Verdict | None
+    judged: list[Judged]
+    """The worst first. A class is listed only if it really fell."""
 
 
-def _mean_of(corrupted: list[Difference]) -> Difference:
-    return replace(
-        corrupted[0],
-        figure="mpc",
-        row=None,
-        old=float(np.mean([each.old for each in corrupted])),
-        new=float(np.mean([each.new for each in corrupted])),
-        changes=np.mean([each.changes for each in corrupted], 0),
+def decide(pairing: Pairing, margins: Margins | None, confidence: float | None) -> Decision:
+    """Without `margins` there is no gate. `confidence` takes the place of the runs' own."""
+    whole = _differences(pairing, confidence)
+    if not any(each.change for each in whole):
+        raise UsageError("the runs cannot be compared: their images have no objects to find")
+    everything = [*whole, *(own for each in whole for own in each.classes)]
+    _, at_no_margin = _gated(everything, Margins(), gaps=0)
+    verdict, verdicts = _gated(everything, margins, gaps=len(pairing.gaps)) if margins else (None, {})
+    judged = []
+    for each in everything:
+        is_worse = at_no_margin[each].outcome == "fail"
+        own = verdicts.get(each)
+        if own and each.can_only_fail and own.outcome != "fail":
+            own = None
+        if each.class_name is None or is_worse:
+            judged.append(Judged(each, "worse" if is_worse else _direction(each, len(whole)), own))
+    return Decision(pairing=pairing, margins=margins, verdict=verdict, judged=sorted(judged, key=_worst_first))
+
+
+def _gated(differences: list[Difference], margins: Margins, *, gaps: int) -> tuple[Verdict, dict[Difference, Verdict]]:
+    deciding = [each for each in differences if not each.can_only_fail]
+    others = [each for each in differences if each.can_only_fail]
+    missing = [Change(None, Limit())] * gaps
+    found = gate([*missing, *(each.within(margins) for each in deciding)], [each.within(margins) for each in others])
+    return found.verdict, dict(zip([*deciding, *others], [*found.whole[gaps:], *found.classes], strict=True))
+
+
+def _direction(own: Difference, among: int) -> Direction:
+    """Of a figure that is not really worse."""
+    if own.doubts:
+        return "doubted"
+    if own.change and own.change.is_exact:
+        return "same"
+    unchanged = own.within(Margins()).unchanged
+    gain = exceeds(own.change, unchanged, among=among, is_reversed=own.measure == "false_alarms")
+    return "better" if gain.passes else "chance"
+
+
+def _worst_first(each: Judged) -> tuple[int, bool, bool, float]:
+    own = each.difference
+    outcome = each.verdict.outcome if each.verdict else "pass"
+    gain = (own.new or 0) - (own.old or 0)
+    if own.measure == "false_alarms":
+        gain = -gain
+    return ["fail", "inconclusive", "pass"].index(outcome), each.direction != "worse", own.class_name is not None, gain
+
+
+def _differences(pairing: Pairing, confidence: float | None) -> list[Difference]:
+    def subject(pair: Pair) -> list[object]:
+        return [(row.victim, row.defences, row.classes, row.data, row.scorer) for row in (pair.old, pair.new)]
+
+    found = []
+    for pairs in grouped(pairing.all_pairs, subject):
+        thresholds = _thresholds(pairs, confidence)
+        clean = _compared([max(pairs, key=lambda pair: len(pair.images))], "clean", thresholds)
+        # Equal predictions under a threat may be chance, as when nothing is left. With equal clean ones they are not.
+        is_same = all(each.change.is_exact for each in clean if each.change)
+        found += clean
+        rows = [pair for pair in pairs if pair in pairing.pairs]
+        for pair in rows:
+            if not pair.new.limits.corruption:
+                found += _compared([pair], "attacked", thresholds, may_be_same=is_same)
+        # Corruptions are compared by their mean, as they are reported.
+        for corrupted in grouped((pair for pair in rows if pair.new.limits.corruption), lambda pair: pair.images):
+            found += _compared(corrupted, "corrupted", thresholds, may_be_same=is_same)
+    return found + [_of_searches(*search) for search in pairing.searches]
+
+
+def _thresholds(pairs: Sequence[Pair], confidence: float | None) -> tuple[float, float] | None:
+    """The old and the new deployed threshold. One that only one run was given holds for both."""
+    if confidence is not None:
+        return confidence, confidence
+    given = []
+    for rows in ([pair.old for pair in pairs], [pair.new for pair in pairs]):
+        latest = max((row for row in rows if row.confidence_given), key=lambda row: row.last_asked or "", default=None)
+        if latest:
+            given.append(latest.confidence)
+    return (given[0], given[-1]) if given else None
+
+
+def _compared(
+    pairs: list[Pair], condition: Condition, thresholds: tuple[float, float] | None, *, may_be_same: bool = True
+) -> list[Difference]:
+    """Each figure of the whole, as a mean over `pairs`, which have the same images."""
+    first = pairs[0]
+    old_threshold, new_threshold = thresholds or (None, None)
+    is_same = may_be_same
+    old_figures = []
+    new_figures = []
+    for pair in pairs:
+        old = pair.matches(pair.old, clean=condition == "clean")
+        new = pair.matches(pair.new, clean=condition == "clean")
+        is_same = is_same and old.has_same_predictions(new)
+        old_figures.append(_figures(old, first.units, old_threshold))
+        new_figures.append(_figures(new, first.units, new_threshold))
+    doubts = distinct(doubt for pair in pairs for doubt in pair.doubts)
+
+    def compared(measure: Measure, label: int | None) -> Difference:
+        before = mean([each[measure, label] for each in old_figures])
+        after = mean([each[measure, label] for each in new_figures])
+        is_exact = is_same and (measure == "pooled_ap50" or old_threshold == new_threshold)
+        return Difference(
+            measure=measure,
+            condition=condition,
+            pair=first,
+            old=value_of(before),
+            new=value_of(after),
+            change=estimate(difference(after, before), identical=is_exact and value_of(before) is not None),
+            doubts=doubts,
+            class_name=None if label is None else first.old.scored_names[label],
+        )
+
+    keys = [key for key in old_figures[0] if all(key in each for each in (*old_figures, *new_figures))]
+    found = []
+    for measure in distinct(measure for measure, _ in keys):
+        classes = [compared(measure, label) for own, label in keys if own == measure and label is not None]
+        whole = replace(compared(measure, None), classes=classes)
+        if measure == "pooled_ap50" and condition != "corrupted" and first.old.images.annotated:
+            whole = replace(whole, objects=changed_objects(first, old, new, clean=condition == "clean"))
+        # Without detections there is no precision. Recall and false alarms then tell what changed.
+        if whole.change or measure != "precision":
+            found.append(whole)
+    return found
+
+
+def _figures(matches: pooled.Matches, units: list[int], threshold: float | None) -> _Figures:
+    found: _Figures = {}
+    for label in (None, *matches.labels()):
+        own = matches if label is None else matches.of_classes([label])
+        found["pooled_ap50", label] = pooled.pooled_ap50(own, units)
+        if threshold is not None:
+            found["recall", label] = pooled.recall(own.above(threshold), units)
+    if threshold is not None:
+        found["precision", None] = pooled.precision(matches.above(threshold), units)
+        found["false_alarms", None] = pooled.false_alarms(matches.above(threshold), units)
+    return found
+
+
+def _of_searches(pair: Pair, old: Ladder, new: Ladder) -> Difference:
+    clean = [pair.matches(ladder.first, clean=True) for ladder in (old, new)]
+    attacked = [{rung: pair.matches(row, clean=False) for rung, row in each.rows.items()} for each in (old, new)]
+    before, after = (Curve.measured(*own, pair.units) for own in zip(clean, attacked, strict=True))
+    shared = [(matches, attacked[1][rung]) for rung, matches in attacked[0].items() if rung in attacked[1]]
+    is_same = bool(shared) and all(first.has_same_predictions(second) for first, second in (clean, *shared))
+    return Difference(
+        measure="breaking_point",
+        condition="attacked",
+        pair=pair,
+        old=before.nearest_measured_rms(),
+        new=after.nearest_measured_rms(),
+        change=after.ratio_to(before, identical=is_same),
+        doubts=distinct([*pair.doubts, *doubts_of([*old.rows.values(), *new.rows.values()])]),
     )
-
-
-def _largest(changes: Iterable[C]) -> list[C]:
-    changed = [each for each in changes if abs(each.new - each.old) > 1e-3]
-    return sorted(changed, key=lambda each: -abs(each.new - each.old))[:_MOST_NAMED]
-
-
-def _alike(old: list[Row], new: list[Row], key: Callable[[Row], object]) -> list[tuple[Row, Row]]:
-    """Pairs with one `key`. Where several have it, the same defences and data decide."""
-
-    def fully(row: Row) -> str:
-        return digest(key(row), row.defences, row.data)
-
-    taken = set(map(fully, old))
-    pairs = []
-    for before in old:
-        others = [row for row in new if key(row) == key(before) and {*row.images.keys} & {*before.images.keys}]
-        same = [row for row in others if fully(row) == fully(before)]
-        pairs += [(before, after) for after in same or [row for row in others if fully(row) not in taken]]
-    return pairs
-
-
-def _row_key(row: Row) -> list[object]:
-    budget = [row.limits.queries, row.limits.jpeg_quality, row.protocol.max_detections]
-    return [row.victim, row.source, row.attack, row.surrogates, row.classes, row.threat_key, budget, row.is_oblivious]
-
-
-def _name(row: Row) -> str:
-    return f"{row.attack} on {row.victim} ({row.threat.label}, {row.limits.queries} queries)"
-
-
-def _why_not(old: list[Row], new: list[Row]) -> str:
-    old = [row for row in old if row.is_scored]
-    if not old or not new:
-        return f"the {'new' if old else 'old'} run has no row with scores"
-    old_victims = distinct(row.victim for row in old)
-    new_victims = distinct(row.victim for row in new)
-    if not {*old_victims} & {*new_victims}:
-        names = f"{abridged(old_victims, 3)}, and {abridged(new_victims, 3)}"
-        return f"their victims have different labels ({names}); give both the same with ,label=NAME in --victim"
-    if len({key for row in old for key in row.images.keys} & {key for row in new for key in row.images.keys}) < 2:
-        return "they share fewer than two images with the same name, content and annotations"
-    if not _alike(old, new, key=_row_key):
-        rows = f"{abridged([*map(_name, old)], 2)}, and {abridged([*map(_name, new)], 2)}"
-        return f"no row has the same attack, threat, budget and classes in both ({rows})"
-    return "their images have no objects to find"

@@ -1,179 +1,193 @@
 """A comparison of two runs as JSON, tables, Markdown that fits a pull request, and a page."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
-from art_od.analyses.comparison.measure import Difference
-from art_od.report.cells import Cell, between, number, shown, signed, significant
+from typing_extensions import NotRequired, TypedDict
+
+from art_od.analyses.comparison import sentences
+from art_od.analyses.comparison.measure import Decision, Difference, Judged
+from art_od.analyses.comparison.objects import MOST_NAMED, ObjectChange
+from art_od.metrics.estimate import interval_of, value_of
+from art_od.metrics.verdict import Outcome
+from art_od.report.cells import Cell, between, number, signed
 from art_od.report.charts import Bar, Panel, bar_chart
 from art_od.report.page import Page, Part, folded
-from art_od.report.sentences import Conclusion, counted, short_names
 from art_od.report.table import Table, markdown
 
 _MOST_ROWS = 30
-_FIGURES = {
-    "clean_ap50": "Clean AP50",
-    "clean_ap": "Clean AP",
-    "attacked_ap50": "AP50",
-    "attacked_ap": "AP",
-    "breaking_point": "Breaking point",
-    "mpc": "Mean AP under corruption",
-}
+_HEADER = ["Victim", "Figure", "Change", "Verdict", "Old", "New", "Difference", "95 % interval"]
+_METHOD = (
+    "The intervals are paired image by image. Worse and better allow for how many figures and classes are compared."
+)
 
 
-def difference_json(each: Difference) -> dict[str, Any]:
-    row = each.row
-    content: dict[str, Any] = {
-        "victim": each.victim,
-        "source": row and row.source,
-        "attack": row and row.attack,
-        "threat": row and row.threat.label,
-        "queries": row and row.limits.queries,
-        "images": each.images,
-        "resampled": each.units,
-        "figure": each.figure,
-        "old": each.old,
-        "new": each.new,
+class DifferenceJson(TypedDict):
+    victim: str
+    source: str | None
+    attack: str | None
+    threat: str | None
+    queries: int | None
+    images: int
+    figure: str
+    class_name: str | None
+    old: float | None
+    new: float | None
+    difference: float | None
+    interval: list[float | None] | None
+    direction: str
+    real: bool
+    verdict: Outcome | None
+    fails: bool
+    images_needed: int | None
+    warnings: list[str]
+    classes: NotRequired[list[dict[str, Any]]]
+    objects: NotRequired[list[dict[str, Any]]]
+
+
+def difference_json(judged: Judged) -> DifferenceJson:
+    own = judged.difference
+    is_search = own.measure == "breaking_point"
+    row = own.pair.new if own.condition == "attacked" and not is_search else None
+    verdict = judged.verdict
+    content: DifferenceJson = {
+        "victim": own.pair.new.victim,
+        "source": row.source if row else None,
+        "attack": row.attack if row else None,
+        "threat": row.threat.label if row else None,
+        "queries": row.limits.queries if row else None,
+        "images": len(own.pair.images),
+        "figure": own.measure if is_search else f"{own.condition}_{own.measure}",
+        "class_name": own.class_name,
+        "old": own.old,
+        "new": own.new,
+        "difference": _difference(own),
+        "interval": _interval(own),
+        "direction": judged.direction,
+        "real": judged.direction in ("worse", "better"),
+        "verdict": verdict.outcome if verdict else None,
+        "fails": verdict is not None and verdict.outcome == "fail",
+        "images_needed": verdict.images_needed if verdict else None,
+        "warnings": list(map(str, own.doubts)),
     }
-    if each.classes is not None:
-        content["classes"] = [{"class": own.name, "old": own.old, "new": own.new} for own in each.classes]
-        content["objects"] = [
-            {"image": own.image, "class": own.name, "box": own.box, "old": own.old, "new": own.new}
-            for own in each.objects
+    if own.classes:
+        content["classes"] = [
+            {"class": each.class_name, "objects": _objects(each), "old": each.old, "new": each.new}
+            for each in _changed_classes(own)
         ]
-    return content | {
-        "difference": each.difference,
-        "interval": each.interval,
-        "real": each.is_real,
-        "fails": each.fails,
-    }
+        content["objects"] = [
+            {"image": each.image, "class": each.name, "box": each.box, "old": each.old, "new": each.new}
+            for each in own.objects
+        ]
+    return content
 
 
-def as_markdown(differences: Sequence[Difference], notes: Sequence[str], allowed: float | None) -> str:
-    first, *details = _tables(differences, allowed, _MOST_ROWS)
-    parts = [first.to_markdown()]
-    if notes:
-        parts.append("".join(f"- {markdown(line)}\n" for line in notes))
+def as_markdown(decision: Decision) -> str:
+    first, *details = _tables(decision, _MOST_ROWS)
+    heading, _, table = first.to_markdown().partition("\n\n")
+    opening = [" ".join(sentences.reason(decision)), *sentences.cautions(decision)]
+    parts = [f"{heading}\n", *(f"{markdown(text)}\n" for text in opening if text), table]
+    remarks = sentences.remarks(decision.pairing)
+    if remarks:
+        parts.append("".join(f"- {markdown(line)}\n" for line in remarks))
     return "\n".join([*parts, *(f"#{table.to_markdown()}" for table in details)])
 
 
-def page_of(
-    differences: Sequence[Difference], notes: list[str], allowed: float | None, subject: str, sources: list[Part]
-) -> Page:
-    def bars(*, of_ratios: bool) -> list[Bar]:
-        own = [each for each in differences if (each.figure == "breaking_point") == of_ratios]
-        return [Bar(_name(each, differences), each.difference, each.interval, not each.is_real) for each in own]
+def page_of(decision: Decision, subject: str, sources: list[Part]) -> Page:
+    def panel(axis: str, *measures: str) -> Panel:
+        bars = []
+        for each in decision.judged:
+            own = each.difference
+            change = _difference(own)
+            if own.measure in measures and change is not None:
+                is_hatched = each.direction not in ("worse", "better")
+                bars.append(Bar(_capitalised(sentences.full_name(own, decision)), change, _interval(own), is_hatched))
+        return Panel(axis, bars, None, signed)
 
-    first, *details = _tables(differences, allowed, len(differences))
+    first, *details = _tables(decision, len(decision.judged))
     panels = [
-        Panel("Change in points of AP", bars(of_ratios=False), None, signed),
-        Panel("Change in the breaking point %", bars(of_ratios=True), None, signed),
+        panel("Change in points", "pooled_ap50", "recall", "precision"),
+        panel("Change in the breaking point %", "breaking_point"),
     ]
     return Page(
         title="Comparison",
         subject=subject,
-        conclusion=Conclusion(doubts=notes[:2]) + _conclusion(differences, allowed),
+        conclusion=sentences.conclusion(decision),
         chart=bar_chart("New less old; below zero is worse", panels, "A hatched bar could be chance."),
         results=[first, *folded(*details)],
-        remarks=notes,
+        remarks=[*sentences.cautions(decision), *sentences.remarks(decision.pairing)],
         sources=sources,
     )
 
 
-def _conclusion(differences: Sequence[Difference], allowed: float | None) -> Conclusion:
-    first = differences[0]
-    images = counted(min(each.images for each in differences), "image")
-    own = Conclusion(
-        found=[f"{_verdict(differences, allowed)}."],
-        sure=[f"The runs are paired on {images}, and a difference counts only if its 95 % interval leaves out zero."],
-        doubts=["Only the threats that both runs have are compared."],
-    )
-    if first.is_real and first.difference < 0:
-        form = _form(first)
-        own.found.append(
-            f"The largest loss is {_name(first, differences)}, from {form(first.old)} to {form(first.new)}."
-        )
-        own.advice.append("Look at the classes and objects that changed most.")
-    else:
-        own.advice.append("Keep the new run as the baseline.")
-    return own
-
-
-def _tables(differences: Sequence[Difference], allowed: float | None, most: int) -> list[Table]:
-    names = short_names({each.victim for each in differences})
-    header = ["Victim", "Figure", "Verdict", "Old", "New", "Difference", "Interval"]
-    note = (
-        "The intervals are paired, and allow for how many figures are compared. "
-        "A difference is real if its interval leaves out zero."
-    )
-    if len(differences) > most:
-        note += f" These are the worst {most} of {len(differences)} figures; --json has them all."
-    rows: list[list[Cell]] = [[names[each.victim], _figure_name(each), *_cells(each)] for each in differences[:most]]
-    tables = [Table(_verdict(differences, allowed), header, rows, text_columns=3, note=note)]
-    changed = next((each for each in differences if each.classes or each.objects), None)
-    if changed and changed.classes:
-        title = f"The classes that changed most: {names[changed.victim]}, {_figure_name(changed)}"
-        tables.append(
-            Table(title, ["Class", "Old AP50", "New AP50"], [[c.name, c.old, c.new] for c in changed.classes])
-        )
-    if changed and changed.objects:
-        lines: list[list[Cell]] = [
-            [
-                each.image,
-                each.name,
-                ", ".join(f"{side:.0f}" for side in each.box),
-                number(each.old, "{:.2f}".format),
-                number(each.new, "{:.2f}".format),
-            ]
-            for each in changed.objects
+def _tables(decision: Decision, most: int) -> list[Table]:
+    names = sentences.victim_names(decision)
+    note = _METHOD
+    if len(decision.judged) > most:
+        note += f" These are the worst {most} of {len(decision.judged)} figures; --json has them all."
+    lines = [[names[each.difference], *_cells(each)] for each in decision.judged[:most]]
+    tables = [Table(sentences.headline(decision), _HEADER, lines, text_columns=4, note=note)]
+    differences = [each.difference for each in decision.judged if each.difference.measure == "pooled_ap50"]
+    changed = next((own for own in differences if _changed_classes(own)), None)
+    if changed:
+        title = f"The classes that changed most: {names[changed]}, {sentences.figure_name(changed)}"
+        classes: list[list[Cell]] = [
+            [each.class_name, _objects(each), each.old, each.new] for each in _changed_classes(changed)
         ]
-        tables.append(
-            Table("The objects that changed most", ["Image", "Class", "Box", "Old score", "New score"], lines, 3)
-        )
+        tables.append(Table(title, ["Class", "Objects", "Old AP50", "New AP50"], classes))
+    if changed and changed.objects:
+        header = ["Image", "Class", "Box", "Old score", "New score"]
+        tables.append(Table("The objects that changed most", header, list(map(_object_cells, changed.objects)), 3))
     return tables
 
 
-def _verdict(differences: Sequence[Difference], allowed: float | None) -> str:
-    worse = sum(each.is_real and each.difference < 0 for each in differences)
-    better = sum(each.is_real and each.difference > 0 for each in differences)
-    counts = f"{worse} of {len(differences)} figures got worse, and {better} better"
-    if allowed is None:
-        return counts
-    failed = sum(each.fails for each in differences)
-    return f"{'Failed' if failed else 'Passed'}: {counts}; {failed or 'none'} worse by more than {allowed:g}"
+def _cells(judged: Judged) -> list[Cell]:
+    own = judged.difference
 
-
-def _figure_name(each: Difference) -> str:
-    name = _FIGURES[each.figure]
-    row = each.row
-    if row is None:
-        return name
-    name += f" under {row.attack}"
-    if row.is_transfer:
-        name += f" on {row.source}"
-    name += f", {row.threat.label}"
-    return name if row.limits.queries == 10 else f"{name}, budget {row.limits.queries}"
-
-
-def _name(each: Difference, differences: Sequence[Difference]) -> str:
-    names = short_names({other.victim for other in differences})
-    return f"{names[each.victim]}, {_figure_name(each)}" if len(names) > 1 else _figure_name(each)
-
-
-def _form(each: Difference) -> Callable[[Any], str]:
-    return significant if each.figure == "breaking_point" else shown
-
-
-def _cells(each: Difference) -> list[Cell]:
     def change(value: float) -> str:
-        return f"{signed(value)} %" if each.figure == "breaking_point" else signed(value)
+        if own.measure == "false_alarms":
+            return f"{value:+.2f}"
+        return f"{signed(value)} %" if own.measure == "breaking_point" else signed(value)
 
-    word = "worse" if each.difference < 0 else "better"
-    if not each.difference:
-        word = "same"
-    elif each.fails:
-        word = "FAILS"
-    elif not each.is_real:
-        word = "chance"
-    figures = [number(each.old, _form(each)), number(each.new, _form(each)), number(each.difference, change)]
-    return [word, *figures, between(each.interval, change)]
+    form = sentences.form_of(own)
+    return [
+        _capitalised(sentences.figure_name(own)),
+        judged.direction,
+        judged.verdict.outcome if judged.verdict else None,
+        number(own.old, form),
+        number(own.new, form),
+        number(_difference(own), change),
+        between(_interval(own), change),
+    ]
+
+
+def _object_cells(own: ObjectChange) -> list[Cell]:
+    box = ", ".join(f"{side:.0f}" for side in own.box)
+    return [own.image, own.name, box, number(own.old, "{:.2f}".format), number(own.new, "{:.2f}".format)]
+
+
+def _changed_classes(own: Difference) -> list[Difference]:
+    """By the change times the number of objects, so that a class of one object does not lead."""
+    weights = {each: abs(_difference(each) or 0) * _objects(each) for each in own.classes}
+    return sorted((each for each in weights if weights[each] > 1e-3), key=lambda each: -weights[each])[:MOST_NAMED]
+
+
+def _objects(own: Difference) -> int:
+    return own.change.objects if own.change else 0
+
+
+def _difference(own: Difference) -> float | None:
+    return _in_its_unit(own, value_of(own.change))
+
+
+def _interval(own: Difference) -> list[float | None] | None:
+    """Equal predictions leave nothing to chance, and so have none."""
+    ends = None if own.change and own.change.is_exact else interval_of(own.change)
+    return ends and [_in_its_unit(own, end) for end in ends]
+
+
+def _in_its_unit(own: Difference, change: float | None) -> float | None:
+    return 100 * (change - 1) if own.measure == "breaking_point" and change is not None else change
+
+
+def _capitalised(text: str) -> str:
+    return text[0].upper() + text[1:]

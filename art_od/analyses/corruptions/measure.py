@@ -1,14 +1,12 @@
 """Mean performance under corruption, after Michaelis et al.: `mpc`, and `rpc` as a percentage of the clean AP."""
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from art_od.analyses.evaluation.measure import ScoredRow
 from art_od.core.grouping import distinct, grouped
-from art_od.metrics.estimate import Estimate, from_resamples
-from art_od.results.detections import resampled_ap
+from art_od.metrics.estimate import Estimate, estimate, kept, mean, value_of
 from art_od.results.protocol import Protocol
 from art_od.run.trials import Named, Trial
 from art_od.threats.corruption import CORRUPTIONS, SEVERITIES, CorruptionThreat
@@ -19,10 +17,18 @@ class CorruptionMeans:
     """Of one detector on one set of images."""
 
     rows: list[ScoredRow]
-    mpc: Estimate
-    rpc: Estimate
-    mpc_ap50: Estimate
-    rpc_ap50: Estimate
+    score: Estimate | None
+    """The mean pooled AP50."""
+    kept: Estimate | None
+    """That as a percentage of the clean one."""
+
+    def mpc(self, name: str = "ap") -> float:
+        """The mean of one of COCO's means over classes. Papers give that of `ap`."""
+        return statistics.fmean(getattr(row.figures.adversarial, name) or 0 for row in self.rows)
+
+    def rpc(self, name: str = "ap") -> float | None:
+        clean = getattr(self.rows[0].figures.clean, name)
+        return 100 * self.mpc(name) / clean if clean else None
 
     @property
     def is_complete(self) -> bool:
@@ -59,18 +65,10 @@ def corruption_means(rows: Sequence[ScoredRow]) -> list[CorruptionMeans]:
     for group in grouped(corrupted, lambda row: (subject(row), row.protocol.max_detections)):
         latest = {(row.limits.corruption, row.limits.severity): row for row in group}
         found.append(_means(list(latest.values())))
-    return sorted(found, key=lambda means: -(means.rpc.value or 0))
+    return sorted(found, key=lambda means: -(value_of(means.kept) or 0))
 
 
 def _means(rows: list[ScoredRow]) -> CorruptionMeans:
-    units = rows[0].images.unit_count
-    clean = np.array(resampled_ap(rows[0], clean=True))
-    mean = np.mean([resampled_ap(row) for row in rows], 0)
-    kept = 100 * mean / np.where(clean > 0, clean, np.nan)
-    return CorruptionMeans(
-        rows=rows,
-        mpc_ap50=from_resamples(mean[0], units),
-        mpc=from_resamples(mean[1], units),
-        rpc_ap50=from_resamples(kept[0], units),
-        rpc=from_resamples(kept[1], units),
-    )
+    score = mean([row.pooled_ap50() for row in rows])
+    share = kept(score, rows[0].pooled_ap50(clean=True))
+    return CorruptionMeans(rows=rows, score=estimate(score), kept=estimate(share))

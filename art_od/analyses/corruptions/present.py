@@ -8,6 +8,7 @@ from art_od.analyses.evaluation.measure import ScoredRow
 from art_od.analyses.evaluation.names import Names
 from art_od.analyses.evaluation.present import SubjectJson, subject_json
 from art_od.core.grouping import distinct, grouped
+from art_od.metrics.estimate import interval_of, value_of
 from art_od.report.cells import Cell, between
 from art_od.report.charts import Bar, Panel
 from art_od.report.sentences import Conclusion, how_sure, labelled, spread
@@ -18,11 +19,14 @@ class CorruptionsJson(SubjectJson):
     seed: int
     clean_ap: float | None
     clean_ap50: float | None
+    clean_pooled_ap50: float | None
+    mpc_pooled_ap50: float | None
+    rpc_pooled_ap50: float | None
     mpc: float | None
     rpc: float | None
     mpc_ap50: float | None
     rpc_ap50: float | None
-    intervals: dict[str, list[float] | None]
+    intervals: dict[str, list[float | None] | None]
     complete: bool
     rows: list[str]
 
@@ -34,16 +38,14 @@ def corruptions_json(means: CorruptionMeans) -> CorruptionsJson:
         "seed": first.seed,
         "clean_ap": first.figures.clean.ap,
         "clean_ap50": first.figures.clean.ap50,
-        "mpc": means.mpc.value,
-        "rpc": means.rpc.value,
-        "mpc_ap50": means.mpc_ap50.value,
-        "rpc_ap50": means.rpc_ap50.value,
-        "intervals": {
-            "mpc": means.mpc.interval,
-            "rpc": means.rpc.interval,
-            "mpc_ap50": means.mpc_ap50.interval,
-            "rpc_ap50": means.rpc_ap50.interval,
-        },
+        "clean_pooled_ap50": first.clean_score,
+        "mpc_pooled_ap50": value_of(means.score),
+        "rpc_pooled_ap50": value_of(means.kept),
+        "intervals": {"mpc_pooled_ap50": interval_of(means.score), "rpc_pooled_ap50": interval_of(means.kept)},
+        "mpc": means.mpc(),
+        "rpc": means.rpc(),
+        "mpc_ap50": means.mpc("ap50"),
+        "rpc_ap50": means.rpc("ap50"),
         "complete": means.is_complete,
         "rows": [row.id for row in means.rows],
     }
@@ -71,11 +73,12 @@ def corruption_tables(all_means: Sequence[CorruptionMeans], rows: Sequence[Score
         {
             "Victim": lambda means: labels[means],
             "Corruptions": lambda means: len(means.rows),
+            "Pooled AP50 kept %": lambda means: value_of(means.kept),
+            "95 % interval": lambda means: between(interval_of(means.kept)),
             "Clean AP": lambda means: means.rows[0].figures.clean.ap,
-            "mPC": lambda means: means.mpc.value,
-            "rPC %": lambda means: means.rpc.value,
-            "95 % interval": lambda means: between(means.rpc.interval),
-            "rPC of AP50 %": lambda means: means.rpc_ap50.value,
+            "mPC": lambda means: means.mpc(),
+            "rPC %": lambda means: means.rpc(),
+            "rPC of AP50 %": lambda means: means.rpc("ap50"),
         },
         note=note,
     )
@@ -89,11 +92,9 @@ def corruption_tables(all_means: Sequence[CorruptionMeans], rows: Sequence[Score
 
 def kept_panel(all_means: Sequence[CorruptionMeans], names: Names) -> Panel:
     bars = [
-        Bar(names.victim(means.rows[0]), means.rpc.value, means.rpc.interval)
-        for means in all_means
-        if means.rpc.value is not None
+        Bar(names.victim(means.rows[0]), means.kept.value, interval_of(means.kept)) for means in all_means if means.kept
     ]
-    return Panel("AP kept under corruption %", bars)
+    return Panel("Pooled AP50 kept under corruption %", bars)
 
 
 def corruption_conclusion(all_means: Sequence[CorruptionMeans], names: Names) -> Conclusion:
@@ -103,11 +104,11 @@ def corruption_conclusion(all_means: Sequence[CorruptionMeans], names: Names) ->
     kept = spread([(bar.label, bar.value) for bar in bars])
     subject = f"{bars[0].label} keeps {kept} of its" if len(bars) == 1 else f"the detectors keep {kept} of their"
     own = Conclusion(
-        found=[f"Under corruptions such as noise, blur and weather, {subject} AP."],
+        found=[f"Under corruptions such as noise, blur and weather, {subject} pooled AP50."],
         sure=how_sure(f"what {bars[0].label} keeps", bars[0].interval),
         advice=["Look for the corruptions that hurt most, and add such images to the training data."],
     )
-    if not all(means.is_complete for means in all_means if means.rpc.value is not None):
+    if not all(means.is_complete for means in all_means if means.kept):
         own.doubts.append("Not all 75 corruptions were run, so this does not compare with published figures.")
     return own
 

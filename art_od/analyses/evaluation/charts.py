@@ -30,6 +30,7 @@ class _Sweep(NamedTuple):
     lines: dict[str, list[ScoredRow]]
 
 
+_LOWEST_DRAWN = -100  # The interval of a drop on a few images can reach much further.
 _AXES = (
     _Axis("epsilon", "epsilon", "L-inf bound", "L-inf bound (8-bit levels)"),
     _Axis("rms", "epsilon", "RMS", "RMS (8-bit levels)"),
@@ -42,7 +43,7 @@ def drop_panel(headlines: Sequence[WorstCase], rows: Sequence[ScoredRow], rankin
     told = [case.row for case in headlines]
     told += [row for ranking in rankings if drop_of(ranking.rows[0]) < BROKEN for row in ranking.rows]
     settings = {(row.setting, row.run) for row in told}
-    shown = [row for row in rows if (row.setting, row.run) in settings and row.drop.value is not None]
+    shown = [row for row in rows if (row.setting, row.run) in settings and row.drop is not None]
     if len(shown) > MOST_BARS and len(settings) > 1:
         shown = [row for row in shown if row in told] or shown
     names = Names(shown)
@@ -53,8 +54,8 @@ def drop_panel(headlines: Sequence[WorstCase], rows: Sequence[ScoredRow], rankin
     bars = []
     for row in shown:
         label = f"{names.victim(row)}, {names.attack(row)}" if has_several_victims else names.attack(row)
-        bars.append(Bar(label, drop_of(row), row.drop.interval, row.control))
-    return Panel("AP50 drop %", bars)
+        bars.append(Bar(label, drop_of(row), row.drop_interval, row.control))
+    return Panel("Pooled AP50 drop %", bars)
 
 
 def sweep_charts(rows: Sequence[ScoredRow], most: int) -> list[Picture]:
@@ -63,12 +64,13 @@ def sweep_charts(rows: Sequence[ScoredRow], most: int) -> list[Picture]:
     All have one scale, and an attack has the same line in each.
     """
     names = Names(rows)
-    scored = [row for row in rows if row.drop.value is not None]
+    scored = [row for row in rows if row.drop is not None]
     subjects = grouped(scored, lambda row: (names.victim(row), row.images.digest, row.threat.kind, row.run))
     sweeps = [_sweep(own, axis, names) for axis in _AXES for own in subjects]
     sweeps = [sweep for sweep in sweeps if sweep.lines]
     styles = distinct(name for sweep in sweeps for name in sweep.lines)
-    bottom = min([0, *(min(row.drop.interval or [drop_of(row)]) for row in scored)])
+    lowest = [end for row in scored for end in row.drop_interval or [drop_of(row)] if end is not None]
+    bottom = max(_LOWEST_DRAWN, min([0, *lowest]))
     return [_chart(sweep, styles, bottom) for sweep in sweeps[:most]]
 
 
@@ -87,7 +89,7 @@ def _chart(sweep: _Sweep, styles: list[str], bottom: float) -> Picture:
             label=name,
             x=[sweep.axis.of(row) for row in rows],
             y=[drop_of(row) for row in rows],
-            intervals=[row.drop.interval for row in rows],
+            intervals=[row.drop_interval for row in rows],
             style=styles.index(name),
             is_control=rows[0].control,
         )
@@ -97,7 +99,7 @@ def _chart(sweep: _Sweep, styles: list[str], bottom: float) -> Picture:
         f"{sweep.subject}: AP50 drop by {sweep.axis.name}",
         lines,
         sweep.axis.label,
-        "AP50 drop %",
+        "Pooled AP50 drop %",
         note="The bands are 95 % intervals.",
         xticks=sorted({each for line in lines for each in line.x}),
         ylim=(bottom, 100),

@@ -4,15 +4,14 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from art_od.analyses.evaluation.controls import own_goals
 from art_od.analyses.evaluation.measure import ScoredRow, scored_rows
 from art_od.core.grouping import grouped
-from art_od.metrics.estimate import Estimate, from_resamples
+from art_od.metrics.estimate import difference, estimate, kept
 from art_od.metrics.robustness import effective_robustness, relative_robustness
-from art_od.results.detections import resampled_ap
-from art_od.results.row import Row
+from art_od.metrics.verdict import Verdict, exceeds
+from art_od.results.currency import of_earlier_versions
+from art_od.results.row import Row, doubts_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +40,8 @@ class Ranking:
 
     rows: list[ScoredRow]
     """Each detector's worst, the smallest drop first."""
-    lead: Estimate
-    """The second drop less the first, paired image by image."""
+    lead: Verdict
+    """Whether the first is sturdier than the second, by the second drop less the first, paired image by image."""
 
 
 def score_of(row: ScoredRow) -> float:
@@ -50,7 +49,7 @@ def score_of(row: ScoredRow) -> float:
 
 
 def drop_of(row: ScoredRow) -> float:
-    return row.drop.value or 0.0
+    return row.drop or 0.0
 
 
 def conditions(row: Row) -> list[object]:
@@ -65,10 +64,12 @@ def with_figures(stored: Sequence[Row]) -> list[ScoredRow]:
     rivals = _beaten_without_gradients(_attacked(rows))
     goals = own_goals(rows)
     peers = _peers(rows)
-    return [
-        _among(replace(row, beaten_by=rivals.get(row), own_goal=goals.get(row)), row, peers.get(row, []))
-        for row in rows
-    ]
+    earlier = of_earlier_versions(rows)
+    found = []
+    for row in rows:
+        own = replace(row, beaten_by=rivals.get(row), own_goal=goals.get(row), is_of_earlier_version=row in earlier)
+        found.append(_among(own, row, peers.get(row, [])))
+    return found
 
 
 def worst_cases(rows: Sequence[ScoredRow]) -> list[WorstCase]:
@@ -81,23 +82,21 @@ def worst_cases(rows: Sequence[ScoredRow]) -> list[WorstCase]:
 
 def most_telling_ranking(rows: Iterable[ScoredRow]) -> Ranking | None:
     """Among the budgets at which several detectors faced the same attacks, that whose drops are nearest to a half."""
-    direct = [row for row in _attacked(rows) if row.drop.value is not None and not row.is_transfer and not row.control]
-    faced = {
-        max(own, key=drop_of): sorted((row.attack, row.surrogates) for row in own)
-        for own in grouped(direct, lambda row: (row.setting, row.seed))
-    }
-    groups = grouped(faced, lambda row: (faced[row], row.seed, row.labels, conditions(row)))
+    direct = [row for row in _attacked(rows) if row.drop is not None and not row.is_transfer and not row.control]
+    faced = {max(own, key=drop_of): own for own in grouped(direct, lambda row: (row.setting, row.seed))}
+
+    def attacks(worst: ScoredRow) -> list[object]:
+        return sorted((row.attack, row.attack_version, row.surrogates) for row in faced[worst])
+
+    groups = grouped(faced, lambda row: (attacks(row), row.seed, row.labels, conditions(row)))
     groups = [group for group in groups if len(group) > 1]
     if not groups:
         return None
     chosen = min(groups, key=lambda group: abs(statistics.fmean(map(drop_of, group)) - 50))
     chosen.sort(key=drop_of)
-    return Ranking(chosen, from_resamples(_kept(chosen[0]) - _kept(chosen[1]), chosen[0].images.unit_count))
-
-
-def _kept(row: Row) -> np.ndarray:
-    clean = resampled_ap(row, clean=True).ap50
-    return 100 * resampled_ap(row).ap50 / np.where(clean > 0, clean, np.nan)
+    first, second, *_ = chosen
+    shares = [kept(row.pooled_ap50(), row.pooled_ap50(clean=True)) for row in (first, second)]
+    return Ranking(chosen, exceeds(estimate(difference(*shares)), 0, doubts_of(faced[first] + faced[second])))
 
 
 def _attacked(rows: Iterable[ScoredRow]) -> list[ScoredRow]:

@@ -6,6 +6,7 @@ from art_od.analyses.evaluation.combining import Ranking, WorstCase, drop_of
 from art_od.analyses.evaluation.measure import ScoredRow
 from art_od.analyses.evaluation.names import Names, budget
 from art_od.analyses.evaluation.overviews import worst_attack, worst_setting
+from art_od.metrics.estimate import interval_of
 from art_od.report.cells import between, shown
 from art_od.report.sentences import Conclusion, how_sure, listed, percent, spread
 
@@ -21,8 +22,8 @@ def attack_conclusion(
 ) -> Conclusion:
     """`headlines` has the worst case that stands for each detector, and `rows` all that it was chosen from."""
     own = Conclusion()
-    cases = [case for case in headlines if case.row.drop.value is not None]
-    blind = [names.victim(case.row) for case in headlines if case.row.drop.value is None]
+    cases = [case for case in headlines if case.row.drop is not None]
+    blind = [names.victim(case.row) for case in headlines if case.row.drop is None]
     if blind:
         own.found.append(f"No drop can be measured for {listed(blind)}: nothing is found in the clean images.")
     if not cases:
@@ -35,7 +36,7 @@ def attack_conclusion(
     ranked = sum((_ranking(each, names) for each in rankings), Conclusion())
     if not ranked.sure:
         subject = f"{names.victim(worst[0])}'s loss" if len(cases) > 1 else "the loss"
-        own.sure += how_sure(subject, worst[0].drop.interval)
+        own.sure += how_sure(subject, worst[0].drop_interval)
     own.doubts += _doubts(worst)
     own.advice.append(_advice(worst, rows))
     return own + ranked
@@ -44,7 +45,7 @@ def attack_conclusion(
 def _losses(cases: list[WorstCase], names: Names) -> list[str]:
     if len(cases) > _MOST_TOLD:
         drops = spread([(names.victim(case.row), drop_of(case.row)) for case in cases])
-        return [f"Under its worst attack, each of the {len(cases)} detectors loses {drops} of its AP50."]
+        return [f"Under its worst attack, each of the {len(cases)} detectors loses {drops} of its pooled AP50."]
     sentences = []
     for case in cases:
         row = case.row
@@ -57,15 +58,15 @@ def _losses(cases: list[WorstCase], names: Names) -> list[str]:
         victim = names.victim(row)
         scores = f"from {shown(row.clean_score)} to {shown(row.score)}"
         if drop_of(row) <= 0:
-            sentences.append(f"{victim} loses nothing under {attack}: its AP50 goes {scores}.")
+            sentences.append(f"{victim} loses nothing under {attack}: its pooled AP50 goes {scores}.")
         else:
-            sentences.append(f"{victim} loses {percent(drop_of(row))} of its AP50, {scores}, under {attack}.")
+            sentences.append(f"{victim} loses {percent(drop_of(row))} of its pooled AP50, {scores}, under {attack}.")
     return sentences
 
 
 def _against_chance(worst: list[ScoredRow], rows: Sequence[ScoredRow]) -> list[str]:
     sentences = []
-    controls = [row.drop.value for row in rows if row.control and row.drop.value is not None]
+    controls = [row.drop for row in rows if row.control and row.drop is not None]
     if controls and not all(row.control for row in worst):
         sentences.append(f"Random noise takes at most {percent(max(controls))}.")
     goals = [row.own_goal for row in rows if row.own_goal]
@@ -84,9 +85,11 @@ def _ranking(ranking: Ranking, names: Names) -> Conclusion:
     best = names.victim(first)
     drops = f"{percent(drop_of(first))}, against {percent(drop_of(second))} for {names.victim(second)}"
     own = Conclusion([f"At {budget(first)}, {best} loses least: {drops}."])
-    interval = ranking.lead.interval
-    if interval:
-        verdict = "is real" if interval[0] > 0 else "could be chance"
+    interval = interval_of(ranking.lead.estimate)
+    if ranking.lead.doubts:
+        own.sure.append(f"The lead of {best} shows nothing, since there is reason to doubt these figures.")
+    elif interval:
+        verdict = "is real" if ranking.lead.passes else "could be chance"
         own.sure.append(f"The lead of {best} {verdict}: its 95 % interval is {between(interval)} points.")
     return own
 

@@ -1,16 +1,15 @@
 """Whether an attack does more towards its own goal than chance does."""
 
+import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
 from art_od.core.identity import digest
-from art_od.metrics.bootstrap import draw_resamples
-from art_od.metrics.estimate import Estimate, from_resamples
+from art_od.metrics.estimate import Estimate, difference, estimate, mean_count
 from art_od.metrics.outcomes import harm
+from art_od.metrics.verdict import exceeds
 from art_od.results.detections import Outcome, RowDetections
 from art_od.results.protocol import PaperProtocol, Protocol
 from art_od.results.row import Row
@@ -26,12 +25,25 @@ class OwnGoal:
     """The stronger one."""
     chance: float
     """The same mean under that."""
-    lead: Estimate
+    lead: Estimate | None
     """The difference, paired image by image."""
 
     @property
     def beats_control(self) -> bool | None:
-        return None if self.lead.interval is None else self.lead.interval[0] > 0
+        """A doubt only makes an attack look weaker, so none stands in the way of this."""
+        if self.lead is None or self.lead.interval is None:
+            return None
+        return exceeds(self.lead, 0).passes
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Harms:
+    """In each image, under an attack and under the stronger of its controls."""
+
+    measure: str
+    by_attack: list[int]
+    control: str
+    by_control: list[int]
 
 
 def own_goals(rows: Sequence[Row]) -> dict[Row, OwnGoal]:
@@ -46,7 +58,7 @@ def own_goals(rows: Sequence[Row]) -> dict[Row, OwnGoal]:
         rivals = [] if row.control or row.limits.corruption else controls[_conditions(row)]
         if rivals:
             key = ("own goal", [(each.content_key, each.attack) for each in (row, *rivals)])
-            goals[row] = row.store.cached(key, OwnGoal, partial(_against, row, rivals))
+            goals[row] = _own_goal(row, row.store.cached(key, _Harms, partial(_harms, row, rivals)))
     return goals
 
 
@@ -58,7 +70,18 @@ def _conditions(row: Row) -> str:
     return digest(row.scorer, row.image_set_key, row.source, row.confidence, bound)
 
 
-def _against(row: Row, controls: list[Row]) -> OwnGoal:
+def _own_goal(row: Row, harms: _Harms) -> OwnGoal:
+    units = row.images.units
+    return OwnGoal(
+        measure=harms.measure,
+        attack=statistics.fmean(harms.by_attack),
+        control=harms.control,
+        chance=statistics.fmean(harms.by_control),
+        lead=estimate(difference(mean_count(harms.by_attack, units), mean_count(harms.by_control, units))),
+    )
+
+
+def _harms(row: Row, controls: list[Row]) -> _Harms:
     outcomes = RowDetections(row).outcomes
 
     def harms(seen: list[Outcome]) -> list[tuple[str, int]]:
@@ -66,16 +89,11 @@ def _against(row: Row, controls: list[Row]) -> OwnGoal:
         return [harm(row.outcome, own.before, own.after, aim.goal) for own, aim in zip(seen, outcomes, strict=True)]
 
     measures, counts = zip(*harms(outcomes), strict=True)
-    by_control = {
-        each.attack: np.array([count for _, count in harms(RowDetections(each).outcomes)]) for each in controls
-    }
-    control = max(by_control, key=lambda name: by_control[name].sum())
-    leads = counts - by_control[control]
-    resamples = draw_resamples(row.images.units, row.seed)
-    return OwnGoal(
+    by_control = {each.attack: [count for _, count in harms(RowDetections(each).outcomes)] for each in controls}
+    control = max(by_control, key=lambda name: sum(by_control[name]))
+    return _Harms(
         measure="targets met" if "targets met" in measures else measures[0],
-        attack=float(np.mean(counts)),
+        by_attack=list(counts),
         control=control,
-        chance=float(by_control[control].mean()),
-        lead=from_resamples(np.array([leads.mean(), *resamples @ leads / resamples.sum(1)]), row.images.unit_count),
+        by_control=by_control[control],
     )

@@ -4,18 +4,17 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 
-import numpy as np
-
 from art_od.analyses.evaluation.controls import OwnGoal
 from art_od.analyses.evaluation.tracks import Track, track_figures
 from art_od.core.classes import is_placeholder
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError, one_line
-from art_od.metrics.bootstrap import draw_resamples
-from art_od.metrics.estimate import Estimate
-from art_od.metrics.outcomes import error_rates, fates, fooled, percentage, recall_and_precision
+from art_od.metrics import pooled
+from art_od.metrics.estimate import Estimate, Figure, estimate, interval_of, rate, value_of
+from art_od.metrics.estimate import drop as drop_figure
+from art_od.metrics.outcomes import error_rates, fates, fooled
 from art_od.metrics.precision import SCORES, Precision, average_precision
-from art_od.metrics.robustness import drop, drop_interval
+from art_od.metrics.robustness import drop
 from art_od.results.detections import Outcome, RowDetections
 from art_od.results.notices import LITTLE_AP50, Kind, Notice
 from art_od.results.row import Row
@@ -36,8 +35,16 @@ class Scores:
     false_positives_per_image: float | None = None
     image_blind_degree: float | None = None
     instance_blind_degree: float | None = None
-    recall: float | None = None
-    precision: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PooledScores:
+    """Those figures of the clean or the attacked images that have intervals. The last three are at the confidence."""
+
+    ap50: Figure
+    recall: Figure
+    precision: Figure
+    false_alarms: Figure
 
 
 @dataclass(frozen=True)
@@ -60,7 +67,10 @@ class ClassFigures:
     objects: int
     clean: ClassScores
     adversarial: ClassScores
-    ap50_drop: Estimate
+
+    @property
+    def ap50_drop(self) -> float | None:
+        return drop(self.clean.ap50, self.adversarial.ap50)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,17 +85,17 @@ class Fates:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Figures:
+class RowFigures:
     """The defaults are those of a row without scores."""
 
     clean: Scores = field(default_factory=Scores)
     adversarial: Scores = field(default_factory=Scores)
-    drops: dict[str, Estimate] = field(default_factory=lambda: dict.fromkeys(SCORES, Estimate(None)))
-    """By the names in `SCORES`."""
+    clean_pooled: PooledScores | None = None
+    adversarial_pooled: PooledScores | None = None
     objects: ObjectCounts = field(default_factory=ObjectCounts)
     classes: list[ClassFigures] = field(default_factory=list)
     fates: Fates = field(default_factory=Fates)
-    fooling_ratio: float | None = None
+    fooling: Figure | None = None
     is_targeted: bool = False
     targeted_success_iou30: float | None = None
     targeted_success_iou90: float | None = None
@@ -96,6 +106,15 @@ class Figures:
     """Of a detector that applies its own threshold."""
 
     @property
+    def drops(self) -> dict[str, float | None]:
+        """Of the means over classes, by the names in `SCORES`."""
+        return {name: drop(getattr(self.clean, name), getattr(self.adversarial, name)) for name in SCORES}
+
+    @property
+    def fooling_ratio(self) -> float | None:
+        return value_of(self.fooling)
+
+    @property
     def targeted_success_rate(self) -> float | None:
         return self.fooling_ratio if self.is_targeted else None
 
@@ -104,27 +123,42 @@ class Figures:
 class ScoredRow(Row):
     """A row with its figures. The fields with defaults come from setting it beside other rows."""
 
-    figures: Figures
+    figures: RowFigures
+    is_of_earlier_version: bool = False
     beaten_by: Row | None = None
     """A row that does more harm without the victim's gradient than this, the best with it."""
     own_goal: OwnGoal | None = None
     effective_robustness: float | None = None
     relative_robustness: dict[str, float] = field(default_factory=dict)
 
+    def pooled_ap50(self, *, clean: bool = False) -> Figure:
+        """The figure by which rows are ranked and judged. The row must have scores."""
+        scores = self.figures.clean_pooled if clean else self.figures.adversarial_pooled
+        assert scores is not None
+        return scores.ap50
+
     @property
     def clean_score(self) -> float | None:
-        """The score by which rows are ranked and judged."""
-        return self.figures.clean.ap50
+        """Its pooled AP50 without the attack."""
+        return value_of(self.pooled_ap50(clean=True)) if self.is_scored else None
 
     @property
     def score(self) -> float | None:
         """The same under the attack."""
-        return self.figures.adversarial.ap50
+        return value_of(self.pooled_ap50()) if self.is_scored else None
 
     @property
-    def drop(self) -> Estimate:
-        """The share of `clean_score` that the attack took."""
-        return self.figures.drops["ap50"]
+    def drop(self) -> float | None:
+        """The percentage of `clean_score` that the attack took."""
+        return value_of(self._drop)
+
+    @property
+    def drop_interval(self) -> list[float | None] | None:
+        return interval_of(self._drop)
+
+    @functools.cached_property
+    def _drop(self) -> Estimate | None:
+        return estimate(drop_figure(self.pooled_ap50(), self.pooled_ap50(clean=True))) if self.is_scored else None
 
     @functools.cached_property
     def notices(self) -> list[Notice]:
@@ -134,6 +168,8 @@ class ScoredRow(Row):
             found.append(Kind.NO_OBJECTS.notice())
         elif self.is_scored and (self.clean_score or 0) < LITTLE_AP50:
             found.append(Kind.FINDS_LITTLE.notice())
+        if self.is_of_earlier_version:
+            found.append(Kind.EARLIER_VERSION.notice())
         if self.beaten_by:
             rival = self.beaten_by
             found.append(Kind.BEATEN_WITHOUT_GRADIENTS.notice(attack=rival.attack, knowledge=rival.knowledge))
@@ -177,41 +213,36 @@ class _Scorer:
         self._clean: dict[str, Precision] = {}
 
     def scored(self, row: Row) -> ScoredRow:
-        figures = Figures()
+        figures = RowFigures()
         if row.is_scored:
             try:
-                figures = row.store.cached(("figures", row.content_key), Figures, lambda: self._figures(row))
+                figures = row.store.cached(("figures", row.content_key), RowFigures, lambda: self._figures(row))
             except UsageError as error:
                 row = row.failing(one_line(error))
         return ScoredRow(**{each.name: getattr(row, each.name) for each in fields(Row)}, figures=figures)
 
-    def _figures(self, row: Row) -> Figures:
+    def _figures(self, row: Row) -> RowFigures:
         found = RowDetections(row)
-        resamples = draw_resamples(row.images.units, row.seed)
         cap = row.protocol.max_detections
         if row.clean_key not in self._clean:
-            self._clean = {row.clean_key: average_precision(found.truths, found.clean, resamples, cap)}
+            self._clean = {row.clean_key: average_precision(found.truths, found.clean, cap)}
         clean = self._clean[row.clean_key]
-        attacked = average_precision(found.attacked_truths, found.attacked, resamples, cap)
+        attacked = average_precision(found.attacked_truths, found.attacked, cap)
         sure_before = [each.above(row.confidence) for each in found.clean]
         sure_after = [each.above(row.confidence) for each in found.attacked]
         is_targeted = any(each.goal for each in found.outcomes)
-        return Figures(
+        return RowFigures(
             clean=_scores(row, clean, sure_before, found.truths),
             adversarial=_scores(row, attacked, sure_after, found.attacked_truths),
-            drops={
-                name: _drop(
-                    row, clean.scores[name], attacked.scores[name], clean.resampled[name], attacked.resampled[name]
-                )
-                for name in SCORES
-            },
+            clean_pooled=_pooled_scores(row, found.matches(clean=True)),
+            adversarial_pooled=_pooled_scores(row, found.matches(clean=False)),
             objects=ObjectCounts(*(sum(own[size] for own in clean.objects.values()) for size in range(4))),
             classes=_class_figures(row, clean, attacked),
             fates=Fates(**fates(found.as_attacked(sure_before), sure_after, found.attacked_truths)),
-            fooling_ratio=_success(row, found.outcomes),
+            fooling=_success(row, found.outcomes),
             is_targeted=is_targeted,
-            targeted_success_iou30=_success(row, found.outcomes, iou=0.3) if is_targeted else None,
-            targeted_success_iou90=_success(row, found.outcomes, iou=0.9) if is_targeted else None,
+            targeted_success_iou30=value_of(_success(row, found.outcomes, iou=0.3)) if is_targeted else None,
+            targeted_success_iou90=value_of(_success(row, found.outcomes, iou=0.9)) if is_targeted else None,
             tracks=track_figures(found),
             crowded=_crowded(found),
             lowest_score=_lowest_score([*found.clean, *found.attacked]) if row.has_own_threshold else None,
@@ -220,35 +251,40 @@ class _Scorer:
 
 def _scores(row: Row, precision: Precision, confident: list[Detections], truths: list[Detections]) -> Scores:
     classes = sum(not is_placeholder(name) for name in row.classes or row.scored_names)
-    return Scores(
-        **precision.scores, **error_rates(confident, truths, classes), **recall_and_precision(confident, truths)
+    return Scores(**precision.scores, **error_rates(confident, truths, classes))
+
+
+def _pooled_scores(row: Row, matches: pooled.Matches) -> PooledScores:
+    units = row.images.units
+    confident = matches.above(row.confidence)
+    return PooledScores(
+        ap50=pooled.pooled_ap50(matches, units),
+        recall=pooled.recall(confident, units),
+        precision=pooled.precision(confident, units),
+        false_alarms=pooled.false_alarms(confident, units),
     )
 
 
-def _drop(row: Row, clean: float | None, attacked: float | None, before: np.ndarray, after: np.ndarray) -> Estimate:
-    return Estimate(drop(clean, attacked), drop_interval(before, after) if row.images.unit_count > 1 else None)
-
-
 def _class_figures(row: Row, clean: Precision, attacked: Precision) -> list[ClassFigures]:
-    found = []
-    for label in (label for label in clean.per_class if label in attacked.per_class):
-        before = ClassScores(**clean.per_class[label])
-        after = ClassScores(**attacked.per_class[label])
-        own = _drop(row, before.ap50, after.ap50, clean.resampled_by_class[label], attacked.resampled_by_class[label])
-        name = row.scored_names[label]
-        found.append(
-            ClassFigures(name=name, objects=clean.objects[label][0], clean=before, adversarial=after, ap50_drop=own)
+    return [
+        ClassFigures(
+            name=row.scored_names[label],
+            objects=clean.objects[label][0],
+            clean=ClassScores(**scores),
+            adversarial=ClassScores(**attacked.per_class[label]),
         )
-    return found
+        for label, scores in clean.per_class.items()
+        if label in attacked.per_class
+    ]
 
 
-def _success(row: Row, outcomes: list[Outcome], iou: float | None = None) -> float | None:
+def _success(row: Row, outcomes: list[Outcome], iou: float | None = None) -> Figure:
     """The share of the images with something to attack in which the attack met its own goal, at its own IoU or this."""
     results = []
     for before, after, goal in outcomes:
         aim = replace(goal, iou=iou) if goal and iou else goal
         results.append(fooled(row.outcome, before, after, aim))
-    return percentage(results.count(True), len(results) - results.count(None))
+    return rate([bool(each) for each in results], [each is not None for each in results], row.images.units)
 
 
 def _crowded(found: RowDetections) -> int:

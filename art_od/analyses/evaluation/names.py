@@ -9,6 +9,7 @@ from art_od.report.cells import Cell
 from art_od.report.sentences import short_names
 from art_od.results.row import Row
 
+DOUBTED = "‡ There is reason to doubt this figure; see the remarks."
 _TERMS: dict[str, Callable[[Row], object]] = {
     "queries": lambda row: row.limits.queries,
     "jpeg_quality": lambda row: row.limits.jpeg_quality,
@@ -91,7 +92,7 @@ def footnotes(rows: Sequence[Row]) -> str:
     if not all(row.is_standard for row in rows):
         notes.append("† Not standard.")
     if any(row.doubts for row in rows):
-        notes.append("‡ There is reason to doubt this figure; see the remarks.")
+        notes.append(DOUBTED)
     return " ".join(notes)
 
 

@@ -7,12 +7,12 @@ from art_od.analyses.evaluation.measure import ClassFigures, ScoredRow
 from art_od.analyses.evaluation.names import Names, budget, footnotes, marks
 from art_od.analyses.evaluation.tables import drop_interval
 from art_od.core.grouping import distinct, grouped
-from art_od.report.cells import Cell, between
+from art_od.report.cells import Cell
 from art_od.report.sentences import labelled
 from art_od.report.table import Table
 
 _MOST_CLASS_LINES = 1200
-_CLASS_HEADER = ["Class", "Objects", "Clean AP50", "AP50", "Drop %", "95 % interval"]
+_CLASS_HEADER = ["Class", "Objects", "Clean AP50", "AP50", "Drop %"]
 
 
 def most_telling_first(cases: Sequence[WorstCase], names: Names) -> list[WorstCase]:
@@ -48,7 +48,10 @@ def worst_case_table(cases: Sequence[WorstCase], names: Names) -> Table:
         return (f"{name} (control)" if row.control else name) + marks(row)
 
     rows = [case.row for case in cases]
-    note = "A worst case is taken within one detector, set of images, threat and budget. Controls stand apart."
+    note = (
+        "The scores are pooled AP50. A worst case is taken within one detector, set of images, threat and budget. "
+        "Controls stand apart."
+    )
     return Table.of(
         labelled("Worst cases", (row.labels for row in rows)),
         sorted(cases, key=place),
@@ -57,12 +60,12 @@ def worst_case_table(cases: Sequence[WorstCase], names: Names) -> Table:
             "Budget": lambda case: worst_setting(case.row, names),
             "Worst attack": lambda case: attack(case.row),
             "Attacks": lambda case: len(case.rows),
-            "Clean AP50": lambda case: case.row.clean_score,
-            "Worst AP50": lambda case: case.row.score,
-            "Mean AP50": lambda case: case.mean_score,
-            "Drop %": lambda case: case.row.drop.value,
+            "Clean": lambda case: case.row.clean_score,
+            "Worst": lambda case: case.row.score,
+            "Mean": lambda case: case.mean_score,
+            "Drop %": lambda case: case.row.drop,
             "95 % interval": lambda case: drop_interval(case.row),
-            "Control AP50": lambda case: case.control_score,
+            "Control": lambda case: case.control_score,
         },
         text_columns=3,
         note=f"{note} {footnotes(rows)}".strip(),
@@ -77,10 +80,10 @@ def transfer_table(rows: Sequence[ScoredRow]) -> Table | None:
     if not sets:
         return None
     header = [f"{names.attack(own[0], without=['source'])} on {names.detectors[own[0].source]}" for own in sets]
-    drops = [{names.victim(row): row.drop.value for row in own} for own in sets]
+    drops = [{names.victim(row): row.drop for row in own} for own in sets]
     victims = distinct(name for own in drops for name in own)
     lines: list[list[Cell]] = [[name, *(own.get(name) for own in drops)] for name in victims]
-    return Table("Transfer", ["Scored on", *header], lines, note="AP50 drop in percent.", shaded=len(sets))
+    return Table("Transfer", ["Scored on", *header], lines, note="Pooled AP50 drop in percent.", shaded=len(sets))
 
 
 def classes_table(rows: Sequence[ScoredRow]) -> Table:
@@ -109,13 +112,6 @@ def _class_lines(row: ScoredRow) -> list[list[Cell]]:
         return own.objects * ((own.clean.ap50 or 0) - (own.adversarial.ap50 or 0))
 
     return [
-        [
-            own.name,
-            own.objects,
-            own.clean.ap50,
-            own.adversarial.ap50,
-            own.ap50_drop.value,
-            between(own.ap50_drop.interval),
-        ]
+        [own.name, own.objects, own.clean.ap50, own.adversarial.ap50, own.ap50_drop]
         for own in sorted(row.figures.classes, key=harm, reverse=True)
     ]

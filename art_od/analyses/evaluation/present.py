@@ -1,5 +1,6 @@
 """Rows and worst cases as users get them, in `results.json` and in a `Result`. docs/results.md explains each key."""
 
+import statistics
 from dataclasses import asdict
 from typing import Any, cast
 
@@ -7,12 +8,15 @@ from typing_extensions import NotRequired, TypedDict
 
 from art_od.analyses.evaluation.combining import WorstCase
 from art_od.analyses.evaluation.controls import OwnGoal
-from art_od.analyses.evaluation.measure import ScoredRow, Scores
+from art_od.analyses.evaluation.measure import PooledScores, ScoredRow, Scores
 from art_od.analyses.evaluation.tracks import Track
+from art_od.metrics.estimate import Figure, estimate, interval_of, value_of
+from art_od.metrics.robustness import drop
 from art_od.results.row import Knowledge, Labels, Row, Status
 
 
 class ScoresJson(TypedDict):
+    pooled_ap50: float | None
     ap50: float | None
     ap: float | None
     ap_small: float | None
@@ -40,7 +44,7 @@ class OwnGoalJson(TypedDict):
     attack: float
     control: str
     chance: float
-    interval: list[float] | None
+    interval: list[float | None] | None
     beats_control: bool | None
 
 
@@ -49,6 +53,7 @@ class SubjectJson(TypedDict):
 
     victim: str
     victim_digest: str | None
+    victim_sha256: str | None
     data: str
     data_digest: str
     defences: list[str]
@@ -105,12 +110,13 @@ class RowJson(SubjectJson, ThreatJson):
 
     clean: ScoresJson
     adversarial: ScoresJson
+    pooled_ap50_drop: float | None
     ap50_drop: float | None
     ap_drop: float | None
     ap_small_drop: float | None
     ap_medium_drop: float | None
     ap_large_drop: float | None
-    intervals: dict[str, list[float] | None]
+    intervals: dict[str, list[float | None] | None]
     resampled: dict[str, str | int]
     objects: dict[str, int | None]
     per_class: dict[str, dict[str, Any]]
@@ -152,6 +158,10 @@ class RowJson(SubjectJson, ThreatJson):
 class WorstCaseJson(SubjectJson, ThreatJson):
     row: str
     attacks: int
+    clean_pooled_ap50: float | None
+    worst_pooled_ap50: float | None
+    pooled_ap50_drop: float | None
+    interval: list[float | None] | None
     clean_ap50: float | None
     worst_ap50: float | None
     mean_ap50: float
@@ -163,6 +173,7 @@ def subject_json(row: Row) -> SubjectJson:
     return {
         "victim": row.victim,
         "victim_digest": row.victim_digest,
+        "victim_sha256": row.victim_sha256,
         "data": row.data,
         "data_digest": row.images.digest,
         "defences": row.defences,
@@ -217,17 +228,23 @@ def row_json(row: ScoredRow) -> RowJson:
 
 
 def worst_case_json(case: WorstCase) -> WorstCaseJson:
+    """Its `row` is the worst by pooled AP50. The means over classes are the worst of any row, as in the survey."""
     row = case.row
+    class_means = [each.figures.adversarial.ap50 or 0.0 for each in case.rows]
     return {
         **subject_json(row),
         **_threat_json(row),
         "row": row.id,
         "attacks": len(case.rows),
-        "clean_ap50": row.clean_score,
-        "worst_ap50": row.score,
-        "mean_ap50": case.mean_score,
-        "control_ap50": case.control_score,
-        "ap50_drop": row.drop.value,
+        "clean_pooled_ap50": row.clean_score,
+        "worst_pooled_ap50": row.score,
+        "pooled_ap50_drop": row.drop,
+        "interval": row.drop_interval,
+        "clean_ap50": row.figures.clean.ap50,
+        "worst_ap50": min(class_means),
+        "mean_ap50": statistics.fmean(class_means),
+        "control_ap50": min((each.figures.adversarial.ap50 or 0.0 for each in case.controls), default=None),
+        "ap50_drop": drop(row.figures.clean.ap50, min(class_means)),
     }
 
 
@@ -255,22 +272,21 @@ def _figures_json(row: ScoredRow) -> dict[str, object]:
     clean = figures.clean
     attacked = figures.adversarial
     return {
-        "clean": _scores_json(row, clean),
-        "adversarial": _scores_json(row, attacked),
-        **{f"{name}_drop": drop.value for name, drop in figures.drops.items()},
-        "intervals": {f"{name}_drop": drop.interval for name, drop in figures.drops.items()},
+        "clean": _scores_json(row, clean, figures.clean_pooled),
+        "adversarial": _scores_json(row, attacked, figures.adversarial_pooled),
+        "pooled_ap50_drop": row.drop,
+        **{f"{name}_drop": each for name, each in figures.drops.items()},
+        "intervals": _intervals_json(row),
         "objects": asdict(figures.objects),
         "per_class": {
             each.name: {
                 "clean": asdict(each.clean),
                 "adversarial": asdict(each.adversarial),
-                "ap50_drop": each.ap50_drop.value,
+                "ap50_drop": each.ap50_drop,
             }
             for each in figures.classes
         },
-        "class_support": {
-            each.name: {"objects": each.objects, "interval": each.ap50_drop.interval} for each in figures.classes
-        },
+        "class_support": {each.name: {"objects": each.objects} for each in figures.classes},
         "tracks": [_track_json(track) for track in figures.tracks],
         "outcomes": asdict(figures.fates),
         "image_blind_degree_ratio": _ratio(attacked.image_blind_degree, clean.image_blind_degree),
@@ -283,10 +299,30 @@ def _figures_json(row: ScoredRow) -> dict[str, object]:
     }
 
 
-def _scores_json(row: Row, scores: Scores) -> dict[str, float | None]:
+def _scores_json(row: Row, scores: Scores, pooled: PooledScores | None) -> dict[str, float | None]:
+    return {**{name: value_of(figure) for name, figure in _by_key(row, pooled).items()}, **asdict(scores)}
+
+
+def _intervals_json(row: ScoredRow) -> dict[str, list[float | None] | None]:
+    figures = {"fooling_ratio": row.figures.fooling}
+    for side, pooled in (("clean", row.figures.clean_pooled), ("adversarial", row.figures.adversarial_pooled)):
+        figures |= {f"{side}_{name}": figure for name, figure in _by_key(row, pooled).items()}
+    intervals = {name: interval_of(estimate(figure)) if figure else None for name, figure in figures.items()}
+    return {"pooled_ap50_drop": row.drop_interval, **intervals}
+
+
+def _by_key(row: Row, pooled: PooledScores | None) -> dict[str, Figure | None]:
     """Recall and precision mean little at a threshold that the user has not chosen, so they are then left out."""
-    hidden = () if row.confidence_given and row.is_scored else ("recall", "precision")
-    return {name: value for name, value in asdict(scores).items() if name not in hidden}
+    if pooled is None:
+        return {"pooled_ap50": None}
+    if not row.confidence_given:
+        return {"pooled_ap50": pooled.ap50}
+    return {
+        "pooled_ap50": pooled.ap50,
+        "recall": pooled.recall,
+        "precision": pooled.precision,
+        "false_positives_per_image": pooled.false_alarms,
+    }
 
 
 def _own_goal_json(goal: OwnGoal) -> OwnGoalJson:
@@ -295,7 +331,7 @@ def _own_goal_json(goal: OwnGoal) -> OwnGoalJson:
         "attack": goal.attack,
         "control": goal.control,
         "chance": goal.chance,
-        "interval": goal.lead.interval,
+        "interval": interval_of(goal.lead),
         "beats_control": goal.beats_control,
     }
 

@@ -1,5 +1,6 @@
 """Whatever a reader must know before trusting the figures of some rows, each said once."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 from art_od.analyses.evaluation.measure import ScoredRow
@@ -10,6 +11,7 @@ from art_od.report.cells import shown
 from art_od.results.notices import Kind
 from art_od.results.row import Row
 
+_MOST_ALIKE = 3
 _SEARCHED = "A breaking point is found from rows with RMS bounds, which are not standard (†)."
 
 
@@ -19,6 +21,7 @@ def remarks(rows: Sequence[ScoredRow], rungs: Collection[Row] = ()) -> list[str]
     with_threshold = [row for row in rows if row.figures.lowest_score is not None]
     with_threshold.sort(key=lambda row: row.figures.lowest_score or 0, reverse=True)
     lowest = {row.victim: row for row in with_threshold}  # Each row has a figure of its own, and the least will do.
+    doubted = Counter((names.victim(row), doubt) for row in rows for doubt in row.doubts)
     found = []
     for row in rows:
         found += _of_status(row, names)
@@ -27,7 +30,10 @@ def remarks(rows: Sequence[ScoredRow], rungs: Collection[Row] = ()) -> list[str]
             found.append(_SEARCHED if is_searched else f"Not standard (†): {departure}.")
         if row.limits.view_ranges:
             found.append(f"{row.attack} has its own constraint in place of the bound: {row.threat.label}.")
-        found += [f"{names.victim(row)}, {names.attack(row)}: {doubt}." for doubt in row.doubts]
+        for doubt in row.doubts:
+            count = doubted[names.victim(row), doubt]
+            subject = names.attack(row) if count <= _MOST_ALIKE else f"in {count} rows"
+            found.append(f"{names.victim(row)}, {subject}: {doubt}.")
         found += [f"{note}." for note in row.notes if note.kind is not Kind.OWN_THRESHOLD or lowest[row.victim] is row]
         found += _of_data(row, names.detectors[row.victim])
     return distinct(map(shown, found))

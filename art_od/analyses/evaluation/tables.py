@@ -7,6 +7,7 @@ from operator import attrgetter
 from art_od.analyses.evaluation.measure import ScoredRow
 from art_od.analyses.evaluation.names import Names, footnotes
 from art_od.core.grouping import distinct
+from art_od.metrics.estimate import estimate, interval_of, value_of
 from art_od.report.cells import Cell, between, change, number, with_interval
 from art_od.report.sentences import labelled
 from art_od.report.table import Table
@@ -14,6 +15,7 @@ from art_od.report.table import Table
 Column = Callable[[ScoredRow], Cell]
 
 SIZES = ("small", "medium", "large")
+CLASS_MEANS = "AP50 and AP are COCO's means over classes. They compare only at equal numbers of images."
 _GAPS = "A tracker bridges a short gap, and not a long one. Runs count the frames that were evaluated."
 
 
@@ -32,31 +34,33 @@ def special_tables(rows: Sequence[ScoredRow]) -> list[Table]:
 
 
 def drop_interval(row: ScoredRow) -> Cell:
-    return between(row.drop.interval)
+    return between(row.drop_interval)
 
 
 def scores_table(rows: Sequence[ScoredRow]) -> Table:
     columns: dict[str, Column] = {
+        "Pooled AP50": lambda row: change(row.clean_score, row.score),
+        "Pooled drop %": lambda row: row.drop,
+        "95 % interval": drop_interval,
         "Clean AP50": lambda row: row.figures.clean.ap50,
         "AP50": lambda row: row.figures.adversarial.ap50,
-        "AP50 drop %": lambda row: row.drop.value,
-        "95 % interval": drop_interval,
+        "AP50 drop %": lambda row: row.figures.drops["ap50"],
         "Clean AP": lambda row: row.figures.clean.ap,
         "AP": lambda row: row.figures.adversarial.ap,
-        "AP drop %": lambda row: row.figures.drops["ap"].value,
+        "AP drop %": lambda row: row.figures.drops["ap"],
     }
-    return row_table("Scores", rows, columns)
+    return row_table("Scores", rows, columns, CLASS_MEANS)
 
 
 def sizes_table(rows: Sequence[ScoredRow]) -> Table:
     def drop(name: str) -> Column:
-        return lambda row: with_interval(number(row.figures.drops[name].value), row.figures.drops[name].interval)
+        return lambda row: row.figures.drops[name]
 
     columns: dict[str, Column] = {}
     for size in SIZES:
         columns[f"AP {size}"] = _both_sides(f"ap_{size}")
         columns[f"Drop % {size}"] = drop(f"ap_{size}")
-    note = "Clean → attacked, and each drop with its 95 % interval. Small is under 32x32 pixels, and large over 96x96."
+    note = "Clean → attacked, as means over classes. Small is under 32x32 pixels, and large over 96x96."
     counts = distinct(row.figures.objects for row in rows if row.figures.objects.all)
     if len(counts) == 1:
         note += f" There are {counts[0].small} small objects, {counts[0].medium} medium and {counts[0].large} large."
@@ -99,14 +103,24 @@ def outcomes_table(rows: Sequence[ScoredRow]) -> Table:
 
 
 def deployed_table(rows: Sequence[ScoredRow]) -> Table | None:
+    def both_sides(name: str) -> Column:
+        read = attrgetter(f"figures.clean_pooled.{name}", f"figures.adversarial_pooled.{name}")
+
+        def cell(row: ScoredRow) -> Cell:
+            clean, attacked = read(row)
+            return with_interval(change(value_of(clean), value_of(attacked)), interval_of(estimate(attacked)))
+
+        return cell
+
     columns = {
         "Confidence": _confidence,
-        "Recall %": _both_sides("recall"),
-        "Precision %": _both_sides("precision"),
-        "False alarms an image": _both_sides("false_positives_per_image"),
+        "Recall %": both_sides("recall"),
+        "Precision %": both_sides("precision"),
+        "False alarms an image": both_sides("false_alarms"),
     }
     given = [row for row in rows if row.confidence_given and row.is_scored]
-    return row_table("At the deployed threshold", given, columns, "Clean → attacked, at IoU 0.5.") if given else None
+    note = "Clean → attacked, at IoU 0.5. In brackets is the 95 % interval of the attacked figure."
+    return row_table("At the deployed threshold", given, columns, note) if given else None
 
 
 def targeted_table(rows: Sequence[ScoredRow]) -> Table | None:

@@ -52,9 +52,9 @@ def chart_of(data: ReportData) -> Picture | None:
 def _drop_chart(data: ReportData) -> Picture | None:
     drops = drop_panel(data.headlines, data.chosen, _rankings(data))
     if drops.bars:
-        caption = "The share of AP50 that each attack takes"
+        caption = "The share of pooled AP50 that each attack takes"
     else:
-        caption = "The share of AP that is kept under corruption"
+        caption = "The share of pooled AP50 that is kept under corruption"
     return bar_chart(caption, [drops, kept_panel(data.corruptions, data.names)])
 
 

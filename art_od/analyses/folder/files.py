@@ -44,7 +44,7 @@ def result_of(run: Run) -> Result:
                 objects.unlink(missing_ok=True)
     by_id = {row["id"]: row for row in content["rows"]}
     requested = [by_id[each] for each in run.requested]
-    return Result(**content, environment=figures.environment, out=out, requested=requested)
+    return Result(**content, environment=figures.environment, out=out, requested=requested, scratch=run.scratch)
 
 
 def export(folders: Sequence[Path], out: Path) -> Page:

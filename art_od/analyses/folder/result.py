@@ -10,7 +10,8 @@ from art_od.analyses.corruptions.present import CorruptionsJson, corruptions_jso
 from art_od.analyses.evaluation.present import RowJson, WorstCaseJson, row_json, worst_case_json
 from art_od.analyses.folder.measure import FolderFigures, common_terms
 from art_od.analyses.remedies.present import RemedyJson, remedy_json
-from art_od.core.errors import import_extra
+from art_od.core.errors import UsageError, import_extra
+from art_od.core.files import Scratch
 from art_od.results.provenance import Environment
 
 if TYPE_CHECKING:
@@ -50,6 +51,17 @@ class Result:
     corruptions: list[CorruptionsJson] = field(default_factory=list)
     scorecards: list[ScorecardJson] = field(default_factory=list)
     remedies: list[RemedyJson] = field(default_factory=list)
+    scratch: Scratch | None = field(default=None, repr=False, compare=False)
+    """The folder of a run without `out`."""
+
+    @property
+    def folder(self) -> Path:
+        """Where its store lies. Without `out` that is a temporary folder, which lasts as long as this result."""
+        if self.out is not None:
+            return self.out
+        if self.scratch is None or not self.scratch.path.is_dir():
+            raise UsageError("this result's detections are gone; evaluate with out=FOLDER to keep them")
+        return self.scratch.path
 
     @property
     def failed(self) -> list[RowJson]:

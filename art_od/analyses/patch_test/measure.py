@@ -15,13 +15,12 @@ from art_od.core.grouping import distinct
 from art_od.core.settings import checked
 from art_od.datasets.base import Dataset
 from art_od.datasets.formats.apricot import ApricotDataset, PatchFacts, facts_of, patch_boxes
-from art_od.metrics.estimate import Estimate
+from art_od.metrics.estimate import Estimate, estimate
 from art_od.metrics.fooling import (
     CONFIDENCE,
     Sighting,
     armory_patch_ap,
     fooling_events,
-    fooling_intervals,
     fooling_rates,
     size_group,
 )
@@ -91,12 +90,12 @@ class Slice(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Fooling:
-    """Shares from 0 to 1."""
+    """The rates are percentages, and Armory's AP is a share."""
 
     of: Slice
     showings: list[Showing]
-    targeted: Estimate
-    untargeted: Estimate
+    targeted: Estimate | None
+    untargeted: Estimate | None
     armory_ap: float | None
 
 
@@ -149,7 +148,7 @@ def measure(run: Run, victims: Sequence[Named], setting: Setting) -> PatchTest:
     return PatchTest(
         setting=setting,
         victims=subjects,
-        fooling=[_fooling(where, own) for where, own in _sliced(showings).items()],
+        fooling=[_fooling(where, own, setting.data_of(where.test)) for where, own in _sliced(showings).items()],
         hiding=[hiding for each in testers for hiding in each.hiding],
         examples=[example for each in testers for example in each.examples],
         notices=_notices(setting, subjects, showings),
@@ -281,8 +280,8 @@ class _Tester:
             name = backgrounds.dataset.name
             raise UsageError(f"{name}: none of these {len(answers)} images shows the class {hides!r}")
         wearings = [
-            Wearing(image=index, truth=answer.truth, clean=answer.clean, with_control=control, with_patch=patched)
-            for index, answer in enumerate(answers)
+            Wearing(unit=unit, truth=answer.truth, clean=answer.clean, with_control=control, with_patch=patched)
+            for unit, answer in zip(backgrounds.units.values(), answers, strict=True)
             for control, patched in zip(answer.with_control, answer.with_patch, strict=True)
         ]
         hiding = Hiding(
@@ -294,7 +293,7 @@ class _Tester:
             objects=objects,
             is_annotated=backgrounds.dataset.annotated,
             wearings=wearings,
-            scores=hiding_scores(wearings, self._setting.seed),
+            scores=hiding_scores(wearings),
         )
         self.hiding.append(hiding)
         self.examples.append(_most_hidden(probe, backgrounds, answers))
@@ -373,10 +372,9 @@ def _slices_of(showing: Showing) -> Iterator[Slice]:
         yield whole._replace(patch_model=ALL)
 
 
-def _fooling(where: Slice, showings: list[Showing]) -> Fooling:
+def _fooling(where: Slice, showings: list[Showing], data: Selection) -> Fooling:
     sightings = [each.sighting for each in showings]
-    intervals = fooling_intervals(sightings, [each.image for each in showings])
-    targeted, untargeted = map(Estimate, fooling_rates(sightings), intervals)
+    targeted, untargeted = map(estimate, fooling_rates(sightings, [data.units[each.image] for each in showings]))
     return Fooling(
         of=where, showings=showings, targeted=targeted, untargeted=untargeted, armory_ap=armory_patch_ap(sightings)
     )

@@ -8,8 +8,9 @@ from art_od.analyses.findings import Findings, Provenance, findings_of, provenan
 from art_od.analyses.patch_test.measure import ALL, CONTROL, Example, Fooling, Hiding, PatchTest, Setting
 from art_od.core.files import slug
 from art_od.datasets.formats.apricot import ANGLES
-from art_od.metrics.estimate import Estimate
+from art_od.metrics.estimate import Estimate, interval_of, value_of
 from art_od.metrics.fooling import CONFIDENCE, SIZES
+from art_od.metrics.verdict import exceeds
 from art_od.patches.patch import SHAPES, Patch
 from art_od.report.cells import Cell, between, number, shown, signed, with_interval
 from art_od.report.charts import Bar, Panel, Picture, bar_chart
@@ -24,8 +25,8 @@ _PASTED = "Pasted patches are an ideal case: printing, light and distance weaken
 
 
 class FoolingIntervals(TypedDict):
-    targeted: list[float] | None
-    untargeted: list[float] | None
+    targeted: list[float | None] | None
+    untargeted: list[float | None] | None
 
 
 class FoolingRow(Provenance):
@@ -54,7 +55,7 @@ class HidingRow(Provenance):
     clean_ap50: float
     control_ap50: float
     ap50: float
-    interval: list[float] | None
+    interval: list[float | None] | None
 
 
 PatchRow = FoolingRow | HidingRow
@@ -101,9 +102,12 @@ def _fooling_rows(test: PatchTest) -> list[FoolingRow]:
             "group": each.of.group,
             "patch": each.of.patch,
             "count": len(each.showings),
-            "targeted": each.targeted.value,
-            "untargeted": each.untargeted.value,
-            "intervals": {"targeted": each.targeted.interval, "untargeted": each.untargeted.interval},
+            "targeted": _share(value_of(each.targeted)),
+            "untargeted": _share(value_of(each.untargeted)),
+            "intervals": {
+                "targeted": _shares(interval_of(each.targeted)),
+                "untargeted": _shares(interval_of(each.untargeted)),
+            },
             "armory_ap": each.armory_ap,
             **origins[each.of.test, each.of.victim],
         }
@@ -122,10 +126,10 @@ def _hiding_row(hiding: Hiding, setting: Setting) -> HidingRow:
         "images": hiding.images,
         "count": hiding.objects,
         "labels": _labels(hiding),
-        "clean_ap50": hiding.scores.clean_ap50,
-        "control_ap50": hiding.scores.control_ap50,
-        "ap50": hiding.scores.ap50,
-        "interval": hiding.scores.difference.interval,
+        "clean_ap50": hiding.scores.clean_ap50 / 100,
+        "control_ap50": hiding.scores.control_ap50 / 100,
+        "ap50": hiding.scores.ap50 / 100,
+        "interval": _shares(_difference(hiding)),
         **provenance(hiding.victim.digest, setting.data_of("digital"), hiding.victim.device),
     }
 
@@ -154,7 +158,7 @@ def _fooling_tables(fooling: Sequence[Fooling]) -> list[Table]:
             "Count": lambda each: len(each.showings),
             "Targeted %": lambda each: _rate_cell(each.targeted),
             "Untargeted %": lambda each: _rate_cell(each.untargeted),
-            "Armory's patch AP %": lambda each: _in_percent(Estimate(each.armory_ap)).value,
+            "Armory's patch AP %": lambda each: each.armory_ap and 100 * each.armory_ap,
         }
         return Table.of(title, sorted(own, key=order), columns, text_columns=3 + len(further), note=note)
 
@@ -176,9 +180,8 @@ def _fooling_tables(fooling: Sequence[Fooling]) -> list[Table]:
     ]
 
 
-def _rate_cell(share: Estimate) -> Cell:
-    rate = _in_percent(share)
-    return with_interval(number(rate.value), rate.interval)
+def _rate_cell(rate: Estimate | None) -> Cell:
+    return with_interval(number(value_of(rate)), interval_of(rate))
 
 
 def _hiding_table(hiding: Sequence[Hiding]) -> Table:
@@ -189,10 +192,10 @@ def _hiding_table(hiding: Sequence[Hiding]) -> Table:
         "Class": lambda each: each.hides,
         "Objects": lambda each: each.objects,
         "Turn": lambda each: round(each.angle),
-        "Clean AP50": lambda each: 100 * each.scores.clean_ap50,
-        "With a random patch": lambda each: 100 * each.scores.control_ap50,
-        "With the patch": lambda each: 100 * each.scores.ap50,
-        "Difference": lambda each: between(_in_percent(each.scores.difference).interval, signed),
+        "Clean AP50": lambda each: each.scores.clean_ap50,
+        "With a random patch": lambda each: each.scores.control_ap50,
+        "With the patch": lambda each: each.scores.ap50,
+        "Difference": lambda each: between(_difference(each), signed),
     }
     note = (
         "The AP50 of that class, with a patch on a fifth of each box, turned by up to so many degrees. "
@@ -210,14 +213,14 @@ def _fooling_conclusion(fooling: Sequence[Fooling]) -> Conclusion:
         return conclusion
     names = short_names({each.of.victim.name for each in fooling})
     for patches, control in _with_controls(fooling)[:_MOST_TOLD]:
-        is_targeted = patches.targeted.value is not None
+        is_targeted = patches.targeted is not None
         rate = _rate(patches, is_targeted)
         taken = "the class that they aim at" if is_targeted else "some object"
         where = "placements" if patches.of.test == "digital" else "photographs"
-        found = f"{names[patches.of.victim.name]} takes the patches for {taken} in {percent(rate.value or 0.0)}"
+        found = f"{names[patches.of.victim.name]} takes the patches for {taken} in {percent(rate.value)}"
         found += f" of {len(patches.showings):,} {where}"
         if control:
-            found += f", and a random patch in {percent(_rate(control, is_targeted).value or 0.0)}"
+            found += f", and a random patch in {percent(_rate(control, is_targeted).value)}"
         if not conclusion.found:
             conclusion.sure += how_sure("that share", rate.interval)
         conclusion.found.append(f"{found}.")
@@ -240,12 +243,12 @@ def _hiding_conclusion(hiding: Sequence[Hiding]) -> Conclusion:
         scores = each.scores
         conclusion.found.append(
             f"With {each.patch.name} on each {each.hides}, the AP50 of {names[each.victim.name]} for that class "
-            f"goes from {shown(100 * scores.clean_ap50)} to {shown(100 * scores.ap50)}; "
-            f"a random patch leaves {shown(100 * scores.control_ap50)}."
+            f"goes from {shown(scores.clean_ap50)} to {shown(scores.ap50)}; "
+            f"a random patch leaves {shown(scores.control_ap50)}."
         )
-        ends = _in_percent(scores.difference).interval
+        ends = _difference(each)
         if ends:
-            verdict = "is real" if ends[1] < 0 else "is not shown"
+            verdict = "is real" if exceeds(scores.lead, 0).passes else "is not shown"
             conclusion.sure.append(
                 f"Its lead over the random patch {verdict}: the 95 % interval is {between(ends)} points."
             )
@@ -261,20 +264,20 @@ def _chart(test: PatchTest) -> Picture | None:
     names = short_names(victim.name for victim in test.victims)
     rates = []
     for patches, control in _with_controls(test.fooling):
-        is_targeted = patches.targeted.value is not None
+        is_targeted = patches.targeted is not None
         name = f"{names[patches.of.victim.name]}, {patches.of.test}"
         rate = _rate(patches, is_targeted)
-        rates.append(Bar(f"{name}, {'targeted' if is_targeted else 'untargeted'}", rate.value or 0.0, rate.interval))
+        rates.append(Bar(f"{name}, {'targeted' if is_targeted else 'untargeted'}", rate.value, rate.interval))
         if control:
             rate = _rate(control, is_targeted)
-            rates.append(Bar(f"{name}, random patch", rate.value or 0.0, rate.interval, is_baseline=True))
+            rates.append(Bar(f"{name}, random patch", rate.value, rate.interval, is_baseline=True))
     scores = []
     for each in test.hiding:
         name = names[each.victim.name]
         scores += [
-            Bar(f"{name}, clean", 100 * each.scores.clean_ap50, is_baseline=True),
-            Bar(f"{name}, random patch", 100 * each.scores.control_ap50, is_baseline=True),
-            Bar(f"{name}, {each.patch.name}", 100 * each.scores.ap50),
+            Bar(f"{name}, clean", each.scores.clean_ap50, is_baseline=True),
+            Bar(f"{name}, random patch", each.scores.control_ap50, is_baseline=True),
+            Bar(f"{name}, {each.patch.name}", each.scores.ap50),
         ]
     panels = [Panel("Patches that fooled the detector %", rates), Panel("AP50 of the hidden class", scores)]
     return bar_chart("What the patches do", panels)
@@ -317,9 +320,20 @@ def _with_controls(fooling: Sequence[Fooling]) -> list[tuple[Fooling, Fooling | 
 
 
 def _rate(fooling: Fooling, is_targeted: bool) -> Estimate:
-    return _in_percent(fooling.targeted if is_targeted else fooling.untargeted)
+    rate = fooling.targeted if is_targeted else fooling.untargeted
+    assert rate is not None  # A control has the targets of its patches.
+    return rate
 
 
-def _in_percent(share: Estimate) -> Estimate:
-    value = None if share.value is None else 100.0 * share.value
-    return Estimate(value, share.interval and [100.0 * end for end in share.interval])
+def _difference(hiding: Hiding) -> list[float | None] | None:
+    """The interval of the patch's AP50 less the random patch's."""
+    ends = interval_of(hiding.scores.lead)
+    return ends and [end and -end for end in reversed(ends)]
+
+
+def _share(percentage: float | None) -> float | None:
+    return percentage and percentage / 100
+
+
+def _shares(percentages: list[float | None] | None) -> list[float | None] | None:
+    return percentages and list(map(_share, percentages))

@@ -4,13 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
-import numpy as np
-
 from art_od.analyses.breaking_point.measure import Ladder
-from art_od.core.grouping import varies
-from art_od.metrics.estimate import from_resamples
-from art_od.results.detections import resampled_ap
-from art_od.results.row import Row
+from art_od.analyses.evaluation.measure import ScoredRow
+from art_od.core.grouping import distinct, varies
+from art_od.metrics.estimate import Figure, difference, estimate, interval_of, value_of
+from art_od.metrics.verdict import Verdict, exceeds
+from art_od.results.row import doubts_of
 from art_od.results.store import RunStore
 
 REMEDIES = "remedies"
@@ -48,16 +47,26 @@ class RemedyTest:
 
 @dataclass(frozen=True)
 class Change:
+    """Of the pooled AP50, or of the breaking point."""
+
     before: float | None
     after: float | None
-    interval: list[float] | None
-    """Of their difference, or for a breaking point of their ratio."""
-    is_gain: bool
+    gain: Verdict
+    """On their difference, or for a breaking point on their ratio."""
+
+    @property
+    def interval(self) -> list[float | None] | None:
+        return interval_of(self.gain.estimate)
+
+    @property
+    def seems_a_gain(self) -> bool:
+        """Whether it would be one, but for any doubts."""
+        return self.gain.limit is not None and exceeds(self.gain.estimate, self.gain.limit.at_least).passes
 
 
 @dataclass(frozen=True, kw_only=True)
 class Checks:
-    """The AP50 under a longer attack and by transfer."""
+    """The pooled AP50 under a longer attack and by transfer."""
 
     threat: str
     adaptive: float | None
@@ -69,6 +78,7 @@ class Checks:
 class Outcome(Enum):
     HELPS = "helps"
     GAIN_IS_LOST = "its gain does not survive the checks"
+    GAIN_IN_DOUBT = "its gain is in doubt"
     HELPS_UNAWARE = "helps only while the attacker does not know it"
     NO_GAIN = "no gain shown"
 
@@ -79,34 +89,45 @@ class Finding:
 
     test: RemedyTest
     error: str | None = None
-    row: Row | None = None
+    row: ScoredRow | None = None
     """One of the plain detector's, which stands for all in what they share."""
-    clean_ap50: Change | None = None
+    remedied_row: ScoredRow | None = None
+    clean_score: Change | None = None
     breaking_point: Change | None = None
     aware: Change | None = None
     unaware: Change | None = None
     checks: Checks | None = None
 
     @property
+    def doubts(self) -> list[object]:
+        changes = [self.breaking_point, self.aware, self.checks.change if self.checks else None]
+        return distinct(doubt for change in changes if change for doubt in change.gain.doubts)
+
+    @property
     def seems_to_help(self) -> bool:
         change = self.breaking_point or self.aware
-        return change is not None and change.is_gain
+        return change is not None and change.gain.passes
 
     @property
     def outcome(self) -> Outcome:
-        if self.seems_to_help:
-            return Outcome.HELPS if self.checks and self.checks.change.is_gain else Outcome.GAIN_IS_LOST
-        return Outcome.HELPS_UNAWARE if self.unaware and self.unaware.is_gain else Outcome.NO_GAIN
+        change = self.breaking_point or self.aware
+        if change is None or not change.seems_a_gain:
+            return Outcome.HELPS_UNAWARE if self.unaware and self.unaware.gain.passes else Outcome.NO_GAIN
+        if self.checks and not self.checks.change.seems_a_gain:
+            return Outcome.GAIN_IS_LOST
+        if self.seems_to_help and self.checks and self.checks.change.gain.passes:
+            return Outcome.HELPS
+        return Outcome.GAIN_IN_DOUBT
 
 
-def findings_by_study(store: RunStore, rows: Mapping[str, Row]) -> dict[str, list[Finding]]:
+def findings_by_study(store: RunStore, rows: Mapping[str, ScoredRow]) -> dict[str, list[Finding]]:
     """By the studies' titles. `rows` are the store's, by their ids."""
     studies = store.documents(REMEDIES, list[RemedyTest])
     return {title: [finding_of(test, rows) for test in tests] for title, tests in studies.items()}
 
 
-def finding_of(test: RemedyTest, rows: Mapping[str, Row]) -> Finding:
-    def own(*row_ids: str) -> list[Row]:
+def finding_of(test: RemedyTest, rows: Mapping[str, ScoredRow]) -> Finding:
+    def own(*row_ids: str) -> list[ScoredRow]:
         return [rows[each] for each in row_ids]
 
     if test.error:
@@ -128,7 +149,8 @@ def finding_of(test: RemedyTest, rows: Mapping[str, Row]) -> Finding:
         return Finding(
             test=test,
             row=plain[0],
-            clean_ap50=_ap50_change(plain, own(*test.aware), clean=True),
+            remedied_row=rows[test.aware[0]],
+            clean_score=_ap50_change(plain, own(*test.aware), clean=True),
             aware=_ap50_change(plain, own(*test.aware, *test.unaware)),
             unaware=_ap50_change(plain, own(*test.unaware)),
             checks=checks,
@@ -140,32 +162,24 @@ def finding_of(test: RemedyTest, rows: Mapping[str, Row]) -> Finding:
     return Finding(
         test=test,
         row=old.first,
-        clean_ap50=_ap50_change([old.first], [new.first], clean=True),
+        remedied_row=new.first,
+        clean_score=_ap50_change([old.first], [new.first], clean=True),
         breaking_point=_breaking_change(old, new),
         checks=checks,
     )
 
 
-def _ap50_change(before: Sequence[Row], after: Sequence[Row], *, clean: bool = False) -> Change:
-    def worst(rows: Sequence[Row]) -> np.ndarray:
-        return min((resampled_ap(row, clean=clean).ap50 for row in rows), key=lambda own: own[0])
+def _ap50_change(before: Sequence[ScoredRow], after: Sequence[ScoredRow], *, clean: bool = False) -> Change:
+    def worst(rows: Sequence[ScoredRow]) -> Figure:
+        return min((row.pooled_ap50(clean=clean) for row in rows), key=lambda figure: figure.value)
 
     old = worst(before)
     new = worst(after)
-    return _change(old[0], new[0], new - old, before[0], unchanged=0)
+    gain = exceeds(estimate(difference(new, old)), 0, doubts_of([*before, *after]))
+    return Change(value_of(old), value_of(new), gain)
 
 
 def _breaking_change(before: Ladder, after: Ladder) -> Change:
-    old = 2 ** before.curve.on_the_ladder()
-    new = 2 ** after.curve.on_the_ladder()
-    return _change(old[0], new[0], new / old, before.first, unchanged=1)
-
-
-def _change(before: float, after: float, changes: np.ndarray, row: Row, *, unchanged: float) -> Change:
-    interval = from_resamples(changes, row.images.unit_count).interval
     return Change(
-        before=float(before) if np.isfinite(before) else None,
-        after=float(after) if np.isfinite(after) else None,
-        interval=interval,
-        is_gain=interval is not None and interval[0] > unchanged,
+        before.curve.nearest_measured_rms(), after.curve.nearest_measured_rms(), after.is_sturdier_than(before)
     )

@@ -13,7 +13,7 @@ from art_od.report.table import Table
 
 _MOST_TOLD = 3
 _SIDES = ("before", "after")
-_PAIRED = "In brackets is the 95 % interval of the change, paired image by image."
+_PAIRED = "AP50 is the pooled one. In brackets is the 95 % interval of the change, paired image by image."
 _CHECKED = (
     "An apparent gain is checked with the adaptive protocol and with images made against the plain detector; "
     "Checked has the lowest AP50 of each side. Time is that of one prediction, as a multiple of the plain detector's."
@@ -25,7 +25,7 @@ _Columns = dict[str, Callable[[Finding], Cell]]
 class ChangeJson(TypedDict):
     before: float | None
     after: float | None
-    interval: list[float] | None
+    interval: list[float | None] | None
 
 
 class ChecksJson(ChangeJson):
@@ -45,7 +45,9 @@ class RemedyJson(TypedDict):
     labels: NotRequired[str]
     verdict: NotRequired[str]
     time_ratio: NotRequired[float | None]
-    clean_ap50: NotRequired[ChangeJson]
+    warnings: NotRequired[list[str]]
+    clean_pooled_ap50: NotRequired[ChangeJson]
+    clean_ap50: NotRequired[dict[str, float | None]]
     breaking_point: NotRequired[ChangeJson]
     aware: NotRequired[ChangeJson]
     unaware: NotRequired[ChangeJson]
@@ -55,7 +57,7 @@ class RemedyJson(TypedDict):
 def remedy_json(finding: Finding) -> RemedyJson:
     test = finding.test
     content: RemedyJson = {"victim": test.victim, "remedy": test.remedy, "error": finding.error}
-    if finding.row is None or finding.clean_ap50 is None:
+    if finding.row is None or finding.remedied_row is None or finding.clean_score is None:
         return content
     content |= {
         "attack": test.attack,
@@ -63,7 +65,9 @@ def remedy_json(finding: Finding) -> RemedyJson:
         "labels": finding.row.labels,
         "verdict": finding.outcome.value,
         "time_ratio": test.time_ratio,
-        "clean_ap50": _change_json(finding.clean_ap50),
+        "warnings": list(map(str, finding.doubts)),
+        "clean_pooled_ap50": _change_json(finding.clean_score),
+        "clean_ap50": {"before": finding.row.figures.clean.ap50, "after": finding.remedied_row.figures.clean.ap50},
     }
     if finding.breaking_point:
         content["breaking_point"] = _change_json(finding.breaking_point)
@@ -91,7 +95,7 @@ def remedy_tables(findings: Sequence[Finding]) -> list[Table]:
     references = [each.row.labels for each in findings if each.row]
     costs: _Columns = {
         "Verdict": lambda each: each.outcome.value,
-        "Clean AP50": lambda each: _difference(each.clean_ap50),
+        "Clean AP50": lambda each: _difference(each.clean_score),
         "Time": lambda each: each.test.time_ratio,
     }
     checks: _Columns = {
@@ -172,9 +176,13 @@ def remedy_conclusion(findings: Sequence[Finding]) -> Conclusion:
     own.found += [_gain(each, name(each)) for each in helping[:_MOST_TOLD]]
     if len(helping) > _MOST_TOLD:
         own.found.append(f"The tables have {counted(len(helping) - _MOST_TOLD, 'more gain')}.")
-    seeming = [name(each) for each in tried if each.outcome is not Outcome.NO_GAIN and name(each) not in helpers]
+    lost = (Outcome.GAIN_IS_LOST, Outcome.HELPS_UNAWARE)
+    seeming = [name(each) for each in tried if each.outcome in lost and name(each) not in helpers]
     if seeming:
         own.found.append(f"The gain of {listed(seeming)} is gone under an attacker who adapts.")
+    for each in [each for each in tried if each.outcome is Outcome.GAIN_IN_DOUBT][:_MOST_TOLD]:
+        why = each.doubts[0] if each.doubts else "it was not checked; run the study again"
+        own.doubts.append(f"The gain of {name(each)} shows nothing, since {why}.")
     left_out = [name(each) for each in findings if each.error]
     if left_out:
         own.doubts.append(f"{listed(left_out)} could not be tried.")
@@ -186,14 +194,14 @@ def remedy_conclusion(findings: Sequence[Finding]) -> Conclusion:
 
 
 def _gain(finding: Finding, name: str) -> str:
-    assert finding.clean_ap50 and finding.checks
-    cost = f"while the clean AP50 goes from {shown(finding.clean_ap50.before)} to {shown(finding.clean_ap50.after)}"
+    assert finding.clean_score and finding.checks
+    cost = f"while the clean pooled AP50 goes from {shown(finding.clean_score.before)} to {shown(finding.clean_score.after)}"
     point = finding.breaking_point
     if point:
         rise = f"from {significant(point.before or 0)} to {significant(point.after or 0)}"
         return f"With {name} the breaking point rises {rise}, {cost}."
     rise = f"from {shown(finding.checks.change.before)} to {shown(finding.checks.change.after)}"
-    return f"With {name} the AP50 under {finding.test.attack} rises {rise}, {cost}."
+    return f"With {name} the pooled AP50 under {finding.test.attack} rises {rise}, {cost}."
 
 
 def _namer(findings: Sequence[Finding]) -> Callable[[Finding], str]:

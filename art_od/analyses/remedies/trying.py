@@ -12,7 +12,8 @@ from operator import attrgetter
 import torch
 from torch import Tensor
 
-from art_od.analyses.breaking_point.measure import Ladder, search, trial_at
+from art_od.analyses.breaking_point.measure import search, trial_at
+from art_od.analyses.evaluation.measure import ScoredRow, scored_rows
 from art_od.analyses.hardening.measure import harden_into
 from art_od.analyses.remedies.measure import REMEDIES, RemedyTest, finding_of
 from art_od.analyses.studies.study_file import Remedy
@@ -24,7 +25,6 @@ from art_od.defences.patches.base import PatchDefence
 from art_od.estimators.detector import Detector
 from art_od.registry.loading import load_defence
 from art_od.results.protocol import Protocol
-from art_od.results.row import Row
 from art_od.run.inputs import DEFAULT_ATTACK
 from art_od.run.run import Run
 from art_od.run.trials import Named, Trial
@@ -64,7 +64,7 @@ class _Bench:
         assert run.training is not None
         self._run = run
         self._training = run.training
-        self._rows: dict[str, Row] = {}
+        self._rows: dict[str, ScoredRow] = {}
 
     def tests(self, victim: Named, fingerprint: str, name: str, remedy: Remedy) -> list[RemedyTest]:
         """One for each of the remedy's attacks."""
@@ -105,12 +105,11 @@ class _Bench:
         plain = self._searched(pair.plain)
         test = replace(test, attack=DEFAULT_ATTACK, plain_search=plain, search=self._searched(pair.remedied))
         finding = finding_of(test, self._rows)
-        ladder = Ladder.of([self._rows[each] for each in plain])
-        if ladder is None or finding.breaking_point is None or finding.breaking_point.before is None:
+        if finding.breaking_point is None or finding.breaking_point.before is None:
             raise UsageError(f"{pair.plain.label} finds nothing in the clean images")
         if finding.seems_to_help:
             # The gain is checked where the plain detector has just broken.
-            trial = trial_at(pair.plain, math.ceil(ladder.curve.on_the_ladder()[0]), self._run.protocol)
+            trial = trial_at(pair.plain, math.ceil(math.log2(finding.breaking_point.before)), self._run.protocol)
             self._add_checks(test, pair, trial)
         return test
 
@@ -147,12 +146,12 @@ class _Bench:
         return self._measured(replace(trial, score_on=(pair.remedied,)))[-1:]
 
     def _measured(self, trial: Trial) -> list[str]:
-        return self._kept(self._run.rows([trial]))
+        return self._kept(scored_rows(self._run.rows([trial])))
 
     def _searched(self, victim: Named) -> list[str]:
         return self._kept(search(self._run, [victim])[victim])
 
-    def _kept(self, rows: list[Row]) -> list[str]:
+    def _kept(self, rows: list[ScoredRow]) -> list[str]:
         """Their ids, by which it now knows them. It raises if one has failed."""
         for row in rows:
             if not row.is_scored:

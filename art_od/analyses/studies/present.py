@@ -75,7 +75,7 @@ def _published_drop(study: StudyRows, row: ScoredRow, attack: str) -> float | No
 
 def _ap50_drop(row: ScoredRow) -> float | None:
     """That of the mean over classes, which papers give."""
-    return row.figures.drops["ap50"].value
+    return row.figures.drops["ap50"]
 
 
 def _effectiveness(title: str, study: StudyRows, rows: list[ScoredRow]) -> list[Table]:
@@ -103,7 +103,7 @@ def _catalogue(study: StudyRows) -> list[Table]:
 
     columns: dict[str, Column] = {
         "Constraint": lambda row: row.threat.kind,
-        "Drop %": lambda row: row.drop.value,
+        "Pooled drop %": lambda row: row.drop,
         "95 % interval": drop_interval,
         "Own goal": lambda row: row.own_goal.measure if row.own_goal else None,
         "For an image": lambda row: number(row.own_goal.attack, "{:.2f}".format) if row.own_goal else None,
@@ -113,7 +113,7 @@ def _catalogue(study: StudyRows) -> list[Table]:
         "PSNR": lambda row: row.summary.costs.psnr,
         "Seconds": lambda row: row.summary.costs.seconds_per_image,
     }
-    ranked = sorted(study.rows, key=lambda row: (row.victim, row.drop.value is None, -drop_of(row)))
+    ranked = sorted(study.rows, key=lambda row: (row.victim, row.drop is None, -drop_of(row)))
     note = "An attack beats noise if it does more towards its own goal than the stronger control, by the 95 % interval."
     tables = [row_table(study.study.title, ranked, columns, note)]
     if study.study.unsuited:
@@ -152,7 +152,7 @@ def _cross_model(title: str, study: StudyRows, rows: list[ScoredRow]) -> list[Ta
 
 def _transferability(title: str, study: StudyRows, rows: list[ScoredRow]) -> list[Table]:
     def size_drop(size: str) -> Column:
-        return lambda row: row.figures.drops[f"ap_{size}"].value
+        return lambda row: row.figures.drops[f"ap_{size}"]
 
     columns: dict[str, Column] = {
         "Detector": lambda row: row.victim,

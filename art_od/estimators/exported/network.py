@@ -28,6 +28,7 @@ class Network(nn.Module):
     """Whether its input is 8-bit, and so cannot have been normalised."""
     precision = "float32"
     """The coarsest type that it computes in."""
+    is_one_file = True
     has_nms = False
     has_stages = False
     no_gradient: str | None = None

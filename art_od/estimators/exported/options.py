@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypedDict, get_type_hints
 
 from art_od.core.errors import UsageError, unknown_name
+from art_od.core.identity import sha256_of
 from art_od.estimators.detector import Detector
 from art_od.estimators.exported.layouts.base import Layout
 
@@ -65,7 +66,8 @@ def file_loader(load: Callable[..., Detector]) -> Callable[..., Detector]:
             if not path.is_file():
                 raise UsageError("no such file")
             extra = {each.name: options.pop(each.name) for each in own if each.name in options}
-            return load(path, Options.of(options), **extra)
+            detector = load(path, Options.of(options), **extra)
+            return detector.with_changes(file_sha256=sha256_of(path) if detector.model.is_one_file else None)
         except UsageError as error:
             raise UsageError(f"{target}: {error}") from error
 

@@ -159,6 +159,7 @@ class Models:
             fingerprint=fingerprint,
             weights=digest(weights) if weights else None,
             files=files,
+            file_sha256=None if self._load(named).plain.trained_on else detector.file_sha256,
             code=source_digest([*_code_of(detector), *alarms.values()]) if is_readable else None,
             trained_on=detector.trained_on,
             class_names=detector.class_names,

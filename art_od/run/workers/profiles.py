@@ -30,6 +30,7 @@ class DetectorProfile:
     weights: str | None = None
     files: tuple[str, ...] = ()
     """Digests of those that its spec and the defences' name."""
+    file_sha256: str | None = None
     code: str | None = None
     """A digest of its source and the defences'; `None` if a defence is an object, which may hold anything."""
     class_names: tuple[str, ...] = ()

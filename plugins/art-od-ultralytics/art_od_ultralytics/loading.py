@@ -30,7 +30,8 @@ def load(target: str, *, imgsz: int | None = None, nms: bool = True, trust_pickl
             model, training = _untrained(path, trust_pickle), {}
         else:
             raise UsageError("expected a .pt or .yaml file")
-        return _detector(model, training, imgsz=imgsz, nms=nms, name=path.stem)
+        detector = _detector(model, training, imgsz=imgsz, nms=nms, name=path.stem)
+        return detector.with_changes(file_sha256=sha256_of(path) if path.suffix == ".pt" else None)
     except UsageError as error:
         raise UsageError(f"{target}: {error}") from error
 

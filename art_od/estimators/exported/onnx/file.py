@@ -17,21 +17,22 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # onnxruntime reads this wh
 import onnxruntime
 
 
-def read_model(path: Path) -> onnx.ModelProto:
-    """With its external data, which onnx refuses to take from outside the file's folder."""
+def read_model(path: Path) -> tuple[onnx.ModelProto, bool]:
+    """With its external data, which must lie in the file's folder; and whether the file holds all of it."""
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError:
         raise UsageError("this is not a whole ONNX file; it may be cut short, or of another format") from None
     if not model.graph.node or not model.graph.output or not model.opset_import:
         raise UsageError("this is not a whole ONNX file: it has no graph")
+    has_external_data = any(map(onnx.external_data_helper.uses_external_data, model.graph.initializer))
     try:
         onnx.load_external_data_for_model(model, str(path.absolute().parent))
     except Exception as error:
         raise UsageError(
             f"cannot read its external data, which must be whole and lie in the file's folder: {one_line(error)}"
         ) from error
-    return model
+    return model, not has_external_data
 
 
 class Runtime:

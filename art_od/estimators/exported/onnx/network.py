@@ -25,7 +25,7 @@ class OnnxNetwork(Network):
 
     def __init__(self, path: Path) -> None:
         super().__init__()
-        model = read_model(path)
+        model, self.is_one_file = read_model(path)
         self.metadata = read_metadata({each.key: each.value for each in model.metadata_props})
         self._inputs, self._runtime = Inputs(model.graph), Runtime(model)
         self.fixed_size, self.takes_levels = self._inputs.size, self._inputs.image.dtype.kind != "f"
