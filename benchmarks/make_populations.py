@@ -2,7 +2,7 @@
 
 python benchmarks/make_populations.py --data COCO --victim NAME=SPEC [--victim ...] --out FOLDER
 
-Each image is attacked once, by three queries of `auto`, and that change is scaled to every rung of the ladder. This is
+Each image is attacked once, by two queries of `auto`, and that change is scaled to every rung of the ladder. This is
 far cheaper than attacking at each rung, and coverage does not depend on how strong the attack is.
 """
 
@@ -19,14 +19,14 @@ from art_od.attacks import AttackContext, Auto, Corruption
 from art_od.core.classes import match_classes
 
 CORRUPTIONS = {"pixelate": 1, "jpeg_compression": 3, "contrast": 4}
-RUNGS = range(-3, 3)
+RUNGS = range(-2, 3)
 ATTACKED_RUNG = 1
 
 
 def versions(victim: art_od.Detector, image: np.ndarray, seed: int) -> Iterator[tuple[str, np.ndarray]]:
     """A batch of one image: clean, attacked and corrupted."""
     yield "clean", image
-    context = AttackContext(eps=1, queries=3, rms=2.0**ATTACKED_RUNG / 255)
+    context = AttackContext(eps=1, queries=2, rms=2.0**ATTACKED_RUNG / 255)
     change = Auto(victim, context=context, seed=seed).generate(image) - image
     # Rounding up or down at random keeps the mean of a change that is fainter than one level.
     dither = np.random.default_rng(seed).random(image.shape, np.float32)

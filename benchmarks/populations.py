@@ -1,5 +1,6 @@
 """The populations that `make_populations.py` stored, and worse models made from their detections."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -73,3 +74,21 @@ def mixed(found: list[Detections], other: list[Detections], share: float) -> lis
     """A model that has the `other` detections in a share of the images."""
     is_other = np.random.default_rng(0).random(len(found)) < share
     return [second if chosen else first for first, second, chosen in zip(found, other, is_other, strict=True)]
+
+
+def slightly_changed(found: list[Detections]) -> list[Detections]:
+    """A copy of a model with small errors in every box and score, as quantising makes them."""
+    return with_noisy_scores(with_loose_boxes(found, 0.01), 0.1)
+
+
+def read_pairs(folder: Path) -> list[tuple[Population, Population]]:
+    """Each population of a folder with the next one, to which it is compared."""
+    populations = [read_population(file) for file in sorted(folder.glob("*.npz"))]
+    return list(zip(populations, populations[1:] + populations[:1], strict=True))
+
+
+def print_table(header: Sequence[str], rows: Mapping[str, Sequence[str]]) -> None:
+    """In Markdown."""
+    for cells in (header, ["---"] * len(header), *([name, *own] for name, own in rows.items())):
+        print(f"| {' | '.join(cells)} |")
+    print(flush=True)
