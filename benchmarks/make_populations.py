@@ -1,4 +1,4 @@
-"""Store the detections from which `coverage.py` and `verdicts.py` draw their samples.
+"""Store the detections from which `intervals.py` and `verdicts.py` draw their samples.
 
 python benchmarks/make_populations.py --data COCO --victim NAME=SPEC [--victim ...] --out FOLDER
 

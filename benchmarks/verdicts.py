@@ -20,7 +20,7 @@ from art_od.metrics.estimate import Estimate, Figure, difference, estimate
 from art_od.metrics.pooled import Matches, false_alarms, match_images, pooled_ap50, precision, recall
 from art_od.metrics.verdict import Change, Limit, gate, judge
 from benchmarks import populations
-from benchmarks.coverage import CONFIDENCE, Model
+from benchmarks.intervals import CONFIDENCE, Model
 from benchmarks.populations import Population, print_table, read_pairs, slightly_changed
 
 MARGIN = 2

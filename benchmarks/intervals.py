@@ -1,6 +1,6 @@
 """How often does each kind of 95 % interval hold the true figure?
 
-python -m benchmarks.coverage FOLDER [--images 16 50 100] [--samples 1000]
+python -m benchmarks.intervals FOLDER [--images 16 50 100] [--samples 1000]
 
 FOLDER holds what `make_populations.py` stored. Images are drawn from it with replacement, so the true figure is that
 of all its images. A sample that gives no interval is not counted.
