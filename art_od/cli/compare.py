@@ -23,7 +23,7 @@ def command(
     ] = None,
     confidence: Annotated[
         float | None,
-        Option(metavar="SCORE", help="The deployed threshold; by default the one that the runs were given."),
+        Option(metavar="SCORE", help="The deployed threshold; by default that of the runs."),
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON in place of Markdown.")] = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Also write results.json and report.html there.")] = None,

@@ -1,6 +1,6 @@
 """COCO's average precision, by pycocotools.
 
-It is a mean over classes, and so too high where classes have few objects. It has no interval, and no verdict rests on it.
+It is a mean over classes, and so too high where classes have few objects. No interval or verdict rests on it.
 """
 
 from collections.abc import Sequence

@@ -45,9 +45,9 @@ _CORRUPTING_SECONDS = 15  # For an image, however many detectors there are.
 def audit(victim: Victims = DEFAULT_VICTIM, data: Data = None, **keywords: Unpack[RunKeywords]) -> Result:
     """Measure each detector under five threats. The figures are in the result's `scorecards`.
 
-    They are the pooled AP50 lost under `auto` at 10/255 (`standard`), under `auto-patch` (`patch`) and under `auto-transfer`
-    with no surrogate of yours (`black_box`); the `breaking_point`; and the share kept under COCO-C's `corruptions`. A part
-    that a detector cannot have says why in `not_measured`. The arguments are those of `evaluate`.
+    They are the pooled AP50 lost under `auto` at 10/255 (`standard`), under `auto-patch` (`patch`) and under
+    `auto-transfer` with no surrogate of yours (`black_box`); the `breaking_point`; and the share kept under COCO-C's
+    `corruptions`. A part that a detector cannot have says why in `not_measured`. The arguments are those of `evaluate`.
     """
     victims = name_each(victim)
     with open_run(data, victims, RunOptions(**keywords)) as run:

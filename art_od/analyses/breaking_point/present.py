@@ -219,6 +219,10 @@ def _doubts(point: BreakingPoint) -> list[Notice]:
     return doubts_of(point.ladder.rows.values())
 
 
+def _cell(point: BreakingPoint) -> Figures:
+    return Figures.of(f"{_figure(point)} ‡" if _doubts(point) else _figure(point), {"": point.rms})
+
+
 def _figure(point: BreakingPoint) -> str:
     if point.off_ladder:
         return _beyond(point, point.off_ladder)

@@ -133,9 +133,7 @@ def remarks(pairing: Pairing) -> list[str]:
         if old.confidence_given and new.confidence_given and old.confidence != new.confidence:
             found.append(f"The runs were given the thresholds {old.confidence:g} and {new.confidence:g}.")
         if not old.images.annotated:
-            found.append(
-                "The references are model-labelled: both are scored against the old model's clean predictions."
-            )
+            found.append("The references are model-labelled: both are scored against the old clean predictions.")
     return distinct(found)
 
 

@@ -195,7 +195,8 @@ def remedy_conclusion(findings: Sequence[Finding]) -> Conclusion:
 
 def _gain(finding: Finding, name: str) -> str:
     assert finding.clean_score and finding.checks
-    cost = f"while the clean pooled AP50 goes from {shown(finding.clean_score.before)} to {shown(finding.clean_score.after)}"
+    clean = finding.clean_score
+    cost = f"while the clean pooled AP50 goes from {shown(clean.before)} to {shown(clean.after)}"
     point = finding.breaking_point
     if point:
         rise = f"from {significant(point.before or 0)} to {significant(point.after or 0)}"

@@ -1,6 +1,7 @@
 """`ultralytics:FILE`: a detector from a checkpoint or an architecture file."""
 
 import copy
+import hashlib
 import re
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,9 @@ def load(target: str, *, imgsz: int | None = None, nms: bool = True, trust_pickl
         else:
             raise UsageError("expected a .pt or .yaml file")
         detector = _detector(model, training, imgsz=imgsz, nms=nms, name=path.stem)
-        return detector.with_changes(file_sha256=sha256_of(path) if path.suffix == ".pt" else None)
+        if path.suffix != ".pt":
+            return detector
+        return detector.with_changes(file_sha256=hashlib.sha256(path.read_bytes()).hexdigest())
     except UsageError as error:
         raise UsageError(f"{target}: {error}") from error
 
