@@ -85,7 +85,7 @@ def most_telling_ranking(rows: Iterable[ScoredRow]) -> Ranking | None:
     direct = [row for row in _attacked(rows) if row.drop is not None and not row.is_transfer and not row.control]
     faced = {max(own, key=drop_of): own for own in grouped(direct, lambda row: (row.setting, row.seed))}
 
-    def attacks(worst: ScoredRow) -> list[object]:
+    def attacks(worst: ScoredRow) -> object:
         return sorted((row.attack, row.attack_version, row.surrogates) for row in faced[worst])
 
     groups = grouped(faced, lambda row: (attacks(row), row.seed, row.labels, conditions(row)))
