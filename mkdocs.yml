@@ -41,6 +41,7 @@ nav:
       - results.md
       - trust.md
       - measurements.md
+      - changelog.md
   - Developing:
       - contributing.md
       - architecture.md

@@ -16,18 +16,19 @@ from art_od.report.cells import Cell
 from art_od.report.table import Table
 
 ROOT = Path(__file__).parents[1]
-FORMAT = 1
+FORMAT = 2
 Entry = dict[str, Any]
 
 _OPENING = """# Leaderboard
 
-These are the scorecards of [`art-od audit`](audit.md) for public detectors, with 95 % intervals in brackets. Each table
-is one set of images, and its figures compare only with each other. A table of fewer than 30 images is a rough guide,
-and with only a handful the intervals are too narrow. A `?` is an end of an interval beyond the sizes that were tried.
+These are the scorecards of [`art-od audit`](audit.md) for public detectors, with any 95 % intervals in brackets. Each table
+is one set of images, and its figures compare only with each other. A table of fewer than 30 images is a rough guide.
+A `?` is an end of an interval beyond the sizes that were tried.
 
 The rank is by the breaking point. It is one more than the number of detectors that are shown to be sturdier, and `=`
 marks a tie. Detectors that were audited together are compared by the paired interval of their ratio, and others by
-whether their intervals overlap.
+whether their intervals overlap. A table of [means over classes](reading.md#scores-and-drops) has no intervals, and so no
+ranks.
 
 This page is built from the files in [`leaderboard/`](../leaderboard), which hold each entry's digests, versions and
 command. [CONTRIBUTING.md](../CONTRIBUTING.md#adding-to-the-leaderboard) says how to add one.
@@ -43,18 +44,20 @@ def entries_of(results: dict[str, Any], section: str, command: str) -> list[Entr
             raise SystemExit(f"nothing was measured for {card['victim']}")
         against = points.get((card["victim"], card["data_digest"]), {}).get("against", ())
         paired = {
-            points[each["victim"], card["data_digest"]]["victim_digest"]: each["real"] and each["ratio"] > 1
+            points[each["victim"], card["data_digest"]]["victim_digest"]: each["sturdier"]
             for each in against
         }
         about = {"format": FORMAT, "section": section, "command": command, "environment": results["environment"]}
         # The data's folder is the contributor's own business; its digest identifies it.
-        entries.append({**about, **card, "data": slug(card["data"]), "is_sturdier_than": paired})
+        entries.append({**about, **card, "is_pooled": True, "data": slug(card["data"]), "is_sturdier_than": paired})
     return entries
 
 
 def is_sturdier(entry: Entry, other: Entry) -> bool:
     if other["victim_digest"] in entry["is_sturdier_than"]:
         return entry["is_sturdier_than"][other["victim_digest"]]
+    if entry["breaking_point"]["warnings"] or other["breaking_point"]["warnings"]:
+        return False
     (low, _), (_, high) = (each["breaking_point"]["interval"] or (None, None) for each in (entry, other))
     return low is not None and high is not None and low > high
 
@@ -70,9 +73,9 @@ def _cell(name: str, stored: dict[str, Any]) -> Cell:
 
 
 def table_of(entries: list[Entry]) -> Table:
-    """For entries on the same images. One whose breaking point was not measured has no rank."""
+    """For entries on the same images. One whose breaking point has no interval has no rank."""
     ranked = [
-        (None if each["breaking_point"]["not_measured"] else 1 + sum(is_sturdier(own, each) for own in entries), each)
+        (1 + sum(is_sturdier(own, each) for own in entries) if each["breaking_point"]["interval"] else None, each)
         for each in entries
     ]
     ranks, first = [rank for rank, _ in ranked], entries[0]
@@ -80,12 +83,16 @@ def table_of(entries: list[Entry]) -> Table:
         [
             rank and f"{rank}{'=' * (ranks.count(rank) > 1)}",
             each["victim"],
-            each["clean_ap50"],
+            each["clean_pooled_ap50" if each["is_pooled"] else "clean_ap50"],
             *(_cell(part, each[part]) for part in PARTS),
         ]
         for rank, each in sorted(ranked, key=lambda pair: (pair[0] or len(entries) + 1, -_height(pair[1])))
     ]
     note = f"{first['version']} on the images with the digest {first['data_digest'][:12]}."
+    if first["is_pooled"]:
+        note += " The figures are of pooled AP50."
+    else:
+        note += " The figures are means over classes, and that of the corruptions is of AP over IoU 0.50 to 0.95."
     if first["labels"] == "model-labelled":
         note += " The references are model-labelled: each detector is scored against its own clean predictions."
     if any(each[part]["warnings"] for each in entries for part in PARTS):
@@ -99,7 +106,8 @@ def page(entries: list[Entry]) -> str:
     for each in entries:
         if each["format"] != FORMAT:
             raise SystemExit(f"the entry of {each['victim']} has format {each['format']}, not {FORMAT}")
-        groups[each["section"], each["version"], each["data_digest"], each["labels"], each["seed"]].append(each)
+        terms = ("section", "version", "is_pooled", "data_digest", "labels", "seed")
+        groups[tuple(each[term] for term in terms)].append(each)
     ordered = sorted(groups.values(), key=lambda own: (own[0]["section"], -len(own), -own[0]["images"]))
     return "\n".join([_OPENING, *(table_of(own).to_markdown() for own in ordered)])
 

@@ -17,8 +17,8 @@ from scipy import stats
 import art_od
 from art_od.core import devices
 from art_od.datasets.images import read_picture
-from art_od.metrics.bootstrap import draw_resamples
-from art_od.metrics.precision import average_precision
+from art_od.metrics.estimate import Figure, difference, estimate
+from art_od.metrics.pooled import pooled_ap50
 from art_od.results.detections import RowDetections
 from art_od.results.row import read_rows
 from art_od.results.store import REFERENCE, open_store
@@ -27,14 +27,14 @@ from art_od.run.inputs import DEFAULT_VICTIM, as_dataset
 ATTACK = "tog-untargeted"
 
 
-def measure(victim: art_od.Detector, data: art_od.Dataset, precision: str, out: Path) -> tuple[np.ndarray, np.ndarray]:
-    """The float32 model's loss on each attacked image, and AP50 over resampled images."""
+def measure(victim: art_od.Detector, data: art_od.Dataset, precision: str, out: Path) -> tuple[np.ndarray, Figure]:
+    """The float32 model's loss on each attacked image, and the pooled AP50."""
     out = out / precision
     (row,) = art_od.evaluate(victim, ATTACK, data, precision=precision, save_images=True, out=out).requested
     with open_store(out) as store:
         stored = RowDetections(read_rows(store, [row["id"]])[0])
         references = [store.score(REFERENCE, stored.row.scorer_key, image) for image in stored.row.images.keys]
-        resampled = average_precision(stored.truths, stored.attacked, draw_resamples(len(data), 0)).resampled["ap50"]
+        score = pooled_ap50(stored.matches(clean=False))
     scorer, losses = victim.accelerated("float32"), []
     for record, reference in zip(data.records, references, strict=True):
         image = read_picture(out / row["images_dir"] / f"{data.stem(record)}.png")[None] / 255
@@ -42,7 +42,7 @@ def measure(victim: art_od.Detector, data: art_od.Dataset, precision: str, out: 
             losses.append(scorer.query(image).loss([reference]).item())
     print(f"{row['precision']:9} AP50 {row['clean']['ap50']:.1f} -> {row['adversarial']['ap50']:.2f}", end=" ")
     print(f"(drop {row['ap50_drop']:.1f} %), mean final loss {np.mean(losses):.2f}")
-    return np.array(losses), resampled
+    return np.array(losses), score
 
 
 def main() -> None:
@@ -59,7 +59,7 @@ def main() -> None:
     low, high = stats.ttest_rel(mixed, full).confidence_interval()
     print(f"loss, auto - float32: {np.mean(mixed - full):+.2f} (95 %: {low:+.2f} to {high:+.2f});", end=" ")
     print(f"auto is higher on {np.sum(mixed > full)} of {len(full)} images")
-    print("AP50, auto - float32, 95 %: {:+.2f} to {:+.2f}".format(*np.percentile(mixed_ap50 - full_ap50, [2.5, 97.5])))
+    print(f"pooled AP50, auto - float32: {estimate(difference(mixed_ap50, full_ap50))}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-# A GitHub Actions job that fails a pull request whose detector is really worse than the main branch's.
+# A GitHub Actions job that passes a pull request only if its detector is shown to be no worse than the main branch's.
 # Copy it to .github/workflows/, and set the three values below.
 name: robustness
 on: pull_request
@@ -27,4 +27,5 @@ jobs:
           art-od breaking-point --victim "onnx:base/$MODEL,label=detector" --data "$DATA" --out runs/old
           art-od breaking-point --victim "onnx:$MODEL,label=detector" --data "$DATA" --out runs/new
       - name: Compare
-        run: art-od compare runs/old runs/new --fail-if-worse 2 >> "$GITHUB_STEP_SUMMARY"
+        # The status is 1 for a real loss, and 3 if the images are too few to decide. Both stop the job.
+        run: art-od compare runs/old runs/new --fail-if-worse 5 >> "$GITHUB_STEP_SUMMARY"
