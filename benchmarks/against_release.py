@@ -1,6 +1,8 @@
-"""Runs `art-od evaluate` from this checkout and from another, in turns, and compares their figures and times.
+"""Runs a command from this checkout and from another, in turns, and compares their figures, times and memory.
 
-python benchmarks/against_release.py OTHER_CHECKOUT [--rounds N] -- --victim SPEC --data PATH ...
+python benchmarks/against_release.py OTHER_CHECKOUT [--command audit] [--rounds N] -- --victim SPEC --data PATH ...
+
+Linux only.
 """
 
 import argparse
@@ -12,21 +14,31 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 FIGURES = ("clean", "adversarial", "intervals", "per_class", "outcomes", "queries_max", "linf_max", "l1", "ssim")
 
 
-def run(checkout: Path, options: list[str]) -> tuple[float, list[dict[str, Any]]]:
-    """The whole command's seconds, and its rows. Paths among the `options` must be absolute."""
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    peak_gb: float
+
+
+def run(checkout: Path, arguments: list[str]) -> tuple[Cost, list[dict[str, Any]]]:
+    """What the whole command cost, and its rows. Paths among the `arguments` must be absolute."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "art_od", "evaluate", *options, "--out", folder]
+        command = [sys.executable, "-m", "art_od", *arguments, "--out", folder]
         own = os.pathsep.join(map(str, [checkout, *checkout.glob("plugins/*")]))
         started = time.perf_counter()
-        subprocess.run(
-            command, check=True, stdout=subprocess.DEVNULL, cwd=folder, env={**os.environ, "PYTHONPATH": own}
+        process = subprocess.Popen(
+            command, stdout=subprocess.DEVNULL, cwd=folder, env={**os.environ, "PYTHONPATH": own}
         )
-        return time.perf_counter() - started, json.loads(Path(folder, "results.json").read_text())["rows"]
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            raise SystemExit(f"the command failed in {checkout}")
+        cost = Cost(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 2**20)
+        return cost, json.loads(Path(folder, "results.json").read_text())["rows"]
 
 
 def has(ours: Any, theirs: Any) -> bool:
@@ -37,22 +49,25 @@ def has(ours: Any, theirs: Any) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", type=Path)
+    parser.add_argument("--command", default="evaluate", choices=["evaluate", "breaking-point", "audit"])
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("options", nargs="+")
     arguments = parser.parse_intermixed_args()
     checkouts = {"other": arguments.other.resolve(), "this": Path(__file__).resolve().parents[1]}
-    seconds: dict[str, list[float]] = {name: [] for name in checkouts}
+    costs: dict[str, list[Cost]] = {name: [] for name in checkouts}
     rows = {}
     for number in range(arguments.rounds):
         for name in list(checkouts)[:: -1 if number % 2 else 1]:  # Whichever goes second finds warmer caches.
-            taken, rows[name] = run(checkouts[name], arguments.options)
-            seconds[name].append(taken)
-            print(f"{name}: {taken:.1f} s", flush=True)
+            cost, rows[name] = run(checkouts[name], [arguments.command, *arguments.options])
+            costs[name].append(cost)
+            print(f"{name}: {cost.seconds:.1f} s, {cost.cpu_seconds:.1f} s of CPU, {cost.peak_gb:.2f} GB", flush=True)
     for theirs, ours in zip(rows["other"], rows["this"], strict=True):
         differing = ", ".join(name for name in FIGURES if not has(ours[name], theirs[name])) or "nothing"
         scores = f"AP50 {ours['clean']['ap50']:.2f} to {ours['adversarial']['ap50']:.2f}"
         print(f"{ours['attack']}: {scores}; differs in {differing}; {ours['warnings'] or 'no warning'}")
-    print(f"this checkout takes {statistics.median(seconds['this']) / statistics.median(seconds['other']):.3f} as long")
+    for field in Cost._fields:
+        medians = {name: statistics.median(getattr(cost, field) for cost in own) for name, own in costs.items()}
+        print(f"{field}: this checkout takes {medians['this'] / medians['other']:.3f} as much")
 
 
 if __name__ == "__main__":

@@ -58,13 +58,8 @@ def reports(tmp_path_factory):
     (root / "photos").mkdir()
     for record in data.records:
         shutil.copy(record.path, root / "photos")
-    run_study(
-        load_study(root / "study.yaml"),
-        root / "study.yaml",
-        data=str(root / "photos"),
-        train_data="rest",
-        out=root / "study",
-    )
+    path = root / "study.yaml"
+    run_study(load_study(path), path, data=str(root / "photos"), train_data="rest", out=root / "study")
     patch = apricot.train_patch(toys[1], data, "cat", size=16, steps=2)
     apricot.measure_fooling(toys[1], [patch], data).write(root / "patch")
     flying = write_flying_patches(data.select([0, 1]), root / "flying", source="gaussian")
