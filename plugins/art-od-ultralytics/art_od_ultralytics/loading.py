@@ -1,6 +1,7 @@
 """`ultralytics:FILE`: a detector from a checkpoint or an architecture file."""
 
 import copy
+import hashlib
 import re
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,10 @@ def load(target: str, *, imgsz: int | None = None, nms: bool = True, trust_pickl
             model, training = _untrained(path, trust_pickle), {}
         else:
             raise UsageError("expected a .pt or .yaml file")
-        return _detector(model, training, imgsz=imgsz, nms=nms, name=path.stem)
+        detector = _detector(model, training, imgsz=imgsz, nms=nms, name=path.stem)
+        if path.suffix != ".pt":
+            return detector
+        return detector.with_changes(file_sha256=hashlib.sha256(path.read_bytes()).hexdigest())
     except UsageError as error:
         raise UsageError(f"{target}: {error}") from error
 
