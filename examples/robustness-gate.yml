@@ -13,10 +13,13 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v4
+        with:
+          lfs: true  # Or a model or image in Git LFS arrives as a pointer.
       - uses: actions/checkout@v4
         with:
           ref: ${{ github.base_ref }}
           path: base
+          lfs: true
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"

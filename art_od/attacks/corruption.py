@@ -11,7 +11,8 @@ from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError, import_extra
 from art_od.core.identity import seeded
-from art_od.threats.corruption import CorruptionThreat
+from art_od.threats.base import Threat
+from art_od.threats.corruption import CorruptionThreat, OwnCorruptionThreat
 
 _SMALLEST_SIDE = 32
 _WITH_THEIR_OWN_GENERATOR = ("impulse_noise", "glass_blur")
@@ -61,7 +62,23 @@ class Corruption(Attack):
     def clean_objects(self, images: Tensor) -> list[Detections]:
         return [Detections.empty()] * len(images)
 
+    @property
+    def row_name(self) -> str:
+        return self.name if self._is_the_librarys else type(self).__name__
+
+    @property
+    def _threat(self) -> Threat:
+        if self._is_the_librarys:
+            return CorruptionThreat(self.name, self.severity)
+        return OwnCorruptionThreat(type(self).__name__)
+
+    @property
+    def _is_the_librarys(self) -> bool:
+        """Whether the code that makes its images is still this class's. A subclass may only set other defaults."""
+        steps = ("generate", "_attacked", "perturb")
+        return all(getattr(getattr(self, name), "__func__", None) is getattr(Corruption, name) for name in steps)
+
     def _check_params(self) -> None:
         super()._check_params()
-        self._threat = CorruptionThreat(self.name, self.severity)
+        CorruptionThreat(self.name, self.severity)  # It checks both.
         import_extra("imagecorruptions", extra="corruptions")

@@ -3,7 +3,7 @@
 from art.attacks.attack import EvasionAttack
 from art.attacks.evasion import FastGradientMethod, ProjectedGradientDescent
 
-from art_od.attacks.bases.attack import AttackContext, check_positive, variant
+from art_od.attacks.bases.attack import AttackContext, check_positive, check_within_range, variant
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.estimators.detector import Detector
 
@@ -12,6 +12,7 @@ def _pgd(
     estimator: Detector, *, context: AttackContext, eps_step: float | None = None, max_iter: int | None = None
 ) -> EvasionAttack:
     check_positive(eps_step=eps_step, max_iter=max_iter)
+    check_within_range(estimator, eps_step=eps_step)
     count = max_iter or context.queries
     step = eps_step or context.eps / min(count, 5)
     return _alone(ProjectedGradientDescent(estimator, eps=context.eps, eps_step=step, max_iter=count, verbose=False))

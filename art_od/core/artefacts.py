@@ -12,7 +12,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from art_od.core.errors import UsageError, one_line
-from art_od.core.files import write_atomically
+from art_od.core.files import is_lfs_pointer, lfs_advice, write_atomically
 
 FORMAT = 1
 FilePath = str | os.PathLike[str]
@@ -36,6 +36,8 @@ class Artefact:
     @classmethod
     def load(cls, path: FilePath, *names: str) -> "Artefact":
         """The file's content, which must be one of `names`."""
+        if is_lfs_pointer(Path(path).expanduser()):
+            raise UsageError(lfs_advice(Path(path)))
         try:
             with safe_open(Path(path).expanduser(), "pt") as file:
                 marks = dict(file.metadata() or {})

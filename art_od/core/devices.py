@@ -1,7 +1,8 @@
 """Choosing the hardware, and working on it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,7 +25,11 @@ def sent(values: Tensor, device: torch.device | str) -> Tensor:
     device = torch.device(device)
     if not values.is_cpu or not copies_ahead(device):
         return values.to(device)
-    return (values.pin_memory() if device.type == "cuda" else values).to(device, non_blocking=True)
+    if device.type == "cuda":
+        # Pinning keeps the strides, and refuses those of an expanded tensor, whose values share their memory.
+        is_dense = values.is_contiguous() or torch.empty_like(values, device="meta").stride() == values.stride()
+        values = (values if is_dense else values.contiguous()).pin_memory()
+    return values.to(device, non_blocking=True)
 
 
 def copies_ahead(device: torch.device) -> bool:
@@ -41,19 +46,26 @@ def is_out_of_memory(error: BaseException) -> bool:
 @contextmanager
 def true_float32() -> Iterator[None]:
     """By default CUDA rounds the inputs of a float32 convolution to TF32, which has 11 bits."""
-    cudnn, products = torch.backends.cudnn, torch.backends.cuda.matmul
-    # Since 2.9 torch has a new switch, and refuses to read the old one once that has been used.
-    parts, name, off = [cudnn, products], "allow_tf32", False
-    if hasattr(cudnn, "conv"):
-        parts, name, off = [cudnn.conv, cudnn.rnn, products], "fp32_precision", "ieee"  # type: ignore[assignment]
-    before = [getattr(part, name) for part in parts]
-    try:
-        for part in parts:
-            setattr(part, name, off)
+    with _without_tf32(torch.backends.cudnn), _without_tf32(torch.backends.cuda.matmul):
         yield
-    finally:
-        for part, value in zip(parts, before, strict=True):
-            setattr(part, name, value)
+
+
+@contextmanager
+def _without_tf32(backend: Any) -> Iterator[None]:
+    """Since 2.9 torch has a second switch, and refuses to read the first once they differ.
+
+    Models still read the first, in `cudnn.flags`, so that one is used unless the user has turned to the second.
+    """
+    with ExitStack() as stack:
+        try:
+            if backend.allow_tf32:
+                stack.callback(setattr, backend, "allow_tf32", True)
+                backend.allow_tf32 = False
+        except RuntimeError:
+            for part in (backend.conv, backend.rnn) if backend is torch.backends.cudnn else (backend,):
+                stack.callback(setattr, part, "fp32_precision", part.fp32_precision)
+                part.fp32_precision = "ieee"
+        yield
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 from art_od.core.errors import printable
 
 PARTIAL = ".partial"
+_LFS_START = b"version https://git-lfs.github.com/spec/"
 
 
 def write_atomically(path: Path, data: bytes | str) -> None:
@@ -28,6 +29,18 @@ def write_atomically(path: Path, data: bytes | str) -> None:
 
 def write_json(path: Path, content: Any) -> None:
     write_atomically(path, json.dumps(content, indent=1, allow_nan=False))
+
+
+def is_lfs_pointer(path: Path) -> bool:
+    """Whether `path` is the few lines of text that Git LFS leaves in place of a file that was not fetched."""
+    try:
+        return path.is_file() and path.stat().st_size < 1024 and path.read_bytes().startswith(_LFS_START)
+    except (OSError, ValueError):  # Any option of a spec may be tried as a path.
+        return False
+
+
+def lfs_advice(path: Path) -> str:
+    return f"{path} is only a Git LFS pointer; run `git lfs pull`, or give actions/checkout `lfs: true`"
 
 
 def slug(label: str) -> str:

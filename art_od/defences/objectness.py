@@ -12,6 +12,7 @@ from art_od.core.errors import UsageError, one_line
 from art_od.core.progress import tracked
 from art_od.datasets.base import Dataset
 from art_od.defences.alarms import Alarm
+from art_od.estimators.backbones import timm_source
 from art_od.estimators.detector import Detector
 from art_od.estimators.resizing import normalise, resize
 
@@ -49,7 +50,7 @@ class ObjectnessAlarm(Alarm):
         import timm  # It takes seconds, which no other defence should cost.
 
         try:
-            network = timm.create_model(f"hf-hub:{self.backbone}", pretrained=True, features_only=True)
+            network = timm.create_model(timm_source(self.backbone), pretrained=True, features_only=True)
             self._stage = network.feature_info.reduction().index(_STRIDE)
         except Exception as error:
             raise UsageError(f"cannot load the backbone {self.backbone}: {one_line(error)}") from error

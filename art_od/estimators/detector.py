@@ -23,6 +23,7 @@ from art_od.core.identity import digest
 from art_od.estimators.acceleration.shortcuts import allowing_shortcuts
 from art_od.estimators.capabilities import CAPABILITIES, Pass, offered_by
 from art_od.estimators.conventions import Convention, Images, joined_like, spans
+from art_od.estimators.copying import copied
 from art_od.estimators.excerpts import Excerpt
 from art_od.estimators.meter import Meter
 from art_od.estimators.preprocessing import FeatureDefence, declared
@@ -210,10 +211,9 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
         self._model = model
         self._load_model = None
 
-    @torch.no_grad()  # Or the copy of a TorchScript module would hang on the original's graph.
     def copied_model(self) -> Any:
         """A deep copy of the network."""
-        return copy.deepcopy(self.model)
+        return copied(self.model)
 
     @property
     def has_generic_loss(self) -> bool:

@@ -15,6 +15,7 @@ from art_od.core.boxes import rescale
 from art_od.core.detections import Detections
 from art_od.core.devices import sent
 from art_od.estimators.frames import Frame, frame_of
+from art_od.estimators.pictures import resize_levels
 from art_od.estimators.queryable import Queryable
 
 _MOST_TAPS = 4  # A bicubic filter's.
@@ -65,13 +66,17 @@ class Excerpt:
     def __init__(self, photograph: Tensor, frame: Frame, rows: _Axis, columns: _Axis, device: torch.device) -> None:
         self.photograph, self._rows, self._columns = photograph, rows, columns
         self.image = photograph[:, rows.chosen[:, None], columns.chosen].contiguous()
-        self.frame = replace(frame, resize=self._resized)
+        self.frame = replace(frame, resize=self._resized, interpolation=None)
         """How `image`, and any change of it, becomes the network's input."""
         self._weights = sent(rows.weights(), device), sent(columns.weights().T, device)
         self._offset: Tensor | float = 0.0
-        if not self.is_exact:  # One pixel does not give the mean of its cell.
+        if frame.interpolation is not None:  # The weights do not round.
+            whole = resize_levels(sent(photograph, device)[None], frame.inner, frame.interpolation) / 255
+        elif not self.is_exact:  # One pixel does not give the mean of its cell.
             whole = frame.resize(in_unit_range(sent(photograph, device)[None]), frame.inner)
-            self._offset = whole - self._resized(sent(self.image, device) / 255, frame.inner)
+        else:
+            return
+        self._offset = whole - self._resized(sent(self.image, device) / 255, frame.inner)
 
     @classmethod
     def of(cls, detector: Queryable, photograph: Tensor, *, only_exact: bool = False) -> Excerpt | None:
@@ -82,10 +87,10 @@ class Excerpt:
             return None
 
         def along_rows(plane: Tensor) -> Tensor:
-            return frame.resize(plane.expand(1, 3, -1, -1), (frame.inner[0], plane.shape[1]))[0, 0]
+            return frame.resized(plane.expand(1, 3, -1, -1), (frame.inner[0], plane.shape[1]))[0, 0]
 
         def along_columns(plane: Tensor) -> Tensor:
-            return frame.resize(plane.T.expand(1, 3, -1, -1), (plane.shape[1], frame.inner[1]))[0, 0].T
+            return frame.resized(plane.T.expand(1, 3, -1, -1), (plane.shape[1], frame.inner[1]))[0, 0].T
 
         rows, columns = _Axis.of(along_rows, size[0]), _Axis.of(along_columns, size[1])
         if 2 * len(rows.chosen) * len(columns.chosen) > math.prod(size) or (

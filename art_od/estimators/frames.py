@@ -16,6 +16,7 @@ from art_od.core.batching import Size, stacked
 from art_od.core.constants import constant
 from art_od.core.detections import Detections
 from art_od.core.devices import sent
+from art_od.estimators.pictures import resize_picture
 from art_od.estimators.queryable import Queryable
 from art_od.estimators.resizing import resize
 
@@ -28,7 +29,9 @@ class Frame:
         inner: The height and width that the image is resized to.
         border=(0, 0, 0, 0): The padding that follows: left, right, top and bottom.
         fill=(0, 0, 0): Its colour, as RGB in [0, 1].
-        resize: `resize(images, inner)`; by default OpenCV's bilinear filter.
+        resize: `resize(images, inner)`; by default OpenCV's bilinear filter, without rounding.
+        interpolation=None: In place of `resize`, for a pipeline that resizes in 8 bits and so rounds:
+            OpenCV's `linear`, `cubic` or `area`, or Pillow's `smooth` or `smooth-cubic`.
         covers=None: The height and width that `inner` shows, in the image's pixels, if `resize` also pads.
         clips=(): Which of `predictions` and `candidates` end at the image's edge, and not at the border's.
 
@@ -43,6 +46,7 @@ class Frame:
     border: tuple[int, int, int, int] = (0, 0, 0, 0)
     fill: tuple[float, ...] = (0, 0, 0)
     resize: Callable[[Tensor, Size], Tensor] = field(default_factory=lambda: partial(resize, antialias=False))
+    interpolation: str | None = None
     covers: Size | None = None
     clips: tuple[str, ...] = ()
 
@@ -51,8 +55,13 @@ class Frame:
         """Of the network's input."""
         return self.inner[0] + sum(self.border[2:]), self.inner[1] + sum(self.border[:2])
 
+    def resized(self, images: Tensor, size: Size) -> Tensor:
+        if self.interpolation is None:
+            return self.resize(images, size)
+        return resize_picture(images, size, self.interpolation)
+
     def apply(self, images: Tensor) -> Tensor:
-        pixels = self.resize(images, self.inner)
+        pixels = self.resized(images, self.inner)
         if not any(self.border):
             return pixels
         if len(set(self.fill)) == 1:

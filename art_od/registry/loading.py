@@ -1,9 +1,11 @@
 """Turning specs into detectors, data sets, defences and attack factories."""
 
 import functools
+import glob
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, Protocol, runtime_checkable
 
@@ -14,6 +16,7 @@ from numpy.typing import ArrayLike
 from art_od.attacks.bases.taxonomy import info_of
 from art_od.core.devices import pick_device
 from art_od.core.errors import UsageError, one_line
+from art_od.core.files import is_lfs_pointer, lfs_advice
 from art_od.core.plugins.manager import entries, find
 from art_od.datasets.base import Dataset
 from art_od.datasets.boxes import Form, Rotated
@@ -66,9 +69,28 @@ def load_detector(
     art_settings |= {key: options.pop(key) for key in Detector.estimator_params if key in options}
     parsed, factory, written = detector_factory(spec)
     chosen = pick_device(device)
-    detector = as_detector(factory(parsed.target, **{**written, **options})).to(chosen).with_changes(name=parsed.label)
+    options = {**written, **options}
+    with _naming_lfs_pointers([parsed.target, *options.values()]):
+        loaded = factory(parsed.target, **options)
+    detector = as_detector(loaded).to(chosen).with_changes(name=parsed.label)
     detector.set_params(**art_settings)
     return detector
+
+
+@contextmanager
+def _naming_lfs_pointers(values: list[object]) -> Iterator[None]:
+    """Refuse a pointer among a spec's `values`. If loading fails, look for one among the files that go with them."""
+    paths = [Path(os.path.expanduser(each)) for each in values if isinstance(each, str | Path)]  # noqa: PTH111 - it never raises.
+    for path in filter(is_lfs_pointer, paths):
+        raise UsageError(lfs_advice(path))
+    try:
+        yield
+    except Exception as error:
+        for path in filter(os.path.exists, paths):
+            companions = path.iterdir() if path.is_dir() else path.parent.glob(f"{glob.escape(path.stem)}*")
+            for pointer in filter(is_lfs_pointer, companions):
+                raise UsageError(f"{one_line(error)}. {lfs_advice(pointer)}") from error
+        raise
 
 
 def detector_downloads(spec: str) -> list[str]:

@@ -35,7 +35,7 @@ class Named:
     def of(cls, source: object) -> Named:
         if isinstance(source, str):
             return cls(source, Spec.parse(source).label)
-        name = getattr(source, "name", None) or getattr(source, "__name__", None)
+        name = getattr(source, "row_name", None) or getattr(source, "name", None) or getattr(source, "__name__", None)
         return cls(source, name if isinstance(name, str) else type(source).__name__)
 
     def behind(self, defences: Sequence[Named]) -> Named:

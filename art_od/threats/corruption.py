@@ -41,3 +41,22 @@ class CorruptionThreat(Threat):
 
     def fields(self, sizes: Sequence[Sequence[int]]) -> dict[str, Any]:
         return {"corruption": self.corruption, "severity": self.severity, "epsilon": None}
+
+
+@dataclass(frozen=True)
+class OwnCorruptionThreat(Threat):
+    """Whatever a user's subclass of the corruption attack makes of the image. It is none of COCO-C's."""
+
+    made_by: str
+
+    kind = "own-corruption"
+
+    @property
+    def label(self) -> str:
+        return f"any change by {self.made_by}"
+
+    def check(self, original: Tensor, changed: Tensor, evidence: Evidence) -> None:
+        """It has no limit to break."""
+
+    def fields(self, sizes: Sequence[Sequence[int]]) -> dict[str, Any]:
+        return {"epsilon": None}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from art_od.threats.base import Threat
-from art_od.threats.corruption import CorruptionThreat
+from art_od.threats.corruption import CorruptionThreat, OwnCorruptionThreat
 from art_od.threats.length import LengthThreat
 from art_od.threats.linf import LInfThreat
 from art_od.threats.patch import PatchThreat
@@ -12,9 +12,8 @@ from art_od.threats.rendering import RenderingThreat
 from art_od.threats.rms import RmsThreat
 from art_od.threats.sparse import SparseThreat
 
-_BY_KIND = {
-    each.kind: each for each in (CorruptionThreat, LInfThreat, PatchThreat, RenderingThreat, RmsThreat, SparseThreat)
-}
+_THREATS = (CorruptionThreat, LInfThreat, OwnCorruptionThreat, PatchThreat, RenderingThreat, RmsThreat, SparseThreat)
+_BY_KIND = {each.kind: each for each in _THREATS}
 
 
 def from_key(key: Mapping[str, Any]) -> Threat:

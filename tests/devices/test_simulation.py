@@ -8,7 +8,7 @@ from torchvision.transforms.v2.functional import resize
 import art_od
 from art_od.core.devices import sent
 from art_od.core.identity import digest, seeded
-from art_od.estimators.resizing import resize_picture
+from art_od.estimators.pictures import resize_levels
 from art_od.run.workers.weights import Snapshot
 from art_od.testing import check_attack, check_detector
 from art_od.testing.common import photographs
@@ -50,12 +50,12 @@ def test_any_device_is_seeded_and_left_as_it_was():
     assert torch.equal(torch.sim.get_rng_state(), before)
 
 
-@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize(("mode", "interpolation"), [("bilinear", "smooth"), ("bicubic", "smooth-cubic")])
 @pytest.mark.parametrize("size", [(64, 64), (96, 250), (768, 768), (150, 20), (9, 211)])
-def test_a_picture_is_resized_to_the_very_levels_that_torchvision_gives_on_the_cpu(mode, size):
+def test_a_picture_is_resized_to_the_very_levels_that_torchvision_gives_on_the_cpu(mode, interpolation, size):
     levels = torch.from_numpy(photographs(150, 211) * 255).round().byte()
     expected = resize(levels, size, InterpolationMode(mode), antialias=True)
-    assert torch.equal(resize_picture(levels.to("sim"), size, mode).cpu(), expected)
+    assert torch.equal(resize_levels(levels.to("sim"), size, interpolation).cpu(), expected)
 
 
 def test_the_checks_for_plugin_authors_need_no_float64(counting):

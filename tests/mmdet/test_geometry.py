@@ -28,7 +28,7 @@ def test_pixels_are_the_pipelines(name):
         expected = through_pipeline(config, np.ascontiguousarray(rgb[..., ::-1]))["inputs"]
         found = geometry_of(config).apply(torch.tensor(rgb).permute(2, 0, 1)[None] / 255)[0]
         assert found.shape == expected.shape
-        assert (found - expected).abs().max() < 1.1  # Pillow rounds to 8 bits after each axis.
+        assert (found - expected).abs().max() < (1.1 if name == "glip-t" else 0.001)  # Torch's Pillow has fewer bits.
 
 
 @pytest.mark.parametrize(

@@ -308,6 +308,8 @@ class Attack(EvasionAttack):
     def _check_params(self) -> None:
         check_fields(self, self._options)
         check_positive(eps=self.eps)
+        step = getattr(self, "eps_step", None)
+        check_within_range(self.estimator, eps=self.eps or (self.context and self.context.eps), eps_step=step)
         self.estimator.require(*self.info.needs, needed_by=type(self).__name__)
 
 
@@ -316,6 +318,17 @@ def check_positive(*, whole: bool = False, **settings: Any) -> None:
     for name, value in settings.items():
         if value is not None and not (isinstance(value, numbers.Integral if whole else numbers.Real) and value > 0):  # type: ignore[operator]
             raise UsageError(f"{name} must be a {'whole ' if whole else ''}number above zero, not {value!r}")
+
+
+def check_within_range(detector: Detector, **sizes: Any) -> None:
+    """Raise if a size is beyond the range of the detector's pixels, as it is when 8-bit levels were meant."""
+    span = detector.convention.span
+    for name, size in sizes.items():
+        if isinstance(size, numbers.Real) and float(size) > span * (1 + 1e-6):
+            meant = f"{size:g} / 255" if span == 1 else f"{size:g} / 255 * {span:g}"
+            raise UsageError(
+                f"{name}={size:g} is beyond the pixels' range of {span:g}; for {size:g} levels give {name}={meant}"
+            )
 
 
 def variant(attack: Callable[..., Any], info: AttackInfo, **options: Any) -> Callable[..., Any]:

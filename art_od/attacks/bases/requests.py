@@ -5,7 +5,7 @@ import numbers
 from typing import Any
 
 from art_od.threats.base import Threat
-from art_od.threats.corruption import CorruptionThreat
+from art_od.threats.corruption import CorruptionThreat, OwnCorruptionThreat
 from art_od.threats.length import LengthThreat
 from art_od.threats.linf import LInfThreat
 from art_od.threats.patch import PatchThreat
@@ -14,7 +14,7 @@ from art_od.threats.rendering import RenderingThreat, View
 
 def asked_threat(attack: Any) -> Threat | None:
     """One that is to replace the L-inf bound."""
-    if isinstance(own := getattr(attack, "_threat", None), CorruptionThreat):
+    if isinstance(own := getattr(attack, "_threat", None), CorruptionThreat | OwnCorruptionThreat):
         return own
     if isinstance(ranges := getattr(attack, "view_ranges", None), View):
         return RenderingThreat(vars(ranges))

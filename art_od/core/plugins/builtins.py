@@ -72,6 +72,7 @@ def art_od_layouts() -> Factories:
         "detr": "art_od.estimators.exported.layouts.detr:Detr",
         "fastestdet": "art_od.estimators.exported.layouts.fastestdet:FastestDet",
         "nanodet": "art_od.estimators.exported.layouts.nanodet:NanoDet",
+        "nanodet-plus": "art_od.estimators.exported.layouts.nanodet:NanoDetPlus",
         "picodet": "art_od.estimators.exported.layouts.picodet:PicoDet",
         "rt-detr": "art_od.estimators.exported.layouts.rt_detr:RtDetr",
         "torchvision": "art_od.estimators.exported.layouts.torchvision:Torchvision",

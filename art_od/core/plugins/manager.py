@@ -1,5 +1,6 @@
 """Collecting what all installed plugins offer."""
 
+import difflib
 import functools
 import pkgutil
 import warnings
@@ -62,12 +63,28 @@ def _collect(distribution: str, plugin: object) -> dict[str, list[Entry]]:
     manager = pluggy.PluginManager("art_od")
     manager.add_hookspecs(hooks)
     manager.register(plugin)
-    manager.check_pending()
+    for mistake in _unknown_hooks(manager, plugin):
+        warnings.warn(f"the plugin {distribution} has {mistake} Its other hooks work", stacklevel=1)
     results = {kind: getattr(manager.hook, f"art_od_{kind}")() for kind in KINDS}
     return {
         kind: [Entry(str(name), distribution, factory) for result in results[kind] for name, factory in result.items()]
         for kind in KINDS
     }
+
+
+def _unknown_hooks(manager: pluggy.PluginManager, plugin: object) -> list[str]:
+    """What looks like a hook and is never called. pluggy's `optionalhook` marks one of a later release."""
+    known = [f"art_od_{kind}" for kind in KINDS]
+    mistakes = []
+    for name in dir(plugin):
+        marks = manager.parse_hookimpl_opts(plugin, name)
+        if marks is None:
+            if name in known:
+                mistakes.append(f"a hook {name} without @art_od.hookimpl, which is left out.")
+        elif (marks["specname"] or name) not in known and not marks["optionalhook"]:
+            nearest = difflib.get_close_matches(marks["specname"] or name, known, n=1, cutoff=0)[0]
+            mistakes.append(f"an unknown hook {name}; did you mean {nearest}?")
+    return mistakes
 
 
 def entries(kind: str) -> list[Entry]:

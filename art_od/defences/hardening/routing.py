@@ -12,7 +12,7 @@ from torch.nn.functional import avg_pool2d, conv2d, interpolate
 
 from art_od.core.errors import UsageError, one_line
 from art_od.core.identity import seeded
-from art_od.estimators.backbones import normalised
+from art_od.estimators.backbones import normalised, timm_source
 from art_od.estimators.capabilities import Pass
 from art_od.estimators.detector import Detector
 from art_od.estimators.interior import convolutions, running_inside
@@ -36,8 +36,8 @@ class Router(nn.Module):
         super().__init__()
         import timm  # It takes seconds, which no other defence should cost.
 
-        name = f"hf-hub:{_BACKBONE}" if pretrained else "resnet18"
         try:
+            name = timm_source(_BACKBONE) if pretrained else "resnet18"
             with seeded(0, torch.device("cpu")):
                 self.network = timm.create_model(name, pretrained=pretrained, num_classes=_KERNELS)
         except Exception as error:

@@ -23,7 +23,7 @@ def use_cpu_layers(model: nn.Module, *, bfloat16: bool = False) -> None:
     if bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
         return
     for module in model.modules():
-        if type(module) is nn.Linear:
+        if type(module) is nn.Linear and _holds_its_weights(module):
             module.__class__ = _Linear
         elif is_plain_convolution(module) and module.padding_mode == "zeros" and not isinstance(module.padding, str):
             module.__class__ = _Stem if _Stem.suits(module) else _Convolution
@@ -45,7 +45,12 @@ def unchanged(maps: Tensor) -> Tensor:
 
 def is_plain_convolution(module: nn.Module) -> bool:
     """Not one that rescales its weights or output, as weight standardisation does."""
-    return isinstance(module, nn.Conv2d) and type(module).forward is nn.Conv2d.forward
+    return isinstance(module, nn.Conv2d) and type(module).forward is nn.Conv2d.forward and _holds_its_weights(module)
+
+
+def _holds_its_weights(layer: nn.Module) -> bool:
+    """Pruning and weight norms compute them anew for each call."""
+    return {"weight", "bias"} <= layer._parameters.keys()
 
 
 def _channels_last(maps: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """Bringing in a model, estimator or function that the user already has."""
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -17,6 +16,7 @@ from art_od.estimators import huggingface, torchvision
 from art_od.estimators.adapters.art_estimator import from_estimator
 from art_od.estimators.adapters.predict_function import UNCOUNTED, FunctionDetector
 from art_od.estimators.checkpoints import read_class_names
+from art_od.estimators.copying import copied
 from art_od.estimators.detector import Detector
 from art_od.estimators.exported import modules
 from art_od.estimators.exported.options import ModuleOptions, Options
@@ -84,7 +84,7 @@ def _unwrapped(obj: Any) -> Any:
 def _in_float32(model: nn.Module) -> nn.Module:
     """Fewer bits would round away part of the perturbation."""
     types = {each.dtype for each in model.parameters() if each.is_floating_point()}
-    return model if types <= {torch.float32} else copy.deepcopy(model).float()
+    return model if types <= {torch.float32} else copied(model).float()
 
 
 def _adapted(obj: Any) -> Detector | None:

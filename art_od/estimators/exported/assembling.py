@@ -10,11 +10,12 @@ from art_od.core.errors import UsageError, one_line
 from art_od.estimators.capabilities import Candidates
 from art_od.estimators.checkpoints import read_class_names
 from art_od.estimators.exported.agreement import TOLERANCES, disagreement
-from art_od.estimators.exported.choosing import Probe, chosen_layout
+from art_od.estimators.exported.choosing import Probe, chosen_layout, recorded_size
 from art_od.estimators.exported.class_names import COCO, COCO_WITH_GAPS, assumed_names, names_in
 from art_od.estimators.exported.detector import ExportedDetector
 from art_od.estimators.exported.network import Network
 from art_od.estimators.exported.options import Options
+from art_od.estimators.exported.preparation import SETTINGS
 from art_od.estimators.query import frozen
 
 
@@ -22,7 +23,7 @@ def assemble(network: Network, options: Options, *, name: str) -> ExportedDetect
     names = names_in(network.metadata) if options.classes is None else read_class_names(options.classes)
     probe = chosen_layout(network, options, (names and len(names)) or None)
     before_nms, difference = _try_tracing(network, probe)
-    notes = [f"its outputs fit only the layout {probe.name}, which was taken"] * (options.layout is None)
+    notes = _assumptions(network, options, probe)
     names = _fitted(names or probe.layout.class_names, before_nms or probe.found, probe, notes)
     if options.nms is not None and isinstance(probe.found, Detections):
         raise UsageError("it chooses its detections by itself, so it cannot take nms=")
@@ -41,7 +42,25 @@ def assemble(network: Network, options: Options, *, name: str) -> ExportedDetect
         notes.append(f"it serves black-box attacks only, since {network.no_gradient}")
         warnings.warn(f"{name}: {notes[-1]}", stacklevel=2)
     detector.name, detector.loading_notes, detector.twin_difference = name, tuple(notes), difference
+    detector.guessed = frozenset(name for name in SETTINGS if getattr(options, name) is None)
     return detector
+
+
+def _assumptions(network: Network, options: Options, probe: Probe) -> list[str]:
+    """Notes on what neither the user nor the file's input has said."""
+    notes = []
+    if options.layout is None:
+        evidence = "metadata and outputs" if probe.layout.is_named_by_metadata() else "outputs"
+        notes.append(f"its {evidence} fit only the layout {probe.name}, which was taken")
+    has_size = options.size is not None or all(network.fixed_size) or recorded_size(network)
+    if not has_size and probe.preparation.fit != "none":
+        size = probe.preparation.as_options()["size"]
+        if probe.preparation.fit == "shorter-side":
+            size = f"a shorter side of {min(probe.preparation.size)}"
+        notes.append(f"it does not fix its input's size, so {size} was assumed; size= gives the deployed one")
+    if network.black_level and options.mean is None:
+        notes.append("its input is signed int8, so it is given each level less 128")
+    return notes
 
 
 def _try_tracing(network: Network, probe: Probe) -> tuple[Candidates | None, float | None]:

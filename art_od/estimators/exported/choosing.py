@@ -16,10 +16,8 @@ from art_od.estimators.capabilities import Candidates
 from art_od.estimators.exported.layouts.base import Layout
 from art_od.estimators.exported.network import Network
 from art_od.estimators.exported.options import Options
-from art_od.estimators.exported.preparation import FREE_FITS, Preparation, read_size
+from art_od.estimators.exported.preparation import FREE_FITS, SETTINGS, Preparation, read_size
 from art_od.estimators.query import frozen
-
-_PREPARING = ("fit", "pad", "order", "mean", "std")
 
 
 @cache
@@ -47,9 +45,14 @@ class Probe:
     def found(self) -> Candidates | Detections:
         return self.decoded(self.outputs)
 
+    @property
+    def has_named_classes(self) -> bool:
+        """Whether it has as many as the file or the user names. Final detections do not show that."""
+        return isinstance(self.found, Detections) or self.layout.classes in (None, self.found.logits.shape[1])
+
     def decoded(self, outputs: list[Tensor]) -> Candidates | Detections:
         """It raises if the outputs do not fit the layout."""
-        found = self.layout.decode(outputs, self.size)
+        found = self.layout.read(outputs, self.size)
         if not ((found.scores >= 0) & (found.scores <= 1)).all():
             raise ValueError("its scores would not lie between 0 and 1")
         if not found.boxes.isfinite().all():
@@ -61,19 +64,19 @@ class Probe:
 
 
 def chosen_layout(network: Network, options: Options, classes: int | None) -> Probe:
-    """The layout that `options` names, or else the only one that fits."""
+    """The layout that `options` names, or else the only one that the file's metadata and outputs leave."""
     if options.layout is not None:
         probe = _probe(network, *_named(options.layout), options, classes)
         if (problem := _misfit(probe)) is None:
             return probe
-        others = f"; it fits {' and '.join(names)}" if (names := fitting_layouts(network, probe)) else ""
+        others = f"; it fits {_listed(names)}" if (names := fitting_layouts(network, probe)) else ""
         raise UsageError(f"its outputs, {_shapes(probe)}, do not fit the layout {probe.name}: {problem}{others}")
     first = _probe(network, "", Layout, options, classes)
     names = fitting_layouts(network, first)
     if len(names) == 1:
         return chosen_layout(network, replace(options, layout=names[0]), classes)
     if names:
-        raise UsageError(f"its outputs fit the layouts {' and '.join(names)}; choose one with layout=NAME")
+        raise UsageError(f"its outputs fit the layouts {_listed(names)}; choose one with layout=NAME")
     raise UsageError(
         f"its outputs, {_shapes(first)}, are typical of no layout, so it may not be a detector; if it is, name one "
         f"with layout=NAME, of {', '.join(entry.name for entry in entries('layouts'))}"
@@ -81,15 +84,21 @@ def chosen_layout(network: Network, options: Options, classes: int | None) -> Pr
 
 
 def fitting_layouts(network: Network, probe: Probe) -> list[str]:
-    names = []
+    """Of those that can read the outputs, the ones that the evidence speaks for. Metadata outranks shapes."""
+    readable = []
     for entry in entries("layouts"):
         try:
-            other = replace(probe, layout=entry.load()(network.metadata, probe.layout.classes))
+            other = replace(probe, name=entry.name, layout=entry.load()(network.metadata, probe.layout.classes))
         except UsageError:  # A layout that cannot be loaded disables only itself; `art-od list` says why.
             continue
-        if _misfit(other) is None and other.layout.recognises(probe.outputs, probe.size):
-            names.append(entry.name)
-    return names
+        if _misfit(other) is None:
+            readable.append(other)
+    named = [each for each in readable if each.layout.is_named_by_metadata()]
+    if len(named) == 1 and named[0].has_named_classes:
+        return [named[0].name]
+    typical = [each for each in named or readable if each.layout.recognises(probe.outputs, probe.size)]
+    # If none has as many classes as are named, the names are wrong, which is said later.
+    return [each.name for each in [each for each in typical if each.has_named_classes] or typical]
 
 
 def _named(layout: Any) -> tuple[str, type[Layout]]:
@@ -121,24 +130,24 @@ def last_line(error: Exception) -> str:
 
 def _preparation(network: Network, layout: Layout, options: Options) -> Preparation:
     given = None if options.size is None else read_size("size", options.size)
-    known = given or _recorded_size(network)
+    known = given or recorded_size(network)
     free = known or read_size("size", layout.size)
     height, width = (fixed or side for fixed, side in zip(network.fixed_size, free, strict=True))
     if given not in (None, (height, width)):
         raise UsageError(f"its input is fixed at {width}x{height}, so it cannot take size={given[1]}x{given[0]}")
-    usual = {name: getattr(layout, name) for name in _PREPARING}
+    usual = {name: getattr(layout, name) for name in SETTINGS}
     if layout.fit in FREE_FITS and (known or any(network.fixed_size)):
         usual["fit"] = "stretch"
-    if network.takes_levels:
-        usual |= {"mean": 0, "std": 1}
+    if network.black_level is not None:
+        usual |= {"mean": -network.black_level, "std": 1}
     base = Preparation(size=(height, width), interpolation=layout.interpolation, **usual).changed(**usual)
-    preparation = base.changed(**{name: getattr(options, name) for name in _PREPARING})
+    preparation = base.changed(**{name: getattr(options, name) for name in SETTINGS})
     if preparation.fit in FREE_FITS and any(network.fixed_size):
         raise UsageError(f"its input is fixed at {width}x{height}, so it cannot take fit={preparation.fit}")
     return preparation
 
 
-def _recorded_size(network: Network) -> Size | None:
+def recorded_size(network: Network) -> Size | None:
     """Ultralytics writes `imgsz`, and YOLOv5 the whole `shape`."""
     recorded = network.metadata.get("imgsz") or network.metadata.get("shape")
     if all(network.fixed_size) or not isinstance(recorded, int | list | tuple):
@@ -152,6 +161,10 @@ def _misfit(probe: Probe) -> str | None:
     except Exception as error:
         return one_line(error).removeprefix("ValueError: ")
     return None
+
+
+def _listed(names: list[str]) -> str:
+    return " and ".join([", ".join(names[:-1]), names[-1]]) if len(names) > 1 else names[0]
 
 
 def _shapes(probe: Probe) -> str:

@@ -64,7 +64,7 @@ class ExportedPass(Pass):
 
     def _decoded(self, outputs: list[Tensor]) -> Candidates | Detections:
         height, width = self.placement.pixels.shape[-2:]
-        found = self.detector.layout.decode(outputs, (height, width))
+        found = self.detector.layout.read(outputs, (height, width))
         return replace(found, boxes=self.placement.back(found.boxes))
 
     def _chosen(self, candidates: Candidates) -> Detections:
@@ -99,6 +99,8 @@ class ExportedDetector(Detector):
     pass_type = ExportedPass
     twin_difference: float | None = None
     """How far the twin that gives the gradients was from the file, when it was loaded."""
+    guessed: frozenset[str] = frozenset()
+    """The options of its preparation that were taken from the layout, since the user did not give them."""
 
     def __init__(
         self,

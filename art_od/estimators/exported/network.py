@@ -24,8 +24,8 @@ class Network(nn.Module):
     fixed_size: tuple[int | None, int | None] = (None, None)
     """The height and width that the file demands, if any."""
     metadata: Mapping[str, Any] = MappingProxyType({})
-    takes_levels = False
-    """Whether its input is 8-bit, and so cannot have been normalised."""
+    black_level: int | None = None
+    """If its input is whole numbers, and so cannot have been normalised: the one that stands for black."""
     precision = "float32"
     """The coarsest type that it computes in."""
     has_nms = False

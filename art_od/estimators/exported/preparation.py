@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -14,11 +13,13 @@ from art_od.core.batching import Size
 from art_od.core.constants import constant
 from art_od.core.errors import UsageError
 from art_od.estimators.frames import Frame
-from art_od.estimators.resizing import normalise, resize
+from art_od.estimators.resizing import normalise
 
 FITS = ("stretch", "letterbox", "top-left", "shorter-side", "none")
 FREE_FITS = ("shorter-side", "none")
 """Those whose result has a size that depends on the photograph."""
+SETTINGS = ("fit", "pad", "order", "mean", "std")
+"""The options that say how an image of any size is prepared."""
 ORDERS = ("rgb", "bgr")
 IMAGENET = {"mean": (123.675, 116.28, 103.53), "std": (58.395, 57.12, 57.375)}
 _SMALLEST_SIDE, _LARGEST_SIDE = 8, 8192
@@ -64,14 +65,14 @@ class Preparation:
             inner=inner,
             border=border if self.fit in ("letterbox", "top-left") else (0, 0, 0, 0),
             fill=(self.pad / 255,) * 3,
-            resize=partial(_resized, interpolation=self.interpolation),
+            interpolation=self.interpolation,
             clips=("predictions", "candidates"),
         )
 
     def apply(self, images: Tensor) -> Placement:
         height, width = images.shape[-2:]
         frame = self.frame((height, width))
-        pixels = pad(255 * frame.resize(images, frame.inner), frame.border, value=self.pad)
+        pixels = pad(255 * frame.resized(images, frame.inner), frame.border, value=self.pad)
         pixels = normalise(pixels.flip(1) if self.order == "bgr" else pixels, self.mean, self.std)
         return Placement(pixels, (frame.inner[1] / width, frame.inner[0] / height), frame.border[::2])
 
@@ -86,26 +87,13 @@ class Preparation:
             return self.size if self.fit == "stretch" else (height, width)
         if self.fit == "shorter-side":
             scale = min(self.size) * min(1 / min(height, width), _LONGEST / max(height, width))
-        else:
-            scale = min(self.size[0] / height, self.size[1] / width)
-        return max(1, round(height * scale)), max(1, round(width * scale))
-
-
-def _resized(images: Tensor, size: Size, interpolation: str) -> Tensor:
-    """`linear`, `cubic` and `area` are OpenCV's, and `smooth` is Pillow's bilinear filter."""
-    if interpolation == "cubic":
-        return resize(images, size, antialias=False, mode="bicubic").clamp(0, 1)
-    if interpolation == "area":
-        rows, columns = (_coverage(old, new, images) for old, new in zip(images.shape[-2:], size, strict=True))
-        return rows @ images @ columns.T
-    return resize(images, size, antialias=interpolation == "smooth")
-
-
-def _coverage(old: int, new: int, like: Tensor) -> Tensor:
-    """(new, old): the share of each new pixel that each old one covers. Torch's `area` rounds these to whole pixels."""
-    edges = torch.arange(new + 1, device=like.device, dtype=like.dtype)[:, None] * (old / new)
-    covered = (edges - torch.arange(old, device=like.device)).clamp(0, 1).diff(dim=0)
-    return covered / covered.sum(1, keepdim=True)
+            # DETR rounds the shorter side, and cuts the longer one's fraction off.
+            shorter = max(1, round(min(height, width) * scale))
+            longer = int(max(height, width) * scale + 1e-6)
+            return (shorter, longer) if height <= width else (longer, shorter)
+        scale = min(self.size[0] / height, self.size[1] / width)
+        whole = int if self.fit == "top-left" else round  # As YOLOX does, and as Ultralytics does.
+        return max(1, whole(height * scale)), max(1, whole(width * scale))
 
 
 def read_size(name: str, value: Any) -> Size:

@@ -1,7 +1,7 @@
 """What the families share: a processor's settings, and queries that each give class logits and one box."""
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ from art_od.core.identity import digest
 from art_od.estimators.capabilities import Candidates, Pass
 from art_od.estimators.detector import Detector
 from art_od.estimators.frames import Frame
-from art_od.estimators.huggingface.inputs import Inputs, check_processor, resized, resized_size, resized_then_padded
+from art_od.estimators.huggingface.inputs import Inputs, check_processor, picture_frame, resized_then_padded
 
 _PROVENANCE = {"_name_or_path", "transformers_version", "architectures", "dtype"}
 
@@ -21,17 +21,14 @@ _PROVENANCE = {"_name_or_path", "transformers_version", "architectures", "dtype"
 class TransformersPass(Pass):
     multiple: ClassVar[int] = 1
     """What a size that is given by its shortest edge is rounded down to."""
-    resizing: ClassVar[Mapping[str, Any]] = {}
-    """Where the family departs from Pillow's resizing in 8 bits."""
 
     @classmethod
     def frame(cls, detector: Any, size: Size) -> Frame:
-        inner = resized_size(size, detector.processor, cls.multiple)
-        return Frame(inner=inner, resize=partial(resized, processor=detector.processor, **cls.resizing))
+        return picture_frame(size, detector.processor, cls.multiple)
 
     @cached_property
     def inputs(self) -> Inputs:
-        return resized_then_padded(self.images, self.detector.processor, multiple=self.multiple, **self.resizing)
+        return resized_then_padded(self.images, self.detector.processor, self.frame(self.detector, self.size))
 
     def queries(self) -> tuple[Tensor, Tensor]:
         """Logits (N, Q, C) by label, and boxes (N, Q, 4) in centre form as shares of `inputs.frame`."""

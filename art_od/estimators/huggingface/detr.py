@@ -1,14 +1,16 @@
 """DETR and its descendants with a fixed list of classes."""
 
 import copy
-from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from torch import Tensor
 
+from art_od.core.batching import Size
 from art_od.core.detections import Detections
 from art_od.estimators.capabilities import Candidates, Pass
-from art_od.estimators.huggingface.base import TransformersDetector, TransformersPass, patch_maps
+from art_od.estimators.frames import Frame
+from art_od.estimators.huggingface.base import TransformersDetector, patch_maps
+from art_od.estimators.huggingface.inputs import float_frame
 from art_od.estimators.huggingface.rewiring import recording
 from art_od.estimators.huggingface.set_prediction import SetPredictionPass
 
@@ -16,22 +18,18 @@ from art_od.estimators.huggingface.set_prediction import SetPredictionPass
 class DetrPass(SetPredictionPass):
     """A softmax whose last class is the background."""
 
-    # Without the 8-bit rounding, the image can be normalised before it is enlarged, which is cheaper.
-    resizing: ClassVar[Mapping[str, bool]] = {"rounding": False}
-
     def scored(self, boxes: Tensor, logits: Tensor) -> Candidates:
         return Candidates.from_softmax(boxes, logits[..., :-1], logits[..., -1])
 
 
 class TableTransformerPass(DetrPass):
     backbone_path = "model.backbone.conv_encoder"
-    resizing = TransformersPass.resizing
 
 
 class YolosPass(DetrPass):
     """DETR's heads on a plain vision transformer."""
 
-    multiple, resizing = 16, TransformersPass.resizing
+    multiple = 16
 
     def rewiring(self) -> dict[str, Any]:
         self.layer_outputs: list[Tensor] = []
@@ -82,7 +80,9 @@ class LwDetrPass(DeformableDetrPass):
 
 
 class RfDetrPass(LwDetrPass):
-    resizing: ClassVar[Mapping[str, bool]] = {"rounding": False, "antialias": False}
+    @classmethod
+    def frame(cls, detector: Any, size: Size) -> Frame:
+        return float_frame(size, detector.processor)
 
     def most_reported(self) -> int:
         return self.model.config.num_queries

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from transformers.image_utils import get_image_size_for_max_height_width
 from art_od.core.batching import Size
 from art_od.core.errors import UsageError
 from art_od.estimators.frames import Frame
-from art_od.estimators.resizing import normalise, resize, resize_picture
+from art_od.estimators.resizing import normalise, resize
 
 _MODES = {Resampling.BILINEAR: "bilinear", Resampling.BICUBIC: "bicubic"}
 
@@ -39,44 +40,31 @@ def check_processor(processor: Any) -> None:
         raise UsageError(f"the image processor's resample is {processor.resample!s}; use 2 (bilinear) or 3 (bicubic)")
 
 
-def resized_then_padded(
-    images: Tensor, processor: Any, *, multiple: int = 1, rounding: bool = True, antialias: bool = True
-) -> Inputs:
-    """The steps of every processor but OWLv2's. A size given by its shortest edge is rounded down to `multiple`."""
+def resized_then_padded(images: Tensor, processor: Any, frame: Frame) -> Inputs:
+    """The steps of every processor but OWLv2's."""
     height, width = images.shape[-2:]
-    size = resized_size((height, width), processor, multiple)
-    if rounding or processor.resample == Resampling.BICUBIC:
-        pixels = _normalised(resized(images, size, processor), processor)
-    else:
-        pixels = resize(_normalised(images, processor), size, antialias=antialias)
+    size = frame.inner
+    pixels = _normalised(frame.apply(images), processor)
     mask = torch.ones_like(pixels[:, 0])
     if not (getattr(processor, "do_pad", False) and (canvas := getattr(processor, "pad_size", None))):
         return Inputs(pixels, mask, (height, width))
     bottom, right = canvas["height"] - size[0], canvas["width"] - size[1]
     if min(bottom, right) < 0:
         raise UsageError(f"the image processor resizes to {size}, which does not fit its pad_size {dict(canvas)}")
-    frame = (height * canvas["height"] / size[0], width * canvas["width"] / size[1])
-    return Inputs(pad(pixels, (0, right, 0, bottom)), pad(mask, (0, right, 0, bottom)), frame)
+    covered = (height * canvas["height"] / size[0], width * canvas["width"] / size[1])
+    return Inputs(pad(pixels, (0, right, 0, bottom)), pad(mask, (0, right, 0, bottom)), covered)
 
 
-def resized(images: Tensor, size: Size, processor: Any, *, rounding: bool = True, antialias: bool = True) -> Tensor:
-    """The processor resizes an 8-bit picture in 8 bits, which moves OWL-ViT's AP50 by more than a point.
+def picture_frame(size: Size, processor: Any, multiple: int) -> Frame:
+    """For a processor that resizes in 8 bits. A size given by its shortest edge is rounded down to `multiple`."""
+    interpolation = "smooth" if processor.resample == Resampling.BILINEAR else "smooth-cubic"
+    return Frame(inner=resized_size(size, processor, multiple), interpolation=interpolation)
 
-    An image on whole levels gets those very values, with the gradient of the unrounded filter.
-    """
-    mode = _MODES[processor.resample]
-    if mode == "bilinear" and not rounding:
-        return resize(images, size, antialias=antialias)
-    smooth = resize(images, size, antialias=True, mode=mode)
-    if mode == "bicubic":
-        smooth = smooth.clamp(0, 1)
-    with torch.no_grad():
-        levels = (images * 255).round().clamp(0, 255)
-        is_picture = (images * 255 - levels).abs().amax((1, 2, 3), keepdim=True) < 1e-4
-        if images.is_cpu and not is_picture.any():
-            return smooth
-        correction = (resize_picture(levels.byte(), size, mode) / 255 - smooth) * is_picture
-    return smooth + correction
+
+def float_frame(size: Size, processor: Any) -> Frame:
+    """For RF-DETR's, which resizes floats without antialiasing."""
+    filtered = partial(resize, antialias=False, mode=_MODES[processor.resample])
+    return Frame(inner=resized_size(size, processor, 1), resize=filtered)
 
 
 def squared_then_resized(images: Tensor, processor: Any) -> Inputs:

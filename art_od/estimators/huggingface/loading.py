@@ -1,6 +1,5 @@
 """Building a detector from a hub repository, a saved folder or a model in memory."""
 
-import copy
 import json
 import os
 import pickle
@@ -14,6 +13,7 @@ from huggingface_hub import hf_hub_url
 
 from art_od.core.errors import UsageError, abridged
 from art_od.estimators.checkpoints import read_checkpoint, read_class_names, weights_in
+from art_od.estimators.copying import copied
 from art_od.estimators.detector import Detector
 from art_od.estimators.huggingface import detr, grounding_dino, hub, owl
 from art_od.estimators.huggingface.base import TransformersDetector
@@ -39,8 +39,8 @@ _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.
 _PROCESSOR = ("preprocessor_config.json", "processor_config.json")
 _VOCABULARY = ("tokenizer.json", "vocab.json", "vocab.txt")
 _NO_PROCESSOR = (
-    "the model came without its image processor, so its family's default size and normalisation were taken; "
-    "save the processor in its folder with save_pretrained"
+    "the model came without its image processor, so its family's default size ({size}) and normalisation "
+    "were taken; save the processor in its folder with save_pretrained"
 )
 
 
@@ -86,7 +86,7 @@ def from_module(model: Any, *, class_names: Sequence[str] | None = None, process
     was loaded.
     """
     if model.dtype != torch.float32:
-        model = copy.deepcopy(model).float()
+        model = copied(model).float()
     with hub.reading(model.name_or_path or type(model).__name__):
         return _detector(model, class_names, processor, model.name_or_path, getattr(model.config, "_commit_hash", None))
 
@@ -127,8 +127,11 @@ def _detector(
     if not isinstance(model, getattr(transformers, model_class)):
         raise UsageError(f"a {type(model).__name__} is not a detector; use {model_class}")
     images = getattr(processor, "image_processor", processor) or _image_processor(family, source, revision)
-    doubts = (_NO_PROCESSOR,) * (images is None)
-    images = images or getattr(transformers, family.processor_class)(**family.default_processor_settings(config))
+    doubts: tuple[str, ...] = ()
+    if images is None:
+        images = getattr(transformers, family.processor_class)(**family.default_processor_settings(config))
+        size = ", ".join(f"{name} {side}" for name, side in dict(images.size).items() if side)
+        doubts = (_NO_PROCESSOR.format(size=size),)
     if issubclass(family, OpenVocabularyDetector):
         tokenizer = processor.tokenizer if hasattr(processor, "tokenizer") else _tokenizer(source, revision)
         return family(model, images, tokenizer, class_names=class_names).with_changes(loading_doubts=doubts)

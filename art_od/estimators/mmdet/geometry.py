@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -12,7 +11,9 @@ from torch import Tensor
 from art_od.core.errors import UsageError
 from art_od.estimators.frames import Frame
 from art_od.estimators.mmdet.compat.configs import type_of
-from art_od.estimators.resizing import resize
+
+_INTERPOLATIONS = {"bilinear": ("linear", "smooth"), "bicubic": ("cubic", "smooth-cubic")}
+"""With OpenCV, and with Pillow."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,8 +24,7 @@ class Geometry:
     keep_ratio: bool = True
     rounding: float = 0.5
     """Added to each side before its fraction is cut off."""
-    mode: str = "bilinear"
-    antialias: bool = False
+    interpolation: str = "linear"
     pad_size: tuple[int, int] | None = None
     pad_to_square: bool = False
     pad_divisor: int = 1
@@ -65,14 +65,12 @@ class Geometry:
         inner = self.resized_size(size)
         border = self._border(inner) if self.pad_to_square or self.pad_size else (0, 0, 0, 0)
         fill = tuple(level / 255 for level in reversed(self.pad_colour))
-        return Frame(
-            inner=inner, border=border, fill=fill, resize=partial(resize, antialias=self.antialias, mode=self.mode)
-        )
+        return Frame(inner=inner, border=border, fill=fill, interpolation=self.interpolation)
 
     def apply(self, images: Tensor) -> Tensor:
         """RGB in [0, 1] to what the pipeline hands to the model: resized, padded BGR from 0 to 255."""
         frame = self.frame((images.shape[-2], images.shape[-1]))
-        return replace(frame, border=self._border(frame.inner), fill=self.pad_colour).apply(images.flip(1) * 255)
+        return replace(frame, border=self._border(frame.inner)).apply(images).flip(1) * 255
 
     def _border(self, size: tuple[int, int]) -> tuple[int, int, int, int]:
         canvas = (max(size), max(size)) if self.pad_to_square else self.pad_size or size
@@ -82,14 +80,13 @@ class Geometry:
 
 def _resizing(step: Any) -> dict[str, Any]:
     scale, mode = step.get("scale"), step.get("interpolation", "bilinear")
-    if scale is None or mode not in ("bilinear", "bicubic"):
+    if scale is None or mode not in _INTERPOLATIONS:
         raise UsageError("the test pipeline's Resize needs a `scale`, and bilinear or bicubic interpolation")
     return {
         "scale": (scale, scale) if isinstance(scale, int) else (scale[1], scale[0]),
         "keep_ratio": step.get("keep_ratio", False),
         "rounding": 0 if type_of(step) == "FixScaleResize" else 0.5,
-        "mode": mode,
-        "antialias": step.get("backend") == "pillow",
+        "interpolation": _INTERPOLATIONS[mode][step.get("backend") == "pillow"],
     }
 
 

@@ -51,11 +51,12 @@ def load(
         raise UsageError("norm_eps goes with weights=FILE, and cannot be negative")
     names = None if classes is None else read_class_names(classes)
     doubts: tuple[str, ...] = ()
+    knows_size = True
     if weights is None:
         model, official_names = _official(target)
         names = names or official_names
     else:
-        model, doubts = _fine_tuned(target, weights, trust_pickle, norm_eps)
+        model, doubts, knows_size = _fine_tuned(target, weights, trust_pickle, norm_eps)
     labels = count_labels(model.state_dict())
     if names is None:
         raise UsageError(
@@ -65,7 +66,12 @@ def load(
         names = [_BACKGROUND, *names]
     model.transform.min_size = (min_size,) if min_size else model.transform.min_size
     model.transform.max_size = max_size or model.transform.max_size
-    return from_module(model.eval().requires_grad_(False), class_names=names).with_changes(loading_doubts=doubts)
+    notes = []
+    if not knows_size and not target.startswith("ssd") and None in (min_size, max_size):
+        sizes = f"min_size={model.transform.min_size[-1]},max_size={model.transform.max_size}"
+        notes.append(f"a checkpoint does not record its input's size, so {sizes} was assumed; give the deployed ones")
+    detector = from_module(model.eval().requires_grad_(False), class_names=names)
+    return detector.with_changes(loading_doubts=doubts, loading_notes=tuple(notes))
 
 
 def _downloads(target: str, *, weights: str | Path | None = None, **options: Any) -> list[str]:
@@ -113,13 +119,15 @@ def _official(builder: str) -> tuple[Any, list[str]]:
     return model, [_BACKGROUND, *weights.meta["categories"][1:]]
 
 
-def _fine_tuned(builder: str, path: str | Path, trusted: bool, norm_eps: float | None) -> tuple[Any, tuple[str, ...]]:
-    """The model, and what had to be guessed."""
+def _fine_tuned(
+    builder: str, path: str | Path, trusted: bool, norm_eps: float | None
+) -> tuple[Any, tuple[str, ...], bool]:
+    """The model, doubts about its norms, and whether the file has its input's size."""
     checkpoint = read_checkpoint(path, trust_pickle=trusted)
     whole: Any = checkpoint.get("model") if isinstance(checkpoint, dict) else checkpoint
     whole = getattr(whole, "module", whole)
     if is_supported(whole) and norm_eps is None:  # It has its own size, anchors, mean and thresholds.
-        return whole.float(), ()
+        return whole.float(), (), True
     if is_supported(whole):
         raise UsageError(f"{path}: this whole model has its norms' epsilon already, so leave norm_eps out")
     try:
@@ -127,4 +135,4 @@ def _fine_tuned(builder: str, path: str | Path, trusted: bool, norm_eps: float |
     except UsageError as error:
         raise UsageError(f"{path}: not a checkpoint of {builder}: {error}") from error
     is_guessed = norm_eps is None and any(getattr(layer, "eps", None) == 0 for layer in model.modules())
-    return model, (_UNKNOWN_EPSILON,) * is_guessed
+    return model, (_UNKNOWN_EPSILON,) if is_guessed else (), False

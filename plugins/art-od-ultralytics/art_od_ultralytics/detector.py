@@ -37,7 +37,11 @@ class Letterbox:
         left, top = extra_columns // 2, extra_rows // 2
         margins = (left, extra_columns - left, top, extra_rows - top)
         self.frame = Frame(
-            inner=(height, width), border=margins, fill=(_GREY,) * 3, clips=("predictions", "candidates")
+            inner=(height, width),
+            border=margins,
+            fill=(_GREY,) * 3,
+            interpolation="linear",
+            clips=("predictions", "candidates"),
         )
         self._offset, self._gain = (left, top) * 2, (width / size[1], height / size[0]) * 2
 

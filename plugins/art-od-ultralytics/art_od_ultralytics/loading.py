@@ -56,12 +56,15 @@ def _detector(model: Any, training: dict[str, Any], *, imgsz: int | None, nms: b
     has_queries = isinstance(parts["_modules"]["model"][-1], modules.RTDETRDecoder)
     network = QueryNetwork(parts) if has_queries else Network(parts, settings, nms=nms)
     names = model.names if isinstance(model.names, dict) else dict(enumerate(model.names))
-    return (QueryDetector if has_queries else YoloDetector)(
+    detector = (QueryDetector if has_queries else YoloDetector)(
         network.float().eval().requires_grad_(False),
         class_names=[str(names[label]) for label in range(len(names))],
         size=imgsz or settings["imgsz"],
         name=name,
     )
+    if not imgsz and "imgsz" not in training:
+        detector.loading_notes = (f"it does not record its input's size, so imgsz={settings['imgsz']} was assumed",)
+    return detector
 
 
 def _trained(path: Path, trust_pickle: bool) -> tuple[Any, dict[str, Any]]:

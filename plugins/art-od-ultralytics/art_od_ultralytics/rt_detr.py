@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate
 from torchvision.ops import box_convert
 
 from art_od import Candidates, Detections, Frame
@@ -45,11 +44,11 @@ def _project(layers: nn.Module, maps: Tensor) -> Tensor:
 class QueryPass(TrunkPass):
     @classmethod
     def frame(cls, detector: Any, size: tuple[int, int]) -> Frame:
-        return Frame(inner=detector.size)
+        return Frame(inner=detector.size, interpolation="linear")
 
     @cached_property
     def pixels(self) -> Tensor:
-        return interpolate(self.images, self.detector.size, mode="bilinear")
+        return self.frame(self.detector, self.size).apply(self.images)
 
     @cached_property
     def sides(self) -> Tensor:

@@ -11,7 +11,7 @@ _STRIDE = 16
 class FastestDet(Layout):
     """FastestDet: one map of objectness, raw box and class probabilities."""
 
-    size, order, interpolation, every_label, confidence = 352, "bgr", "area", False, 0.65
+    size, order, every_label, confidence = 352, "bgr", False, 0.65
 
     def decode(self, outputs: list[Tensor], size: Size) -> Candidates:
         maps, grid = outputs[0], tuple(side // _STRIDE for side in size)

@@ -11,9 +11,9 @@ _BINS = 32
 
 
 class NanoDet(Layout):
-    """NanoDet and NanoDet-Plus: class scores, and a distribution over the distance to each side of the box."""
+    """NanoDet: class scores, and a distribution over the distance to each side of the box."""
 
-    size, fit, order, interpolation, nms, confidence = 320, "letterbox", "bgr", "area", 0.6, 0.35
+    size, fit, order, nms, confidence = 320, "letterbox", "bgr", 0.6, 0.35
     mean, std = IMAGENET["mean"][::-1], IMAGENET["std"][::-1]
 
     def decode(self, outputs: list[Tensor], size: Size) -> Candidates:
@@ -25,13 +25,29 @@ class NanoDet(Layout):
         strides = strides_for(len(scores), size)
         expect(strides, _SHAPES)
         places, steps = cells(size, strides, scores)
-        is_plus = len(outputs) == 1 and len(strides) == 4  # It measures from a cell's corner.
-        centres = places * steps + (0 if is_plus else (steps - 1) / 2)
+        centres = (places if _is_plus(outputs, size) else places + 0.5) * steps
         return Candidates.from_scores(boxes_around(centres, bins, steps), scores)
 
     def recognises(self, outputs: list[Tensor], size: Size) -> bool:
-        # Unlike the scores that end a YOLO's rows, the bins are logits.
-        return len(outputs) == 6 or (len(outputs) == 1 and bool(outputs[0][..., -_BINS:].min() < 0))
+        return len(outputs) == 6 or (_ends_in_logits(outputs) and not _is_plus(outputs, size))
+
+
+class NanoDetPlus(NanoDet):
+    """NanoDet-Plus: NanoDet's outputs for four levels, joined, and measured from each cell's corner."""
+
+    fit = "stretch"
+
+    def recognises(self, outputs: list[Tensor], size: Size) -> bool:
+        return _ends_in_logits(outputs) and _is_plus(outputs, size)
+
+
+def _is_plus(outputs: list[Tensor], size: Size) -> bool:
+    return len(outputs) == 1 and len(strides_for(outputs[0].shape[1], size)) == 4
+
+
+def _ends_in_logits(outputs: list[Tensor]) -> bool:
+    """The bins are logits, unlike the scores that end a YOLO's rows."""
+    return len(outputs) == 1 and bool(outputs[0][..., -_BINS:].min() < 0)
 
 
 def joined_levels(outputs: list[Tensor]) -> tuple[Tensor, Tensor]:

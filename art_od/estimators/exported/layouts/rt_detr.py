@@ -1,3 +1,6 @@
+from collections.abc import Mapping
+from typing import Any
+
 from torch import Tensor
 
 from art_od.core.batching import Size
@@ -6,12 +9,19 @@ from art_od.core.detections import Detections
 from art_od.estimators.capabilities import Candidates
 from art_od.estimators.exported.layouts.base import Layout, expect, rows_of
 from art_od.estimators.exported.layouts.detr import has_logits, logits_and_boxes
+from art_od.estimators.exported.layouts.ultralytics import stated_layouts
 
 
 class RtDetr(Layout):
     """RT-DETR, D-FINE and other DETRs with a sigmoid a class, as their authors, transformers or Ultralytics export."""
 
-    nms = None
+    interpolation, nms = "smooth", None
+
+    def __init__(self, metadata: Mapping[str, Any] | None = None, classes: int | None = None) -> None:
+        super().__init__(metadata, classes)
+        if self.is_named_by_metadata():  # Ultralytics resizes with OpenCV, and keeps each box's best label.
+            self.interpolation = "linear"
+            self.every_label = False
 
     def decode(self, outputs: list[Tensor], size: Size) -> Candidates | Detections:
         first = outputs[0]
@@ -32,6 +42,9 @@ class RtDetr(Layout):
             boxes = outputs[0][..., :4]
             return bool(0 <= boxes.min() < boxes.max() <= 1)
         return _is_labels_boxes_and_scores(outputs) or has_logits(outputs)
+
+    def is_named_by_metadata(self) -> bool:
+        return "rt-detr" in stated_layouts(self.metadata)
 
 
 def _is_labels_boxes_and_scores(outputs: list[Tensor]) -> bool:

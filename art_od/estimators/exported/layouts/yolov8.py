@@ -4,7 +4,8 @@ from torch import Tensor
 
 from art_od.core.batching import Size
 from art_od.estimators.capabilities import Candidates
-from art_od.estimators.exported.layouts.base import Layout, corners, expect, strides_for
+from art_od.estimators.exported.layouts.base import Layout, corners, expect, has_a_box_a_cell, strides_for
+from art_od.estimators.exported.layouts.ultralytics import stated_layouts
 
 
 class YoloV8(Layout):
@@ -13,15 +14,25 @@ class YoloV8(Layout):
     fit, pad, nms, confidence = "letterbox", 114.0, 0.7, 0.25
 
     def decode(self, outputs: list[Tensor], size: Size) -> Candidates:
-        columns = outputs[0]
+        # YOLOv9 gives its auxiliary head first.
+        columns = outputs[1] if len(outputs) > 1 and outputs[1].shape == outputs[0].shape else outputs[0]
         expect(columns.ndim == 3, "(1, 4 + classes, boxes)")
-        end = columns.shape[1] - mask_channels(outputs) - math.prod(self.metadata.get("kpt_shape") or [0])
+        rows = columns[0] if _is_transposed(columns, size) else columns[0].T
+        end = rows.shape[1] - mask_channels(outputs) - math.prod(self.metadata.get("kpt_shape") or [0])
         expect(end > 4, "(1, 4 + classes, boxes)")
-        centres, sides, scores = columns[0, :end].T.split([2, 2, end - 4], 1)
+        centres, sides, scores = rows[:, :end].split([2, 2, end - 4], 1)
         return Candidates.from_scores(corners(centres, sides), scores)
 
     def recognises(self, outputs: list[Tensor], size: Size) -> bool:
-        return bool(strides_for(outputs[0].shape[2], size))
+        columns = outputs[0]
+        return has_a_box_a_cell(columns[0], size) or bool(strides_for(columns.shape[2], size))
+
+    def is_named_by_metadata(self) -> bool:
+        return "yolov8" in stated_layouts(self.metadata)
+
+
+def _is_transposed(columns: Tensor, size: Size) -> bool:
+    return len(strides_for(columns.shape[1], size)) > 2 and not strides_for(columns.shape[2], size)
 
 
 def mask_channels(outputs: list[Tensor]) -> int:

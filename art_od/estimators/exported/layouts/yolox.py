@@ -2,7 +2,7 @@ from torch import Tensor
 
 from art_od.core.batching import Size
 from art_od.estimators.capabilities import Candidates
-from art_od.estimators.exported.layouts.base import Layout, cells, corners, expect, strides_for
+from art_od.estimators.exported.layouts.base import Layout, are_decoded, cells, corners, expect, strides_for
 
 _LARGEST_EXPONENT = 20
 
@@ -11,6 +11,7 @@ class YoloX(Layout):
     """YOLOX: a row for each cell, of offset, logarithm of the size, objectness and class scores."""
 
     fit, pad, order, std = "top-left", 114.0, "bgr", 1.0
+    nms, every_label = 0.65, False
 
     def decode(self, outputs: list[Tensor], size: Size) -> Candidates:
         rows = outputs[0]
@@ -25,5 +26,5 @@ class YoloX(Layout):
 def boxes_of_cells(raw: Tensor, size: Size) -> Tensor:
     places, strides = cells(size, strides_for(len(raw), size), raw)
     decoded = corners((raw[:, :2] + places) * strides, raw[:, 2:].clamp(max=_LARGEST_EXPONENT).exp() * strides)
-    # With `decode_in_inference`, the file has done this already, and its centres spread over the whole input.
-    return corners(raw[:, :2], raw[:, 2:]).where(raw[:, :2].mean() > min(size) / 4, decoded)
+    # With `decode_in_inference`, the file has done this already.
+    return corners(raw[:, :2], raw[:, 2:]).where(are_decoded(raw[:, :2], size), decoded)

@@ -51,12 +51,14 @@ class Inputs:
         self._channels_last = third == 3 and first != 3
         self.size = (first, second) if self._channels_last else (second, third)
         self.batch = (batch and batch[0]) or 1
+        self.black_level = None if self.image.dtype.kind == "f" else -128 if self.image.dtype == np.int8 else 0
 
     def feed(self, pixels: Tensor) -> dict[str, Tensor]:
         """For one image, (1, 3, H, W), which fills a larger fixed batch. Floats are float32."""
         height, width = pixels.shape[2:]
-        if self.image.dtype.kind != "f":
-            pixels = pixels.detach().round().clamp(0, 255) + (pixels - pixels.detach())
+        if self.black_level is not None:
+            levels = pixels.detach().round().clamp(self.black_level, self.black_level + 255)
+            pixels = levels + (pixels - pixels.detach())
         pixels = (pixels.permute(0, 2, 3, 1) if self._channels_last else pixels).expand(self.batch, -1, -1, -1)
         fed = {self.image.name: pixels if len(self.image.shape) == 4 else pixels[0]}
         for each in self.declared:

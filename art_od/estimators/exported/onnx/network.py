@@ -28,7 +28,7 @@ class OnnxNetwork(Network):
         model = read_model(path)
         self.metadata = read_metadata({each.key: each.value for each in model.metadata_props})
         self._inputs, self._runtime = Inputs(model.graph), Runtime(model)
-        self.fixed_size, self.takes_levels = self._inputs.size, self._inputs.image.dtype.kind != "f"
+        self.fixed_size, self.black_level = self._inputs.size, self._inputs.black_level
         self.precision, self._digest = _precision(model), digest(self._runtime.content)
         self._before_nms: list[str] = []
         self._stages: list[str] | None = None
