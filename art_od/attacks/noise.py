@@ -8,6 +8,7 @@ from art_od.attacks.bases.attack import Attack
 from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.detections import Detections
+from art_od.threats.unchanged import Unchanged
 
 
 class Noise(Attack):
@@ -60,3 +61,13 @@ class SignNoise(Noise):
     def perturb(self, batch: Batch) -> Tensor:
         allowed = self._allowed(batch)
         return allowed.project(batch.images + allowed.reach * batch.uniform(-1, 1).sign())
+
+
+class NoAttack(Noise):
+    """Leaves each image as it is, so that a run can have clean scores alone."""
+
+    info = replace(Noise.info, summary="No attack: the clean images")
+    _threat = Unchanged()
+
+    def perturb(self, batch: Batch) -> Tensor:
+        return batch.images

@@ -11,7 +11,8 @@ import typer
 
 from art_od import __version__
 from art_od.cli import audit, breaking_point, check, compare, defend, evaluate, listing, patch, report, study
-from art_od.cli.options import examples
+from art_od.cli.options import StrictCommand, examples
+from art_od.core.addresses import public_spec, public_text
 from art_od.core.command import COMMAND
 from art_od.core.errors import FAULTS, UsageError, WorkFailed, one_line, printable
 
@@ -35,6 +36,8 @@ for _name, (_module, *_examples) in _COMMANDS.items():
     app.command(_name, epilog=examples(*_examples))(_module.command)
 app.add_typer(patch.app, name="patch")
 app.add_typer(defend.app, name="defend")
+for _command in (*app.registered_commands, *patch.app.registered_commands, *defend.app.registered_commands):
+    _command.cls = StrictCommand
 
 
 @app.callback(invoke_without_command=True)
@@ -55,7 +58,7 @@ def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"art-od: warning: {message}\n"
     if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name need not be UTF-8, nor the terminal.
         sys.stdout.reconfigure(errors="backslashreplace")
-    running = COMMAND.set(printable(shlex.join(["art-od", *sys.argv[1:]])))
+    running = COMMAND.set(printable(shlex.join(["art-od", *map(public_spec, sys.argv[1:])])))
     try:
         status = app(standalone_mode=False, prog_name="art-od")
     except FAULTS as error:
@@ -71,9 +74,16 @@ def main() -> None:
         else:
             raise
         if "--debug" in sys.argv:
-            traceback.print_exc()
-        print("art-od: error:", printable(" ".join(problem.splitlines())), file=sys.stderr)
+            print(_without_secrets(traceback.format_exc()), end="", file=sys.stderr)
+        print("art-od: error:", printable(" ".join(_without_secrets(problem).splitlines())), file=sys.stderr)
         status = 2
     finally:
         COMMAND.reset(running)
     sys.exit(status)
+
+
+def _without_secrets(message: str) -> str:
+    """A message may repeat an argument that is an address, whatever option it was given to."""
+    for argument in sys.argv[1:]:
+        message = message.replace(argument, public_spec(argument))
+    return public_text(message)

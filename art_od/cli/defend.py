@@ -177,7 +177,7 @@ def fit(
         "defend harden --victim darknet:yolo.cfg --method free --data photographs/ --out hard.safetensors"
     )
 )
-@options.taking("seed", "device")
+@options.taking("classes", "seed", "device")
 def harden(
     victim: Victim,
     data: Annotated[str, Option(metavar="PATH", help="Training images, with or without annotations.")],
@@ -212,11 +212,15 @@ def harden(
         int | None, Option(metavar="N", min=0, help="How many to test on; by default up to 50. 0 skips the test.")
     ] = None,
     *,
+    classes: list[str] | None,
     seed: int,
     device: str,
 ) -> None:
-    """Fine-tune a detector against attacks, and compare it with the original. If it is stopped, it resumes."""
-    from art_od.analyses.hardening.measure import harden_into, held_out
+    """Fine-tune a detector against attacks, and compare it with the original. If it is stopped, it resumes.
+
+    With --classes, the comparison attacks and scores only those; the training still keeps up every class.
+    """
+    from art_od.analyses.hardening.measure import check_testable, harden_into, held_out
     from art_od.analyses.hardening.present import what_was_written
     from art_od.defences.hardening.recipe import Recipe
 
@@ -232,6 +236,10 @@ def harden(
         seed=seed,
     )
     split = held_out(_new_file_and_data(out, data), _data(test_data) if test_data else None, test_images)
+    if split.test is None and (classes is not None or test_data):
+        raise UsageError("--classes and --test-data are for the test at the end, which has no images")
+    if split.test is not None:
+        check_testable(victim, split.test, classes)
     harden_into(out, victim, split.training, recipe, device)
     print(*what_was_written(out, split), sep="\n")
     if split.test is None:
@@ -241,7 +249,7 @@ def harden(
     from art_od.cli.printing import end_with_breaking_points
 
     folder = out.with_name(f"{out.stem}-test")
-    result = before_and_after(out, victim, split.test, seed=seed, device=device, out=folder, progress=True)
+    result = before_and_after(out, victim, split.test, classes=classes, seed=seed, device=device, out=folder, progress=True)
     end_with_breaking_points(result)
 
 
@@ -275,9 +283,9 @@ def certify(
 def _levels(epsilon: str) -> int | None:
     from art_od.results.protocol import Protocol
 
-    levels, *others = options.numbers("--epsilon", epsilon)
-    if others:
+    if "," in epsilon:
         raise UsageError("--epsilon takes one number here")
+    levels: Any = options.number("--epsilon", epsilon, unit=255)
     return Protocol(epsilon=levels).epsilon
 
 
@@ -289,9 +297,13 @@ def _flagger(file: Path, victim: str | None) -> "Flagger":
     from art_od.defences.patches.residual import ColourResidual
     from art_od.registry.trained import TUNED, load_tuned
 
-    if str(file) == ColourResidual.kind:
+    kind = str(file)
+    if kind != ColourResidual.kind:
+        kind = Artefact.load(file, TUNED, DetectionFlagger.kind, WindowAutoencoder.kind).name
+    if victim is not None and kind in (ColourResidual.kind, WindowAutoencoder.kind):
+        raise UsageError(f"{file} looks at the images alone, so it takes no --victim")
+    if kind == ColourResidual.kind:
         return ColourResidual()
-    kind = Artefact.load(file, TUNED, DetectionFlagger.kind, WindowAutoencoder.kind).name
     if kind == TUNED:
         return load_tuned(str(file), base=victim)
     if kind == WindowAutoencoder.kind:

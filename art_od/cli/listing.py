@@ -28,6 +28,8 @@ def command(
     kinds = [*KINDS, "studies"]
     if kind is not None and kind not in kinds:
         raise unknown_name("list", kind, kinds)
+    if as_json and markdown:
+        raise UsageError("choose one of --json and --markdown")
 
     from art_od.analyses.studies.study_file import describe_studies
     from art_od.cli.taxonomy import taxonomy_table

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from art_od.core.errors import UsageError
 from art_od.core.files import slug
@@ -23,6 +24,17 @@ of_data = functools.partial(typer.Option, rich_help_panel=DATA)
 of_threats = functools.partial(typer.Option, rich_help_panel=THREAT)
 of_training = functools.partial(typer.Option, rich_help_panel=TRAINING)
 of_output = functools.partial(typer.Option, rich_help_panel=OUTPUT)
+
+
+class StrictCommand(TyperCommand):
+    """Refuses a second use of an option that takes one value, where the parser would keep only the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, used = self.make_parser(ctx).parse_args(list(args))
+        for parameter in used:
+            if used.count(parameter) > 1 and not parameter.multiple:
+                raise UsageError(f"{parameter.opts[0]} is given {used.count(parameter)} times; it can be given once")
+        return super().parse_args(ctx, args)
 
 
 def specs(name: str, help: str) -> Any:
@@ -89,22 +101,13 @@ def _value(field: dataclasses.Field[Any], typed: Any) -> Any:
     return option.parse(typed) if option.parse else typed
 
 
-def numbers(option: str, text: str) -> list[Any]:
-    """A list such as `2,4,10`, in which `10/255` means ten levels. `Protocol` refuses what is not a whole number."""
+def number(option: str, text: str, unit: int = 1) -> float:
+    """A number, or a fraction of `unit`: with 255, `10/255` is ten levels."""
+    count, slash, whole = text.partition("/")
     try:
-        parts = [part.partition("/") for part in text.split(",")]
-        return [float(count) * 255 / float(whole) if slash else float(count) for count, slash, whole in parts]
+        return float(count) * unit / float(whole) if slash else float(count)
     except (ValueError, ZeroDivisionError):
-        raise UsageError(f"{option} takes a whole number such as 10, or a list of them, not {text!r}") from None
-
-
-def fractions(option: str, text: str) -> list[float]:
-    """A list such as `1/8,0.25,1`."""
-    try:
-        parts = [part.partition("/") for part in text.split(",")]
-        return [float(count) / float(whole or 1) for count, _, whole in parts]
-    except (ValueError, ZeroDivisionError):
-        raise UsageError(f"{option} takes a number such as 0.25 or 1/4, or a list of them, not {text!r}") from None
+        raise UsageError(f"{option} takes a number such as 4 or 1/4, not {text!r}") from None
 
 
 def in_run_folder(keywords: dict[str, Any], victim: str, data: str | None) -> dict[str, Any]:

@@ -86,6 +86,10 @@ def test(
     from art_od.cli.findings import print_findings
     from art_od.run.inputs import as_dataset
 
+    if not patch and placements != 1:
+        raise UsageError("--placements goes with --patch")
+    if not patch and photos and data:
+        raise UsageError("--data has the images to paste into, so beside --photos it needs --patch")
     backgrounds = None
     if patch:
         backgrounds = as_dataset(data, _BACKGROUNDS if limit is None else limit)

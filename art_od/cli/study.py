@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from art_od.cli import options
 from art_od.cli.options import specs
+from art_od.core.errors import UsageError
 
 # The study's file says what is measured, so only these are left to choose.
 _OF_THE_DATA = ("train_data", "limit", "skip_bad_images")
@@ -29,6 +30,8 @@ def command(
     """
     from art_od.analyses.studies.study_file import find_study, load_study
 
+    if show and (dry_run or victim or surrogate or data):
+        raise UsageError("--show prints the file as it is, so it takes no other option")
     path = find_study(name_or_file)
     if show:
         print(path.read_text("utf-8-sig"), end="")

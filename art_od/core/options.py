@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -36,6 +36,12 @@ class Option:
 def option(default: Any, described: Option) -> Any:
     """A dataclass field that the command line offers."""
     return dataclasses.field(default=default, metadata={Option: described})
+
+
+def listed(given: str | Iterable[str]) -> list[str]:
+    """The members of one list such as `person,car`, or of several."""
+    texts = [given] if isinstance(given, str) else given
+    return [part.strip() for text in texts for part in text.split(",") if part.strip()]
 
 
 def showing_keywords(options: type) -> Callable[[F], F]:

@@ -73,7 +73,7 @@ class Kind(Enum):
     CAP_CUTS = (
         Level.NOTE,
         "The cap of {cap} detections an image cuts {crowded} of {images} images short, which lowers AP and recall; "
-        "--max-detections lifts it",
+        "`art-od evaluate --max-detections` lifts it",
     )
     LOADING = Level.NOTE, "{victim}: {note}"
     OWN_THRESHOLD = (

@@ -14,6 +14,7 @@ from art_od.threats.linf import LInfThreat
 from art_od.threats.patch import PatchThreat
 from art_od.threats.rendering import STANDARD_RANGES, RenderingThreat
 from art_od.threats.rms import RmsThreat
+from art_od.threats.unchanged import Unchanged
 
 MOST_ROWS = 10_000
 LARGEST_PATCH = 0.27
@@ -137,7 +138,9 @@ class Protocol:
 
     def departures_of(self, threat: Threat) -> list[Notice]:
         """Why figures under `threat` do not compare with the protocol's own."""
-        limit = threat if isinstance(threat, CorruptionThreat) else _OTHER_THREATS.get(threat.kind, self.threat)
+        if isinstance(threat, CorruptionThreat | Unchanged):
+            return []
+        limit = _OTHER_THREATS.get(threat.kind, self.threat)
         if threat.kind == limit.kind and threat.compares_with(limit):
             return []
         return [Kind.OTHER_THREAT.notice(threat=threat.label, limit=limit.label)]

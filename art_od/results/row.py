@@ -19,6 +19,7 @@ from art_od.results.protocol import ObliviousProtocol, Protocol, from_terms
 from art_od.results.store import CLEAN, RunStore
 from art_od.threats.base import Threat
 from art_od.threats.kinds import from_key
+from art_od.threats.unchanged import Unchanged
 
 Status = Literal["ok", "failed", "incomplete"]
 Knowledge = Literal["white-box", "black-box", "transfer"]
@@ -108,6 +109,11 @@ class Row(RowFacts):
     def is_transfer(self) -> bool:
         """Whether its images were made against another detector."""
         return self.victim != self.source
+
+    @property
+    def is_clean(self) -> bool:
+        """Whether it was asked for its clean scores alone."""
+        return isinstance(self.threat, Unchanged)
 
     @property
     def is_oblivious(self) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from art_od.core.errors import UsageError, unknown_name
-from art_od.core.options import DATA, MODELS, OUTPUT, SPEED, Option, option
+from art_od.core.options import DATA, MODELS, OUTPUT, SPEED, Option, listed, option
 from art_od.core.settings import Count, Seed, Share, checked
 
 if TYPE_CHECKING:  # `art-od --help` reads this module, and must not wait for torch.
@@ -22,7 +22,8 @@ def _class_pairs(pairs: list[str]) -> dict[str, str]:
         model, sign, data = pair.partition("=")
         if not sign:
             raise UsageError(f"--class-map takes MODEL_CLASS=DATA_CLASS, not {pair!r}")
-        table[model.strip()] = data.strip()
+        if table.setdefault(model.strip(), data.strip()) != data.strip():
+            raise UsageError(f"--class-map pairs {model.strip()} with two classes; it can have one")
     return table
 
 
@@ -37,7 +38,7 @@ class RunOptions:
         Option("Pair a detector's class with one of the data's.", DATA, list[str], "MODEL=DATA", parse=_class_pairs),
     )
     classes: str | Sequence[str] | None = option(
-        None, Option("Attack and score only these, such as person,car.", DATA, str, "NAMES")
+        None, Option("Attack and score only these, such as person,car.", DATA, list[str], "NAMES", parse=listed)
     )
     confidence: float | None = option(
         None, Option("The deployed threshold, for recall, precision and false alarms.", DATA, float, "SCORE")
@@ -95,8 +96,9 @@ class RunOptions:
     @property
     def chosen_classes(self) -> list[str]:
         """Those to attack and score; none stands for all."""
-        names = self.classes.split(",") if isinstance(self.classes, str) else self.classes or ()
-        return [name.strip() for name in names if name.strip()]
+        if isinstance(self.classes, str):
+            return listed(self.classes)
+        return [name.strip() for name in self.classes or () if name.strip()]
 
     @property
     def uses_ray(self) -> bool:

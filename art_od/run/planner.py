@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 
 from art_od.attacks.bases.taxonomy import AttackInfo
+from art_od.core.addresses import public_spec
 from art_od.core.batching import largest_batch
 from art_od.core.classes import find_class
 from art_od.core.command import COMMAND
@@ -173,7 +174,7 @@ class Planner:
             folder=self.folder(plan),
             origin=RowOrigin(
                 command=COMMAND.get(),
-                spec=named.spec,
+                spec=named.spec and public_spec(named.spec),
                 attack_summary=attack.info.summary,
                 citation=attack.info.citation,
                 is_after=attack.info.after,

@@ -10,6 +10,7 @@ from typing import Any
 from art_od.core.errors import UsageError
 from art_od.core.grouping import distinct
 from art_od.core.identity import files_digest
+from art_od.estimators.adapters import endpoint
 from art_od.registry.loading import attack_factory, detector_factory
 from art_od.registry.specs import Spec
 from art_od.results.protocol import Protocol
@@ -101,9 +102,16 @@ def name_each(group: object) -> list[Named]:
 
 
 def check_detectors(detectors: Iterable[Named]) -> None:
-    """Refuse unknown schemes and options, which needs no model."""
-    for spec in distinct(each.spec for each in detectors if each.spec):
-        detector_factory(spec)
+    """Refuse unknown schemes and options, and a token that would go to two servers. That needs no model."""
+    loaded = []
+    for each in distinct(detectors):
+        if each.spec is None:
+            loaded.append(each.source)
+            continue
+        spec, factory, options = detector_factory(each.spec)
+        if factory is endpoint.load and "token_env" not in options:
+            loaded.append(endpoint.load(spec.target))
+    endpoint.check_one_recipient(loaded)
 
 
 def check_trials(trials: Sequence[Trial]) -> None:

@@ -11,8 +11,9 @@ from art_od.threats.patch import PatchThreat
 from art_od.threats.rendering import RenderingThreat
 from art_od.threats.rms import RmsThreat
 from art_od.threats.sparse import SparseThreat
+from art_od.threats.unchanged import Unchanged
 
-_THREATS = (CorruptionThreat, LInfThreat, OwnCorruptionThreat, PatchThreat, RenderingThreat, RmsThreat, SparseThreat)
+_THREATS = (CorruptionThreat, LInfThreat, OwnCorruptionThreat, PatchThreat, RenderingThreat, RmsThreat, SparseThreat, Unchanged)
 _BY_KIND = {each.kind: each for each in _THREATS}
 
 

@@ -130,7 +130,7 @@ def _rows_of(run: Run, part: str, victims: list[Named]) -> Sequence[Row]:
     if part == "breaking_point":
         return [row for rows in search(run, victims).values() for row in rows]
     if part == "corruptions":
-        return run.rows(corruption_trials(victims, "all", SEVERITIES, run.protocol))
+        return run.rows(corruption_trials(victims, ["all"], SEVERITIES, run.protocol))
     return run.rows([Trial(victim=each, attack=Named.of(_ATTACKS[part]), protocol=run.protocol) for each in victims])
 
 

@@ -205,7 +205,7 @@ def breaking_conclusion(points: Sequence[BreakingPoint]) -> Conclusion:
     if level:
         lead = "Its lead" if beaten else f"The lead of {name}"
         own.sure.append(f"{lead} over {listed(level)} could be chance.")
-        own.advice.append("Add images with a larger `--limit` to tell close detectors apart.")
+        own.advice.append("Test on more images to tell close detectors apart.")
     else:
         own.advice.append("Keep this folder, and check later models against it with `art-od compare`.")
     if not own.sure:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from art_od.analyses.evaluation.measure import ScoredRow
+from art_od.core.errors import UsageError
 from art_od.core.grouping import distinct, grouped
 from art_od.metrics.estimate import Estimate, estimate, kept, mean, value_of
 from art_od.results.protocol import Protocol
@@ -37,12 +38,13 @@ class CorruptionMeans:
 
 
 def corruption_trials(
-    detectors: Sequence[Named], names: str | Sequence[str], severities: int | Sequence[int], protocol: Protocol
+    detectors: Sequence[Named], names: Sequence[str], severities: int | Sequence[int], protocol: Protocol
 ) -> list[Trial]:
     """A trial for each corruption and severity. Each image is corrupted once, for all `detectors`."""
-    asked = [names] if isinstance(names, str) else names
-    kinds = distinct(kind for name in asked for kind in (CORRUPTIONS if name == "all" else [name]))
+    kinds = distinct(kind for name in names for kind in (CORRUPTIONS if name == "all" else [name]))
     levels = distinct(severities if isinstance(severities, Sequence) else [severities])
+    if not levels:
+        raise UsageError("severity is an empty list; leave it out for all five")
     threats = [CorruptionThreat(kind, level) for kind in kinds for level in levels]
     if not detectors:
         return []

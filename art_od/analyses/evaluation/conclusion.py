@@ -31,6 +31,8 @@ def attack_conclusion(
             own.advice.append("Run `art-od check` to see what the detector finds.")
         return own
     worst = [case.row for case in cases]
+    if all(row.is_clean for row in worst):
+        return own + _clean_scores(worst, names)
     own.found += _losses(cases, names)
     own.found += _against_chance(worst, rows)
     ranked = sum((_ranking(each, names) for each in rankings), Conclusion())
@@ -40,6 +42,14 @@ def attack_conclusion(
     own.doubts += _doubts(worst)
     own.advice.append(_advice(worst, rows))
     return own + ranked
+
+
+def _clean_scores(rows: list[ScoredRow], names: Names) -> Conclusion:
+    return Conclusion(
+        found=[f"{names.victim(row)} has a clean pooled AP50 of {shown(row.clean_score)}." for row in rows],
+        doubts=["No attack has been run, so this says nothing of robustness."],
+        advice=["Run `art-od audit` to measure that."],
+    )
 
 
 def _losses(cases: list[WorstCase], names: Names) -> list[str]:
@@ -66,7 +76,7 @@ def _losses(cases: list[WorstCase], names: Names) -> list[str]:
 
 def _against_chance(worst: list[ScoredRow], rows: Sequence[ScoredRow]) -> list[str]:
     sentences = []
-    controls = [row.drop for row in rows if row.control and row.drop is not None]
+    controls = [row.drop for row in rows if row.control and not row.is_clean and row.drop is not None]
     if controls and not all(row.control for row in worst):
         sentences.append(f"Random noise takes at most {percent(max(controls))}.")
     goals = [row.own_goal for row in rows if row.own_goal]

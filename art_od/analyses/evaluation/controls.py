@@ -51,7 +51,7 @@ def own_goals(rows: Sequence[Row]) -> dict[Row, OwnGoal]:
     scored = [row for row in rows if row.is_scored]
     controls = defaultdict(list)
     for row in scored:
-        if row.control:
+        if row.control and not row.is_clean:
             controls[_conditions(row)].append(row)
     goals = {}
     for row in scored:

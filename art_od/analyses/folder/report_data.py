@@ -27,5 +27,5 @@ class ReportData:
             (case for case in self.worst_cases if case.row not in self.rungs),
             lambda case: (self.names.victim(case.row), case.row.run, case.row.images.digest),
         )
-        self.headlines = [min(cases, key=lambda case: case.row.control) for cases in subjects]
+        self.headlines = [min(cases, key=lambda case: (case.row.control, case.row.is_clean)) for cases in subjects]
         """The worst case that stands for each detector on each set of images."""

@@ -1,5 +1,6 @@
 """Choosing the images to train and to test on, and training."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -7,6 +8,8 @@ from art_od.core.errors import UsageError
 from art_od.datasets.base import Dataset
 from art_od.defences.hardening.recipe import Recipe
 from art_od.registry.trained import save_tuned
+from art_od.run.class_tables import class_table
+from art_od.run.options import RunOptions
 from art_od.run.selection import Selection
 from art_od.run.trials import Named
 from art_od.run.workers.models import load_for_protocol
@@ -34,6 +37,14 @@ def held_out(data: Dataset, test_data: Dataset | None, count: int | None) -> Spl
         raise UsageError(f"--test-images {count} would leave none of the {len(data)} images to train on")
     rest = len(data) - count
     return Split(data.select(range(rest)), data.select(range(rest, len(data))) if count else None)
+
+
+def check_testable(victim_spec: str, test: Dataset, classes: Sequence[str] | None) -> None:
+    """Raise now for what would stop the test after hours of training."""
+    Selection(test, can_skip=False)
+    names = load_for_protocol(Named.of(victim_spec), test.class_names, "cpu").class_names
+    if max(class_table(names, test, RunOptions(classes=classes)).labels) < 0:
+        raise UsageError(f"{Named.of(victim_spec).label} has none of the classes to test; give it its class names with classes=")
 
 
 def harden_into(path: Path, victim_spec: str, data: Dataset, recipe: Recipe, device: str) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from art_od.analyses.evaluation.measure import ScoredRow
 from art_od.analyses.studies.study_file import Published, Study
+from art_od.core.addresses import public_spec
 from art_od.results.store import RunStore
 from art_od.run.planner import Unsuited
 from art_od.run.run import Run
@@ -48,7 +49,7 @@ def measure_study(run: Run, study: Study) -> None:
     stored = StoredStudy(
         title=study.title,
         design=study.design,
-        detectors=study.detectors,
+        detectors={name: public_spec(spec) for name, spec in study.detectors.items()},
         transfer={str(kind): names for kind, names in study.transfer.items()},
         published=[entry.model_dump() for entry in study.published],
         rows=work.row_ids,

@@ -114,7 +114,9 @@ class AutoTransfer(SurrogateAttack):
             brought = [fetched(*each).to(self.estimator.device).with_changes() for each in _BACKBONES]
         except UsageError as error:
             if not self._surrogates:
-                raise UsageError(f"{error}; without its backbones auto-transfer needs a surrogate of yours") from error
+                raise UsageError(
+                    f"{error}; auto-transfer needs the model hub once, or a surrogate in `art-od evaluate --surrogate`"
+                ) from error
             # Given surrogates of its own, it must also run without the hub.
             self.shortfall = (
                 f"auto-transfer ran without its backbones, which is weaker, since it could not load {error}"

@@ -10,11 +10,12 @@ from art_od.threats.length import LengthThreat
 from art_od.threats.linf import LInfThreat
 from art_od.threats.patch import PatchThreat
 from art_od.threats.rendering import RenderingThreat, View
+from art_od.threats.unchanged import Unchanged
 
 
 def asked_threat(attack: Any) -> Threat | None:
     """One that is to replace the L-inf bound."""
-    if isinstance(own := getattr(attack, "_threat", None), CorruptionThreat | OwnCorruptionThreat):
+    if isinstance(own := getattr(attack, "_threat", None), CorruptionThreat | OwnCorruptionThreat | Unchanged):
         return own
     if isinstance(ranges := getattr(attack, "view_ranges", None), View):
         return RenderingThreat(vars(ranges))

@@ -47,6 +47,10 @@ class Recipe:
         check_fields(self)
         if self.epsilon and self.rms:
             raise UsageError("training has one bound: give epsilon or rms")
+        if self.method == "context" and (self.epsilon or self.rms):
+            raise UsageError("the method context attacks nothing, so it takes no bound")
+        if self.method in ("context", "free") and self.attack_steps != 1:
+            raise UsageError(f"the method {self.method} takes no attack_steps")
 
     def hardened(self, detector: Detector, data: Dataset, state: Path | None) -> Detector:
         given = {name: getattr(self, name) for name in vars(Schedule()) if getattr(self, name) is not None}

@@ -1,4 +1,4 @@
-"""Turning a user's ART detector estimator into a `Detector` that predicts exactly as it does."""
+"""Turning a user's ART detector estimator into a `Detector` that predicts as it does."""
 
 import copy
 import inspect
@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 from art.estimators.estimator import BaseEstimator
-from art.estimators.object_detection import PyTorchFasterRCNN, PyTorchObjectDetector
+from art.estimators.object_detection import PyTorchFasterRCNN, PyTorchObjectDetector, PyTorchYolo
 from torch import Tensor, nn
+from torchvision.ops import batched_nms
 
 from art_od.core.boxes import rescale
 from art_od.core.detections import Detections
@@ -27,6 +28,8 @@ from art_od.estimators.preprocessing import declared
 from art_od.estimators.resizing import resize
 
 _DEFAULT_LOSSES = inspect.signature(PyTorchObjectDetector).parameters["attack_losses"].default
+_MOST_AFTER_NMS = 1000  # No YOLO reports more, and each has more cells.
+_YOLO_NMS = 0.6
 
 
 def from_estimator(estimator: Any, *, class_names: Sequence[str] | None = None) -> Detector:
@@ -106,8 +109,17 @@ class ArtPass(Pass):
             results = self.detector.estimator.predict(_array(self.inputs), standardise_output=True)
         return [
             Detections(boxes=rescale(each.boxes, self.input_size, self.size), labels=each.labels, scores=each.scores)
-            for each in self.detector.parsed(results, len(self.images))
+            for each in map(self._suppressed, self.detector.parsed(results, len(self.images)))
         ]
+
+    def _suppressed(self, found: Detections) -> Detections:
+        """`PyTorchYolo` passes a raw output on, and leaves NMS to its caller. Duplicates must not fill a cap."""
+        detector = self.detector
+        is_raw = isinstance(detector.estimator, PyTorchYolo) and len(found) > _MOST_AFTER_NMS
+        if not is_raw or detector.max_detections == OpaqueDetector.max_detections:
+            return found
+        found = found.above(detector.score_threshold)
+        return found[batched_nms(found.boxes, found.scores, found.labels, _YOLO_NMS)]
 
     def loss(self, targets: list[Detections]) -> list[dict[str, Tensor]]:
         estimator, losses = self.detector.estimator, []

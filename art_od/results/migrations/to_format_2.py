@@ -1,15 +1,20 @@
 """From format 1 to format 2: rows get all their fields, documents a kind, and stored figures are dropped.
 
-Format 1 has two forms. In the first, rows lack a threat and provenance.
+Format 1 has two forms. In the first, rows lack a threat and provenance. Both hold an endpoint's whole address.
 """
 
 import json
+import re
+import shlex
 import sqlite3
 from collections.abc import Iterator
 from typing import Any
 
+from art_od.core.addresses import public_spec
+
 Json = dict[str, Any]
 
+_ADDRESS = re.compile("https?://", re.IGNORECASE)
 _TABLES = (
     "DROP TABLE documents",
     "DROP TABLE rows",
@@ -44,13 +49,14 @@ _DEFAULTS: Json = {
 def migrate(database: sqlite3.Connection) -> None:
     documents = {key: json.loads(body) for key, body in database.execute("SELECT * FROM documents ORDER BY rowid")}
     rows = [_row(columns, documents) for columns in database.execute("SELECT * FROM rows ORDER BY rowid")]
+    database.execute("PRAGMA secure_delete = ON")
     for statement in _TABLES:
         database.execute(statement)
     for row in rows:
-        columns = (row["id"], row["attack_key"], row["scorer_key"], json.dumps(row))
+        columns = (row["id"], row["attack_key"], row["scorer_key"], json.dumps(_public_row(row)))
         database.execute("INSERT INTO rows VALUES (?, ?, ?, ?)", columns)
     for kind, name, body in _documents(documents, rows):
-        database.execute("INSERT INTO documents VALUES (?, ?, ?)", (kind, name, json.dumps(body)))
+        database.execute("INSERT INTO documents VALUES (?, ?, ?)", (kind, name, json.dumps(_public(body))))
     for place, text in database.execute("SELECT rowid, facts FROM attacked WHERE instr(facts, '\"view\"')").fetchall():
         facts = json.loads(text)
         if "view" in facts:
@@ -78,6 +84,29 @@ def _row(columns: tuple[Any, ...], documents: Json) -> Json:
         "loading_doubts": facts.get("doubts", []),
         "origin": _origin(documents.get(f"about:{row_id}")),
     }
+
+
+def _public_row(row: Json) -> Json:
+    origin = row["origin"] or {}
+    if origin.get("command"):
+        command = shlex.join(map(public_spec, shlex.split(origin["command"])))
+        row = row | {"origin": origin | {"command": command}}
+    if public_spec(row["source"]) != row["source"]:  # The name of its folder ends as the address does.
+        row = row | {"folder": "images"}
+    return _public(row)
+
+
+def _public(value: Any, name: str = "") -> Any:
+    """A JSON value without what an endpoint's address, or a reply that an error quotes, may keep secret."""
+    if isinstance(value, dict):
+        return {public_spec(key): _public(each, key) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_public(each) for each in value]
+    if not isinstance(value, str) or name == "command":
+        return value
+    if name in ("error", "why_not") and _ADDRESS.search(value):
+        return "a request failed; the message is not kept, since it could repeat a secret"
+    return public_spec(value)
 
 
 def _threat_key(facts: Json) -> Json:
