@@ -11,7 +11,7 @@ from art_od.core.errors import printable
 from art_od.core.files import slug
 
 
-@options.taking("device")
+@options.taking("class_map", "classes", "device")
 def command(
     victim: Annotated[str, Option(metavar="SPEC", help="The detector to try.", show_default=False)],
     data: options.Data = None,

@@ -249,7 +249,9 @@ def harden(
     from art_od.cli.printing import end_with_breaking_points
 
     folder = out.with_name(f"{out.stem}-test")
-    result = before_and_after(out, victim, split.test, classes=classes, seed=seed, device=device, out=folder, progress=True)
+    result = before_and_after(
+        out, victim, split.test, classes=classes, seed=seed, device=device, out=folder, progress=True
+    )
     end_with_breaking_points(result)
 
 

@@ -23,13 +23,16 @@ def command(
         ),
     ] = None,
     queries: Annotated[
-        list[str] | None, of_threats(metavar="N", help="Passes through the victim an image, by default 10; 1,5,10 sweeps.")
+        list[str] | None,
+        of_threats(metavar="N", help="Passes through the victim an image, by default 10; 1,5,10 sweeps."),
     ] = None,
     epsilon: Annotated[
-        list[str] | None, of_threats(metavar="LEVELS", help="The L-inf bound in 8-bit levels, by default 10; 2,4,10 sweeps.")
+        list[str] | None,
+        of_threats(metavar="LEVELS", help="The L-inf bound in 8-bit levels, by default 10; 2,4,10 sweeps."),
     ] = None,
     rms: Annotated[
-        list[str] | None, of_threats(metavar="LEVELS", help="Bound the change's root mean square instead; 0.25,0.5 sweeps.")
+        list[str] | None,
+        of_threats(metavar="LEVELS", help="Bound the change's root mean square instead; 0.25,0.5 sweeps."),
     ] = None,
     l2: Annotated[
         list[str] | None, of_threats(metavar="RADIUS", help="The same as a length, for values from 0 to 1.")

@@ -78,6 +78,8 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
     """What its rows should say about how it was loaded."""
     loading_doubts: tuple[str, ...] = ()
     """What had to be guessed to load it, and may be wrong."""
+    guessed: frozenset[str] = frozenset()
+    """The settings of an exported detector's preparation that are only its layout's usual ones."""
     has_own_threshold = False
     """Whether it leaves out low scores, whatever `score_threshold` is."""
     reports_best_label = False

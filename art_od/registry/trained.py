@@ -63,7 +63,10 @@ def load_tuned(
             f"{target}: its base does not load or fit ({one_line(error)}); name it with base=SPEC"
         ) from error
     seen = frozenset(stored.settings.get("images", ()))
-    return detector.with_changes(class_names=tuple(stored.settings["class_names"]), trained_on=seen)
+    # However its input is prepared, it was trained so.
+    return detector.with_changes(
+        class_names=tuple(stored.settings["class_names"]), trained_on=seen, guessed=frozenset()
+    )
 
 
 def remove_patches(*, finder: str | None = None, confidence: float = 0.3, trust: bool = False) -> PatchRemoval:

@@ -1,5 +1,6 @@
 """Checking every trial before any work, and describing the rows that it will give."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -16,11 +17,13 @@ from art_od.core.command import COMMAND
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError, WorkFailed, abridged
 from art_od.core.files import slug
+from art_od.core.grouping import distinct
 from art_od.core.identity import digest
 from art_od.results.facts import AttackFacts, RowFacts, RowOrigin
 from art_od.results.notices import Kind
 from art_od.results.store import REFERENCE, RunStore
 from art_od.run.class_tables import ClassTable, class_table
+from art_od.run.guesses import Guesses
 from art_od.run.keys import Identity, Keys
 from art_od.run.options import RunOptions
 from art_od.run.probes import Subject
@@ -69,6 +72,7 @@ class Planner:
         selection: Selection,
         training: Selection | None,
         executor: Executor,
+        guesses: Guesses,
         store: RunStore | None,
     ) -> None:
         self.keys = Keys(store, selection)
@@ -77,6 +81,7 @@ class Planner:
         self._selection = selection
         self._training_keys = None if training is None else [image.key for image in training.images]
         self._executor = executor
+        self._guesses = guesses
         self._scorers: dict[Named, Scorer] = {}
         self._plans: dict[Trial, Plan | None] = {}
         self._sample = functools.lru_cache(1)(selection.sample)  # One image is predicted twice, and may be large.
@@ -87,6 +92,9 @@ class Planner:
         for trial in trials:
             for named in trial.score_on:
                 self.scorer(named)
+        for named in distinct(named for trial in trials for named in trial.surrogates):
+            with contextlib.suppress(UsageError, WorkFailed):  # The attack that needs it will meet the fault.
+                self._guesses.profile(named)
         new = {trial: self._suitable(trial) for trial in trials if trial not in self._plans}
         self._check_class_map()
         self._sample.cache_clear()
@@ -104,7 +112,7 @@ class Planner:
 
     def subject(self, named: Named) -> Subject:
         """A detector for probes. Unlike a scorer, it need not share a class with the data."""
-        profile = self._executor.call(methodcaller("describe_detector", named))
+        profile = self._guesses.profile(named)
         try:
             identity = self.keys.identify(profile, functools.partial(self._predict, named), will_score=False)
         except WorkFailed as failure:
@@ -210,7 +218,7 @@ class Planner:
             raise UsageError(f"{dataset.name}: {Kind.NO_OBJECTS.notice()}")
         profile = DetectorProfile()
         try:
-            profile = self._executor.call(methodcaller("describe_detector", named))
+            profile = self._guesses.profile(named)
             classes = class_table(profile.class_names, dataset, self._options)
             if max(classes.labels) < 0:
                 wanted = self._options.chosen_classes or list(dataset.class_names)

@@ -26,7 +26,8 @@ from art_od.results.provenance import Environment
 from art_od.results.row import Row, read_rows
 from art_od.results.store import CLEAN, FolderKind, RunStore, check_not_an_evaluation, is_run_folder, open_store
 from art_od.run.feeding import Feeder
-from art_od.run.inputs import Data, WorkKeywords, as_dataset
+from art_od.run.guesses import Guesses
+from art_od.run.inputs import Data, WorkKeywords, as_dataset, check_limit
 from art_od.run.observer import Observer
 from art_od.run.options import RunOptions
 from art_od.run.planner import Plan, Planner, Unsuited
@@ -71,15 +72,17 @@ class Run:
         if kind is not FolderKind.EVALUATION and options.out is not None:
             check_not_an_evaluation(options.out)
         self.options = options
-        self.dataset = as_dataset(data, options.limit)
+        check_limit(options.limit)
+        self._all_data = as_dataset(data)
         self.train_data = None if options.train_data is None else as_dataset(options.train_data)
         self.protocol = Protocol(max_detections=options.max_detections)
         """The standard one, with this run's cap on detections."""
         self.requested: dict[str, None] = {}
         """The ids of the rows that it has been asked for, in order."""
         check_detectors(detectors)
-        if self.dataset.spellings:  # Rare, so that loading a detector once more costs little on the whole.
-            self.dataset = merged(self.dataset, *map(_class_names, detectors))
+        if self._all_data.spellings:  # Rare, so that loading a detector once more costs little on the whole.
+            self._all_data = merged(self._all_data, *map(_class_names, detectors))
+        self.dataset = as_dataset(self._all_data, options.limit)
         (self._defences,) = name_all(options.defences)
         self._stack = stack
         self.kind = kind
@@ -129,6 +132,8 @@ class Run:
 
     def ask(self, question: Callable[..., T], *detectors: Named) -> T:
         """Call `question` with these detectors, on a worker that has loaded them."""
+        for named in detectors:
+            self._guesses.profile(named)
         return self._executor.call(methodcaller("ask", question, detectors))
 
     def subject(self, named: Named) -> Subject:
@@ -195,7 +200,11 @@ class Run:
     def _planner(self) -> Planner:
         training = self.training
         earlier = self.store if is_run_folder(self.folder) else None
-        return Planner(self.options, self.selection, training, self._executor, earlier)
+        return Planner(self.options, self.selection, training, self._executor, self._guesses, earlier)
+
+    @functools.cached_property
+    def _guesses(self) -> Guesses:
+        return Guesses(self._executor, self._all_data, self.options.class_map)
 
     @functools.cached_property
     def _runner(self) -> Runner:

@@ -13,7 +13,16 @@ from art_od.threats.rms import RmsThreat
 from art_od.threats.sparse import SparseThreat
 from art_od.threats.unchanged import Unchanged
 
-_THREATS = (CorruptionThreat, LInfThreat, OwnCorruptionThreat, PatchThreat, RenderingThreat, RmsThreat, SparseThreat, Unchanged)
+_THREATS = (
+    CorruptionThreat,
+    LInfThreat,
+    OwnCorruptionThreat,
+    PatchThreat,
+    RenderingThreat,
+    RmsThreat,
+    SparseThreat,
+    Unchanged,
+)
 _BY_KIND = {each.kind: each for each in _THREATS}
 
 

@@ -5,14 +5,16 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from art_od.analyses.check import preparing
 from art_od.analyses.check.naming import Misnaming, misnamed
-from art_od.core.classes import scored_as
+from art_od.core.classes import find_class
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError, one_line
 from art_od.datasets.base import Dataset, Sample, box_notes
 from art_od.estimators.detector import Detector, input_gradient
 from art_od.estimators.exported.detector import ExportedDetector
+from art_od.estimators.exported.merits import FoundObjects, Merit, Sureness, predict
+from art_od.estimators.exported.preparation import SETTINGS
+from art_od.estimators.exported.searching import Improvement, better_options
 from art_od.estimators.meter import Meter
 from art_od.metrics.estimate import estimate
 from art_od.metrics.pooled import match_images, pooled_ap50
@@ -20,13 +22,14 @@ from art_od.metrics.precision import average_precision
 from art_od.metrics.verdict import Limit, judge
 from art_od.results.image_set import units_of
 from art_od.results.notices import LITTLE_AP50
+from art_od.run.class_tables import ClassTable, class_table
+from art_od.run.options import RunOptions
 from art_od.run.selection import frame_of
 
 _PREDICTING_SECONDS = 10
-_TRYING_SECONDS = 25
+_TRYING_SECONDS = 20
 _LOW_AP50 = 15
 _ENOUGH_IMAGES = 16
-_FEWEST_TRIED = 6  # Fewer could not show even that finding everything beats finding nothing.
 _ENOUGH_BOXES = 5  # For a picture that shows something.
 
 
@@ -50,7 +53,7 @@ class Diagnosis:
     finds_little: bool = False
     misnaming: Misnaming | None = None
     shares_no_class: bool = False
-    improvement: preparing.Improvement | None = None
+    improvement: Improvement | None = None
     is_undecided: bool = False
     """Whether the images are too few to show or to rule out a mistake."""
 
@@ -69,25 +72,28 @@ class Examination:
     diagnosis: Diagnosis
 
 
-def examine(detector: Detector, dataset: Dataset) -> Examination:
+def examine(detector: Detector, dataset: Dataset, options: RunOptions) -> Examination:
     """A slow detector gets only the first images."""
+    for name in options.class_map or ():
+        find_class(name, detector.class_names)
+    table = class_table(detector.class_names, dataset, options)
     data_notes = [*dataset.notes, *box_notes(dataset, dataset.name)]
     samples = []
     found = []
     started = time.monotonic()
     for sample in dataset:
         samples.append(sample)
-        found.append(preparing.predict(detector, sample.image))
-        seconds = time.monotonic() - started
-        if seconds > _PREDICTING_SECONDS:
+        found.append(predict(detector, sample.image))
+        if time.monotonic() - started > _PREDICTING_SECONDS:
             break
     confident = [each.above(detector.confidence) for each in found]
+    if table.chosen:
+        confident = [each[torch.tensor(table.labels)[each.labels] >= 0] for each in confident]
 
     def merit(index: int) -> tuple[int, list[float]]:
         return min(len(confident[index]), _ENOUGH_BOXES), found[index].scores[:1].tolist()
 
     shown = max(range(len(samples)), key=merit)
-    affordable = int(_TRYING_SECONDS * len(samples) / seconds / preparing.ALTERNATIVES)
     return Examination(
         detector=detector,
         data_notes=data_notes,
@@ -95,7 +101,7 @@ def examine(detector: Detector, dataset: Dataset) -> Examination:
         confident=confident,
         shown=shown,
         gradient=_gradient(detector, samples[shown], confident[shown]),
-        diagnosis=_diagnosis(detector, dataset, samples, found, affordable),
+        diagnosis=_diagnosis(detector, dataset, samples, found, table),
     )
 
 
@@ -116,47 +122,47 @@ def _gradient(detector: Detector, sample: Sample, objects: Detections) -> Gradie
 
 
 def _diagnosis(
-    detector: Detector, data: Dataset, samples: list[Sample], found: list[Detections], affordable: int
+    detector: Detector, data: Dataset, samples: list[Sample], found: list[Detections], table: ClassTable
 ) -> Diagnosis:
-    """`affordable` is the number of images on which there is time to try other preparations."""
-    confident = [each.above(detector.confidence) for each in found]
-    units = units_of([frame_of(record) for record in data.records[: len(samples)]])
+    merit: Merit
     if data.annotated:
-        diagnosis = _against_annotations(detector, data, samples, found, units)
+        diagnosis = _against_annotations(detector, data, samples, found, table)
         if diagnosis.has_no_objects or diagnosis.misnaming or diagnosis.shares_no_class:
             return diagnosis
-        count = max(affordable, _FEWEST_TRIED)
-        merit = preparing.ap50_on(samples[:count], data.class_names, units[:count])
+        merit = FoundObjects(table.labels)
     else:
-        diagnosis = Diagnosis(finds_little=not any(map(len, confident)))
-        count = max(affordable // 2, _FEWEST_TRIED)
-        merit = preparing.sureness_on(samples[:count], units[:count])
-    is_suspect = diagnosis.finds_little or (diagnosis.pooled_ap50 or _LOW_AP50) < _LOW_AP50
-    # A wrong input may cost only a few points, or give confident nonsense. A fast detector has time to show that.
-    if isinstance(detector, ExportedDetector) and (is_suspect or affordable >= len(samples)):
-        search = preparing.better_options(detector, merit, _TRYING_SECONDS)
-        is_undecided = diagnosis.is_undecided or search.is_undecided
-        return replace(diagnosis, improvement=search.improvement, is_undecided=is_undecided)
-    return diagnosis
+        diagnosis = Diagnosis(finds_little=not any(len(each.above(detector.confidence)) for each in found))
+        merit = Sureness()
+    if not isinstance(detector, ExportedDetector):
+        return diagnosis
+    search = better_options(lambda question: question(detector), merit, data, SETTINGS, _TRYING_SECONDS)
+    return replace(
+        diagnosis, improvement=search.improvement, is_undecided=diagnosis.is_undecided or search.is_undecided
+    )
 
 
 def _against_annotations(
-    detector: Detector, data: Dataset, samples: list[Sample], found: list[Detections], units: list[int]
+    detector: Detector, data: Dataset, samples: list[Sample], found: list[Detections], table: ClassTable
 ) -> Diagnosis:
-    truths = [sample.truth for sample in samples if sample.truth is not None]
-    table = scored_as(detector.class_names, data.class_names)
-    relabelled = [each.relabelled(table) for each in found]
+    units = units_of([frame_of(record) for record in data.records[: len(samples)]])
+    chosen = [label if name in (table.chosen or [name]) else -1 for label, name in enumerate(data.class_names)]
+    truths = [
+        each.truth.relabelled(torch.tensor(chosen, dtype=torch.long)) for each in samples if each.truth is not None
+    ]
+    relabelled = [each.relabelled(torch.tensor(table.labels)) for each in found]
     score = estimate(pooled_ap50(match_images(truths, relabelled), units))
     if score is None:
         return Diagnosis(has_no_objects=True)
     finds_little = score.value < LITTLE_AP50 or judge(score, Limit(at_least=_LOW_AP50)).outcome == "fail"
     confident = [each.above(detector.confidence) for each in found]
-    misnaming = misnamed(confident, truths, detector.class_names, data.class_names, units)
+    pairs = zip(detector.class_names, table.labels, strict=True)
+    own_names = [name if label < 0 else data.class_names[label] for name, label in pairs]  # As `class_map` pairs them.
+    misnaming = misnamed(confident, truths, own_names, data.class_names, units)
     return Diagnosis(
         ap50=average_precision(truths, relabelled).scores["ap50"] or 0.0,
         pooled_ap50=score.value,
         finds_little=finds_little,
         misnaming=misnaming if misnaming and misnaming.is_shown else None,
-        shares_no_class=bool(table.max() < 0),
+        shares_no_class=max(table.labels) < 0,
         is_undecided=misnaming is not None or score.value < _LOW_AP50 or len(samples) < _ENOUGH_IMAGES,
     )

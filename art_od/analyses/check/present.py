@@ -1,7 +1,7 @@
 """What `check` says: facts, problems that name the option which would help, and a picture."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from art_od.core.errors import abridged
 from art_od.estimators.capabilities import CAPABILITIES
 from art_od.estimators.detector import Detector
 from art_od.estimators.exported.detector import ExportedDetector
+from art_od.estimators.exported.preparation import written
 from art_od.report.drawing import drawn
 from art_od.results.notices import Kind
 
@@ -69,7 +70,7 @@ def _description(detector: Detector) -> dict[str, str | None]:
     read_as = None
     twin = None
     if isinstance(detector, ExportedDetector):
-        read_as = _as_spec({"layout": detector.layout_name, **detector.preparation.as_options()})
+        read_as = written({"layout": detector.layout_name, **detector.preparation.as_options()})
         if detector.twin_difference is not None:
             twin = f"its agreement with onnxruntime is {1 - detector.twin_difference:.3%}"
     return {
@@ -111,8 +112,7 @@ def _advice(diagnosis: Diagnosis) -> str | None:
     if diagnosis.shares_no_class:
         return "none of its classes is in the data; name them with classes=, or pair them with --class-map"
     if diagnosis.improvement:
-        options, merit, before, after = diagnosis.improvement
-        return f"use {_as_spec(options)} in its spec: that takes {merit} from {before:.1f} to {after:.1f}"
+        return f"use {diagnosis.improvement.as_spec} in its spec: that takes {diagnosis.improvement}"
     if diagnosis.finds_little:
         return "it finds little, and none of the usual mistakes explains it; see that the images show its classes"
     return None
@@ -127,10 +127,6 @@ def _naming_advice(misnaming: Misnaming) -> str:
     if misnaming.likely_order:
         advice += f", which seems to be {misnaming.likely_order}"
     return advice
-
-
-def _as_spec(options: Mapping[str, object]) -> str:
-    return ",".join(f"{name}={value}" for name, value in options.items())
 
 
 def _sentences(notes: Sequence[str]) -> str:

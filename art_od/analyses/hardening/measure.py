@@ -9,6 +9,7 @@ from art_od.datasets.base import Dataset
 from art_od.defences.hardening.recipe import Recipe
 from art_od.registry.trained import save_tuned
 from art_od.run.class_tables import class_table
+from art_od.run.guesses import corrected
 from art_od.run.options import RunOptions
 from art_od.run.selection import Selection
 from art_od.run.trials import Named
@@ -44,12 +45,14 @@ def check_testable(victim_spec: str, test: Dataset, classes: Sequence[str] | Non
     Selection(test, can_skip=False)
     names = load_for_protocol(Named.of(victim_spec), test.class_names, "cpu").class_names
     if max(class_table(names, test, RunOptions(classes=classes)).labels) < 0:
-        raise UsageError(f"{Named.of(victim_spec).label} has none of the classes to test; give it its class names with classes=")
+        raise UsageError(
+            f"{Named.of(victim_spec).label} has none of the classes to test; give it its class names with classes="
+        )
 
 
 def harden_into(path: Path, victim_spec: str, data: Dataset, recipe: Recipe, device: str) -> None:
     """Write a checkpoint. Until it is whole, the state of the training lies beside it."""
     state = path.with_name(f"{path.stem}.training.safetensors")
-    detector = load_for_protocol(Named.of(victim_spec), data.class_names, device)
-    save_tuned(recipe.hardened(detector, data, state), path, base=victim_spec)
+    detector, options = corrected(load_for_protocol(Named.of(victim_spec), data.class_names, device), data)
+    save_tuned(recipe.hardened(detector, data, state), path, base=victim_spec + options)
     state.unlink()

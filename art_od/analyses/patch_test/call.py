@@ -21,6 +21,7 @@ from art_od.patches.settings import PatchKeywords, PatchSettings
 from art_od.patches.training import train
 from art_od.registry.specs import Spec
 from art_od.results.store import FolderKind
+from art_od.run.guesses import corrected
 from art_od.run.inputs import Data, Victims, WorkKeywords, as_dataset
 from art_od.run.options import RunOptions
 from art_od.run.run import open_probe_run
@@ -49,7 +50,7 @@ def train_patch(
     state = None if out is None else _state_beside(Path(out))
     (named,) = name_all(detectors)
     with torch.inference_mode(False):
-        models = [load_for_protocol(each, [target], device) for each in named]
+        models = [corrected(load_for_protocol(each, [target], device), dataset)[0] for each in named]
         with keeping_freed_memory():
             if acceleration:
                 models = [each.accelerated(precision) for each in models]

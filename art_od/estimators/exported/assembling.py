@@ -42,8 +42,18 @@ def assemble(network: Network, options: Options, *, name: str) -> ExportedDetect
         notes.append(f"it serves black-box attacks only, since {network.no_gradient}")
         warnings.warn(f"{name}: {notes[-1]}", stacklevel=2)
     detector.name, detector.loading_notes, detector.twin_difference = name, tuple(notes), difference
-    detector.guessed = frozenset(name for name in SETTINGS if getattr(options, name) is None)
+    detector.guessed = _guessed(network, options, probe)
     return detector
+
+
+def _guessed(network: Network, options: Options, probe: Probe) -> frozenset[str]:
+    """The settings of the preparation that neither the user nor the file has given."""
+    guessed = {name for name in SETTINGS if getattr(options, name) is None}
+    if network.black_level is not None:
+        guessed -= {"mean", "std"}
+    if probe.layout.is_named_by_metadata():  # Another fit may score higher on some data, but is not the exporter's.
+        guessed -= {"fit", "pad"}
+    return frozenset(guessed)
 
 
 def _assumptions(network: Network, options: Options, probe: Probe) -> list[str]:

@@ -99,8 +99,6 @@ class ExportedDetector(Detector):
     pass_type = ExportedPass
     twin_difference: float | None = None
     """How far the twin that gives the gradients was from the file, when it was loaded."""
-    guessed: frozenset[str] = frozenset()
-    """The options of its preparation that were taken from the layout, since the user did not give them."""
 
     def __init__(
         self,

@@ -1,7 +1,7 @@
 """How a photograph becomes an exported network's input, and how its boxes come back."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -94,6 +94,11 @@ class Preparation:
         scale = min(self.size[0] / height, self.size[1] / width)
         whole = int if self.fit == "top-left" else round  # As YOLOX does, and as Ultralytics does.
         return max(1, whole(height * scale)), max(1, whole(width * scale))
+
+
+def written(options: Mapping[str, str]) -> str:
+    """As a part of a spec."""
+    return ",".join(f"{name}={value}" for name, value in options.items())
 
 
 def read_size(name: str, value: Any) -> Size:

@@ -33,6 +33,9 @@ class Executor(typing.Protocol):
     def call(self, call: Call) -> Any:
         """Run one call. What it raises is a `UsageError`, or else becomes `WorkFailed`."""
 
+    def tell(self, call: Call) -> None:
+        """Have every worker, also one that starts later, make a call before its next task. It may be repeated."""
+
     def map(self, tasks: Iterable[Task]) -> Iterator[tuple[Any, Any]]:
         """Each task's tag and result, in any order. A call that raises ends it with `WorkFailed` and its tag."""
 
@@ -55,6 +58,9 @@ class LocalExecutor:
             raise
         except FAULTS as error:
             raise WorkFailed.of(error) from error
+
+    def tell(self, call: Call) -> None:
+        call(self._worker)
 
     def map(self, tasks: Iterable[Task]) -> Iterator[tuple[Any, Any]]:
         finishing: deque[tuple[Any, Future[Any]]] = deque()

@@ -3,7 +3,7 @@
 import copy
 import gc
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,6 +45,14 @@ class Models:
         self._armed_alarms: dict[Named, dict[str, Alarm]] = {}
         self._profiles: dict[Named, DetectorProfile] = {}
         self._outlines: dict[Named, Detector] = {}
+        self._corrections: dict[Named, Mapping[str, str]] = {}
+
+    def correct(self, named: Named, options: Mapping[str, str]) -> None:
+        """From now on, prepare this exported detector's input with these options."""
+        if named not in self._corrections:
+            self._corrections[named] = options
+            self._loaded.pop(named, None)
+            self._profiles.pop(named, None)
 
     def keep_only(self, needed: Sequence[Named]) -> None:
         unneeded = self._loaded.keys() - {each.undefended for each in needed}
@@ -115,7 +123,10 @@ class Models:
         key = named.undefended
         if key not in self._loaded:
             cap = self._setup.options.max_detections
-            self._loaded[key] = _Loaded(load_for_protocol(key, self._setup.class_names, self.device, cap))
+            detector: Any = load_for_protocol(key, self._setup.class_names, self.device, cap)
+            if key in self._corrections:
+                detector = detector.with_changes(preparation=detector.preparation.changed(**self._corrections[key]))
+            self._loaded[key] = _Loaded(detector)
         return self._loaded[key]
 
     def _built(self, defence: Named) -> Any:
@@ -170,6 +181,7 @@ class Models:
             alarms=self._alarms_key(alarms) if alarms else None,
             notes=detector.loading_notes,
             doubts=detector.loading_doubts,
+            guessed=detector.guessed,
             has_own_threshold=detector.has_own_threshold,
             has_generic_loss=detector.has_generic_loss,
         )

@@ -44,6 +44,7 @@ class DetectorProfile:
     """Equal for equal alarms, if there are any."""
     notes: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()
+    guessed: frozenset[str] = frozenset()
     has_own_threshold: bool = False
     has_generic_loss: bool = False
 

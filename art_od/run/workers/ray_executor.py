@@ -55,7 +55,9 @@ class _Host:
                 setup, self._shared = unpack(self._parcel, ())
                 self._worker = Worker(setup)
                 self._parcel = None
-            call, then = unpack(packed, self._shared)
+            told, call, then = unpack(packed, self._shared)
+            for each in told:
+                each(self._worker)
             return pack(then(call(self._worker)), ())
         except FAULTS as error:
             return _Failure(one_line(error), isinstance(error, UsageError), WorkFailed.of(error).trace, _is_broken())
@@ -99,6 +101,7 @@ class RayExecutor:
         self._starting: dict[Any, Any] = {}
         self._queues: dict[Any, deque[tuple[Any, _Job | None]]] = {}
         self._false_starts = 0
+        self._told: list[Call] = []
         for _ in range(self.workers):
             self._start_worker()
 
@@ -107,6 +110,9 @@ class RayExecutor:
         if isinstance(result, _Failure):
             raise UsageError(result.message) if result.is_usage_error else WorkFailed(result.message, result.trace)
         return result
+
+    def tell(self, call: Call) -> None:
+        self._told.append(call)
 
     def map(self, tasks: Iterable[Task]) -> Iterator[tuple[Any, Any]]:
         for tag, result in self._results(tasks):
@@ -140,7 +146,8 @@ class RayExecutor:
         actor = min(self._queues, key=lambda each: len(self._queues[each]), default=None)
         if actor is None or len(self._queues[actor]) >= _QUEUED:
             return False
-        self._queues[actor].append((actor.run.remote(pack((job.task.call, job.task.then), self._shared)), job))
+        packed = pack((self._told, job.task.call, job.task.then), self._shared)
+        self._queues[actor].append((actor.run.remote(packed), job))
         return True
 
     def _collect(self, waiting: deque[_Job]) -> Iterator[tuple[Any, Any]]:

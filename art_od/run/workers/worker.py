@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -60,6 +60,9 @@ class Worker:
     def describe_detector(self, named: Named) -> DetectorProfile:
         self._hold([named])
         return self._models.profile(named)
+
+    def correct(self, named: Named, options: Mapping[str, str]) -> None:
+        self._models.correct(named, options)
 
     def describe_attack(self, trial: Trial) -> AttackProfile:
         self._hold([trial.victim, *trial.surrogates])
