@@ -71,7 +71,8 @@ def test_a_failed_row_gives_status_1(cli, toy_spec, toy_data):
     ],
 )
 def test_a_mistake_is_one_line_and_status_2(cli, toy_spec, toy_data, arguments, cause):
-    status, _, errors = cli("evaluate", "--victim", toy_spec, "--data", toy_data, *arguments.split())
+    data = () if "--data" in arguments else ("--data", toy_data)
+    status, _, errors = cli("evaluate", "--victim", toy_spec, *data, *arguments.split())
     assert (status, errors.count("\n")) == (2, 1)
     assert re.search(cause, errors)
 

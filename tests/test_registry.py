@@ -69,7 +69,6 @@ def test_a_plugin_can_offer_every_kind(cli, install_plugin, toy_data):
         "raise RuntimeError('boom')",
         "import art_od\n@art_od.hookimpl\ndef art_od_attacks(): return 1 / 0",
         "import art_od\n@art_od.hookimpl\ndef art_od_attacks(): return ['not', 'a', 'mapping']",
-        "import art_od\n@art_od.hookimpl\ndef art_od_atacks(): return {}",
     ],
 )
 def test_a_broken_plugin_disables_only_itself(cli, install_plugin, source):
@@ -78,6 +77,13 @@ def test_a_broken_plugin_disables_only_itself(cli, install_plugin, source):
     with pytest.warns(UserWarning, match="faulty is disabled"):
         status, output, _ = cli("list", "defences")
     assert (status, "coarse" in output, "jpeg" in output) == (0, True, True)
+
+
+def test_a_misspelt_hook_is_named_and_the_others_work(cli, install_plugin):
+    install_plugin("faulty", OFFERS_EVERYTHING.replace("art_od_attacks", "art_od_atacks"))
+    with pytest.warns(UserWarning, match="unknown hook art_od_atacks; did you mean art_od_attacks"):
+        status, output, _ = cli("list", "defences")
+    assert (status, "coarse" in output) == (0, True)
 
 
 def test_a_name_offered_twice_fails_on_use(cli, install_plugin, toy_spec, toy_data):
@@ -92,6 +98,13 @@ def test_a_name_offered_twice_fails_on_use(cli, install_plugin, toy_spec, toy_da
 def test_a_missing_extra_gives_the_install_command():
     with pytest.raises(art_od.UsageError, match=r"pip install '\.\[thing\]'"):
         import_extra("not_installed", extra="thing")
+
+
+def test_a_missing_system_library_gives_the_package(tmp_path, monkeypatch):
+    (tmp_path / "needs_gl.py").write_text("raise ImportError('libGL.so.1: cannot open shared object file')")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(art_od.UsageError, match="apt install libgl1"):
+        import_extra("needs_gl", extra="corruptions")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """How objects are missed over time. A tracker bridges a short gap, and not a long one."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from art_od.metrics.outcomes import percentage
@@ -10,17 +10,24 @@ from art_od.metrics.outcomes import percentage
 class Misses:
     frames: int
     share: float | None
-    longest_run: int
+    runs: list[list[int]]
+    """The places of each run of missed frames."""
+
+    @property
+    def longest_run(self) -> int:
+        return max(map(len, self.runs), default=0)
 
 
-def misses(seen: Iterable[tuple[int, bool]]) -> Misses:
+def misses(seen: Sequence[tuple[int, bool]]) -> Misses:
     """`seen` has each place in the clip at which the object is present, in order, and whether it was found there.
 
     A run ends where the object is found or absent.
     """
-    frames = missed = longest = run = 0
-    last = None
-    for place, is_found in seen:
-        run = 0 if is_found else run + 1 if place - 1 == last else 1
-        frames, missed, longest, last = frames + 1, missed + (not is_found), max(longest, run), place
-    return Misses(frames, percentage(missed, frames), longest)
+    missed = [place for place, is_found in seen if not is_found]
+    runs: list[list[int]] = []
+    for place in missed:
+        if runs and runs[-1][-1] == place - 1:
+            runs[-1].append(place)
+        else:
+            runs.append([place])
+    return Misses(len(seen), percentage(len(missed), len(seen)), runs)

@@ -36,6 +36,8 @@ class Named:
     def of(cls, source: object) -> Named:
         if isinstance(source, str):
             return cls(source, Spec.parse(source).label)
+        if isinstance(source, type) and hasattr(source, "row_name"):  # Its `name` is only an option's default.
+            return cls(source, source.__name__)
         name = getattr(source, "row_name", None) or getattr(source, "name", None) or getattr(source, "__name__", None)
         return cls(source, name if isinstance(name, str) else type(source).__name__)
 

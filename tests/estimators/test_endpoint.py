@@ -1,20 +1,12 @@
 """`endpoint:` against real servers on loopback."""
 
-import base64
-import io
 import json
-import logging
-import socket
-import threading
 import time
-import traceback
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
 import pytest
-from PIL import Image
 
 import art_od
 from art_od import UsageError
@@ -22,75 +14,7 @@ from art_od.analyses.evaluation.remarks import remarks
 from art_od.analyses.folder.measure import FolderFigures
 from art_od.estimators.adapters import http_client
 from art_od.results.store import open_store
-
-TOKEN = "s3cr3t/t0ken+"
-
-
-@pytest.fixture
-def serve(monkeypatch):
-    """Starts a server whose `answer(request, body)` gives a status, headers and chunks; gives its spec and requests."""
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.delenv("ART_OD_TOKEN", raising=False)
-    servers = []
-
-    def start(answer):
-        seen = []
-
-        class Handler(BaseHTTPRequestHandler):
-            def do_POST(self):
-                self.arrived = time.monotonic()
-                seen.append(self)
-                status, headers, chunks = answer(self, self.rfile.read(int(self.headers["Content-Length"])))
-                self.send_response(status)
-                for header in headers.items():
-                    self.send_header(*header)
-                self.end_headers()
-                for chunk in chunks:
-                    self.wfile.write(chunk)
-
-            def log_message(self, *_):
-                pass
-
-        servers.append(server := ThreadingHTTPServer(("127.0.0.1", 0), Handler))
-        server.handle_error = lambda *_: None  # The client hangs up on purpose.
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        return f"endpoint:http://127.0.0.1:{server.server_port}/detect", seen
-
-    yield start
-    for server in servers:
-        server.shutdown()
-        server.server_close()
-
-
-def ok(content):
-    return 200, {"Content-Type": "application/json"}, [json.dumps(content).encode()]
-
-
-def service(detector, api="huggingface", threshold=0.005):
-    """Replies as each service's documents show them."""
-
-    def answer(request, body):
-        least = threshold
-        if api == "huggingface":
-            content = json.loads(body)
-            body, least = content["inputs"], max(threshold, content["parameters"].get("threshold", 0.5))
-        picture = Image.open(io.BytesIO(base64.b64decode(body) if api in ("huggingface", "roboflow") else body))
-        assert picture.format == "PNG"
-        (found,) = detector.predict(np.float32(picture).transpose(2, 0, 1)[None] / 255)
-        rows = zip(found["boxes"].tolist(), found["labels"], found["scores"].tolist(), strict=True)
-        rows = [(box, detector.class_names[label], score) for box, label, score in rows if score > least]
-        if api == "torchserve":
-            return ok([{name: box, "score": score} for box, name, score in rows])
-        if api in ("huggingface", "raw"):
-            keys = ("xmin", "ymin", "xmax", "ymax")
-            return ok([{"score": s, "label": name, "box": dict(zip(keys, box, strict=True))} for box, name, s in rows])
-        boxes = [
-            {"x": (a + c) / 2, "y": (b + d) / 2, "width": c - a, "height": d - b, "confidence": score, "class": name}
-            for (a, b, c, d), name, score in rows
-        ]
-        return ok({"image": {"width": picture.width, "height": picture.height}, "predictions": boxes})
-
-    return answer
+from tests.estimators.services import TOKEN, ok, service
 
 
 @pytest.mark.parametrize("api", ["huggingface", "raw", "roboflow", "torchserve"])
@@ -230,66 +154,3 @@ def test_a_bad_reply_is_named(serve, photo, answer, message):
     with pytest.raises(UsageError, match=message):
         art_od.load_detector(f"{spec},timeout=0.4,retries=0").predict(photo)
     assert len(seen) == 1
-
-
-@pytest.mark.parametrize("api", ["huggingface", "roboflow"])
-def test_the_token_is_written_nowhere(api, serve, cli, toy, toy_data, tmp_path, monkeypatch, caplog):
-    monkeypatch.setenv("ART_OD_TOKEN", TOKEN)
-    caplog.set_level(logging.DEBUG, "urllib3")
-    echoing, _ = serve(lambda request, _: (400, {}, [f"{request.path} {request.headers['Authorization']}".encode()]))
-    with socket.socket() as silent:  # Bound but not listening, so connections to it are refused.
-        silent.bind(("127.0.0.1", 0))
-        specs = [serve(service(toy, api))[0], echoing, f"endpoint:http://127.0.0.1:{silent.getsockname()[1]}/"]
-        victims = [
-            part for spec in specs for part in ("--victim", f"{spec},api={api},retries=1,token_env=ART_OD_TOKEN")
-        ]
-        options = ("--attack", "noise", "--data", toy_data, "--limit", 1, "--out", "run", "--debug")
-        _, *printed = cli("evaluate", *victims, *options)
-        for spec in specs:
-            printed += cli("evaluate", "--victim", f"{spec},api={api},retries=1", *options)[1:]
-    assert "answered 400" in "".join(printed) and "refused" in "".join(printed)
-    written = [path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file()]
-    assert len(written) >= 3 and not any(b"s3cr3t" in each for each in (*written, f"{printed}{caplog.text}".encode()))
-
-
-def spellings(secret):
-    return [secret[::-1], secret.upper(), base64.b64encode(secret.encode()).decode(), secret.encode().hex()]
-
-
-BOX = {"xmin": 1, "ymin": 1, "xmax": 9, "ymax": 9}
-ECHO = " ".join(spellings("s3cr3t"))
-
-
-@pytest.mark.parametrize("query", ["", "?auth=s3cr3t"])
-@pytest.mark.parametrize(
-    "reply",
-    [
-        (403, {}, [ECHO.encode()]),
-        (200, {}, [ECHO.encode()]),
-        (200, {"Transfer-Encoding": "chunked"}, [ECHO.encode()]),
-        (403, {f"bad {ECHO}": ""}, []),
-        ok([{"label": ECHO, "score": 1, "box": BOX}]),
-        ok([{"label": "cat", "score": ECHO, "box": BOX}]),
-        ok([{"label": "cat", "score": 1, "box": BOX | {"xmin": ECHO}}]),
-    ],
-)
-def test_no_reply_is_quoted_where_it_could_repeat_a_secret(serve, photo, monkeypatch, caplog, query, reply):
-    monkeypatch.setenv("ART_OD_TOKEN", "" if query else "s3cr3t")
-    caplog.set_level(logging.DEBUG)
-    spec, _ = serve(lambda *_: reply)
-    with pytest.raises(UsageError) as raised:
-        art_od.load_detector(f"{spec}{query},retries=0").predict(photo)
-    written = "".join(traceback.format_exception(raised.value)) + caplog.text
-    assert not any(each in written for each in ("s3cr3t", *spellings("s3cr3t")))
-
-
-def test_mistakes_do_not_repeat_an_address(serve, cli, tmp_path):
-    spec, seen = serve(lambda *_: ok([]))
-    keyed = f"{spec}?jwt=s3cr3t"
-    logins = [spec.replace("//", f"//{login}@") for login in ("me:s3cr3t", ":s3cr3t", "s3cr3t", "me:#s3cr3t")]
-    mistyped = [keyed.replace(*change) for change in (("endpoint:", ""), ("http://", ""), ("endpoint", "endpont"))]
-    options = [f"{keyed},{each}" for each in ("s3cr3t=", "rate=x", "rate=1,rate=2", "token_env=s3cr3t")]
-    commands = [("--victim", each) for each in (*logins, *mistyped, *options)]
-    for command in (*commands, ("--victim", spec, keyed), ("--victim", spec, "--data", keyed), (f"--vitcim={keyed}",)):
-        status, *printed = cli("evaluate", *command, "--attack", "noise", "--debug")
-        assert status == 2 and "s3cr3t" not in "".join(printed) and not seen and not (tmp_path / "runs").exists()

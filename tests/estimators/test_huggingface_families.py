@@ -218,7 +218,7 @@ def test_pixels_equal_the_processors(family, settings, size):
         assert torch.equal(inputs.mask.long(), expected["pixel_mask"])
 
 
-@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "detr"])
+@pytest.mark.parametrize("family", FAMILIES)
 def test_an_8_bit_picture_is_rounded_as_the_processor_rounds_it(family):
     detector, images = detector_of(family), pictures()
     picture = (images[0] * 255).round().byte()

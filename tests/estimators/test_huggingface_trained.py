@@ -23,10 +23,9 @@ def as_batch(picture):
 
 
 @torch.no_grad()
-def assert_equals_processor(found, pipeline, picture, *, as_floats=False, **text):
-    """Given floats, the processor does not round the resized picture."""
+def assert_equals_processor(found, pipeline, picture, **text):
     processor = pipeline.image_processor
-    inputs = processor(images=torch.from_numpy(as_batch(picture)) * 255 if as_floats else picture, return_tensors="pt")
+    inputs = processor(images=picture, return_tensors="pt")
     outputs = pipeline.model(**inputs, **text)
     expected = processor.post_process_object_detection(outputs, 0.005, [picture.size[::-1]])[0]
     expected = Detections.from_dict(expected).best(100)
@@ -53,7 +52,7 @@ def test_detr_agrees_with_transformers(photographs):
     assert sum(map(len, listed)) >= 3
     for picture, objects in zip(photographs, listed, strict=True):
         found = detector.predict(as_batch(picture))[0]
-        assert_equals_processor(found, pipeline, picture, as_floats=True)
+        assert_equals_processor(found, pipeline, picture)
         assert_includes(found, detector.class_names, objects)
 
 

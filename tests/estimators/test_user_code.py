@@ -4,6 +4,10 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
+from art.estimators.object_detection import PyTorchYolo
+from PIL import Image
+from torch.nn.utils import prune
 
 import art_od
 from art_od import UsageError
@@ -80,3 +84,39 @@ def test_through_a_spec():
 def test_mistakes_are_named(target, options, message):
     with pytest.raises(UsageError, match=f"^python:{target}: .*{message}"):
         load(target, **options)
+
+
+def test_a_model_may_set_cudnns_flags(toy, toy_data):
+    def predict(images):
+        with torch.backends.cudnn.flags(enabled=False):
+            return toy.predict(images)
+
+    before = torch.backends.cudnn.allow_tf32
+    (row,) = art_od.evaluate(art_od.as_detector(predict, class_names=toy.class_names), "noise", toy_data, limit=1).rows
+    assert (row["status"], torch.backends.cudnn.allow_tf32) == ("ok", before)
+
+
+def test_a_pruned_stem_is_attacked(small_yolo, coco):
+    victim = small_yolo.with_changes(model=small_yolo.copied_model())
+    stem = next(each for each in victim.model.modules() if isinstance(each, torch.nn.Conv2d))
+    prune.l1_unstructured(stem.requires_grad_(), "weight", 0.1)
+    (row,) = art_od.evaluate(victim, "auto", coco, limit=1, queries=3).rows
+    assert row["status"] == "ok" and row["adversarial"]["ap50"] < row["clean"]["ap50"]
+
+
+class RawYolo(torch.nn.Module):
+    """Two objects, each with 600 boxes on it, as YOLOv5 gives them before NMS."""
+
+    def forward(self, images):
+        rows = torch.tensor([[20.0, 20, 20, 20, 0.9, 1, 0], [50, 50, 20, 20, 0.6, 1, 0]]).repeat_interleave(600, 0)
+        return rows.expand(len(images), -1, -1)
+
+
+def test_the_raw_output_of_arts_yolo_is_scored_without_its_duplicates(tmp_path):
+    estimator = PyTorchYolo(RawYolo(), input_shape=(3, 64, 64), clip_values=(0, 1), device_type="cpu")
+    detector = art_od.as_detector(estimator, class_names=["cat", "dog"])
+    assert len(detector.predict(torch.zeros(1, 3, 64, 64).numpy())[0]["boxes"]) == 1200
+    Image.new("RGB", (64, 64)).save(tmp_path / "a.png")
+    truth = art_od.Detections.from_dict({"boxes": [[10, 10, 30, 30], [40, 40, 60, 60]], "labels": [0, 0]})
+    data = art_od.Dataset([art_od.Record(id=1, path=tmp_path / "a.png", truth=truth)], name="a", class_names=["cat"])
+    assert art_od.evaluate(detector, "none", data).rows[0]["clean"]["ap50"] == pytest.approx(100)

@@ -100,7 +100,8 @@ def test_a_norm_before_tokens_has_its_true_gradient(scripted, request):
     model = request.getfixturevalue("jit").script(Tokens().eval()) if scripted else Tokens()
     detector = art_od.as_detector(model, layout="rt-detr", size=64, class_names=NAMES)
     for _ in range(4):  # TorchScript compiles its graph anew after the first runs.
-        image, direction = torch.from_numpy(X[:1]).requires_grad_(), torch.randn(X[:1].shape) / 20
+        image = torch.from_numpy(X[:1] + 0.001).requires_grad_()  # Between the levels, where resizing does not round.
+        direction = torch.randn(X[:1].shape) / 20
         here, there = (detector.query(each).candidates()[0].logits.sum(0)[0] for each in (image, image + direction))
         slope = (torch.autograd.grad(here, image)[0] * direction).sum()
         assert slope.item() == pytest.approx((there - here).item(), abs=1e-3)

@@ -1,7 +1,9 @@
 """Trained ONNX files, against a pipeline of onnxruntime, OpenCV and pycocotools that is not ours."""
 
+import copy
 import json
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -34,11 +36,24 @@ def predictions(detector, samples):
     return [detector.query(sample.image[None] / 255).predictions()[0] for sample in samples]
 
 
+def as_its_demo_runs(detector):
+    """The expected detections come from each family's demo, where that differs from its validation."""
+    if detector.layout_name in ("fastestdet", "nanodet"):
+        return detector.with_changes(preparation=replace(detector.preparation, interpolation="area"))
+    if detector.layout_name == "yolox":
+        layout = copy.copy(detector.layout)
+        layout.every_label = True
+        return detector.with_changes(layout=layout, nms_threshold=0.45)
+    return detector
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_the_layout_is_recognised_and_the_detections_are_those_expected(name, shipped, coco, onnx_files):
-    detector = shipped(name)
+    detector = as_its_demo_runs(shipped(name))
     found = dict(zip((record.id for record in coco.records), predictions(detector, coco), strict=True))
+    if name == "yunet-n":  # The expected scores are the product, of which OpenCV reports the root.
+        found = {image: replace(each, scores=each.scores**2) for image, each in found.items()}
     assert detector.layout_name == LAYOUTS[name] and detector.twin_difference < 1e-4
     expected, matched = json.loads((onnx_files / "expected" / f"{name}.json").read_text()), 0
     for each in expected:
@@ -121,7 +136,7 @@ def test_other_exports_of_a_family_are_recognised_too(name, rearrange, shipped, 
     original = shipped(name)
     module, options = Rearranged(original.model, rearrange), {"size": original.preparation.size}
     if rearrange is decoded_yolox:  # YOLOv6 gives the same, from another input.
-        with pytest.raises(art_od.UsageError, match="fit the layouts yolov5 and yolox"):
+        with pytest.raises(art_od.UsageError, match="fit the layouts yolov5, yolov8 and yolox"):
             art_od.as_detector(module, **options)
         options["layout"] = "yolox"
     other = art_od.as_detector(module, **options)

@@ -1,7 +1,7 @@
 """Mean performance under corruption, after Michaelis et al.: `mpc`, and `rpc` as a percentage of the clean AP."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from art_od.analyses.evaluation.measure import ScoredRow
@@ -42,7 +42,7 @@ def corruption_trials(
 ) -> list[Trial]:
     """A trial for each corruption and severity. Each image is corrupted once, for all `detectors`."""
     kinds = distinct(kind for name in names for kind in (CORRUPTIONS if name == "all" else [name]))
-    levels = distinct(severities if isinstance(severities, Sequence) else [severities])
+    levels = distinct(severities if isinstance(severities, Iterable) else [severities])
     if not levels:
         raise UsageError("severity is an empty list; leave it out for all five")
     threats = [CorruptionThreat(kind, level) for kind in kinds for level in levels]

@@ -105,6 +105,5 @@ def _is_data(given: object) -> bool:
     try:
         attack_factory(given)
     except UsageError:
-        target = Spec.parse(given).target
-        return target != _NO_ATTACK.label and os.path.exists(target)  # noqa: PTH110 - it never raises.
+        return given != _NO_ATTACK.label and os.path.exists(Spec.parse(given).target)  # noqa: PTH110 - it never raises.
     return False

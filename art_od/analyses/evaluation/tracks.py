@@ -1,7 +1,8 @@
 """How each track of a video is missed, in the clean frames and in the attacked ones."""
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -46,15 +47,15 @@ def track_figures(found: RowDetections) -> list[Track]:
     row = found.row
     clean = _sightings(row, found.truths, found.clean)
     attacked = _sightings(row, found.attacked_truths, found.attacked)
-    spacings = _seconds_a_frame(row.images.frames)
+    durations = _durations(row.images.frames)
     return [
         Track(
             clip=key.clip,
             name=key.name,
             class_name=key.class_name,
             frames=len(seen),
-            clean=_gaps(seen, spacings.get(key.clip)),
-            adversarial=_gaps(attacked[key], spacings.get(key.clip)),
+            clean=_gaps(seen, durations),
+            adversarial=_gaps(attacked[key], durations),
         )
         for key, seen in clean.items()
     ]
@@ -77,16 +78,23 @@ def _sightings(row: Row, truths: list[Detections], found: list[Detections]) -> d
     return sightings
 
 
-def _gaps(seen: _Sightings, seconds_a_frame: float | None) -> Gaps:
+def _gaps(seen: _Sightings, durations: Mapping[int, float]) -> Gaps:
     own = misses(seen)
-    return Gaps(own.share, own.longest_run, seconds_a_frame and own.longest_run * seconds_a_frame)
+    seconds = None
+    if all(place in durations for place, _ in seen):
+        seconds = max((math.fsum(durations[place] for place in run) for run in own.runs), default=0.0)
+    return Gaps(own.share, own.longest_run, seconds)
 
 
-def _seconds_a_frame(frames: Sequence[Frame | None]) -> dict[str, float]:
-    """By clip, between the frames that were evaluated."""
-    spacings: dict[str, float] = {}
+def _durations(frames: Sequence[Frame | None]) -> dict[int, float]:
+    """By its place, the seconds for which each frame stands, where they are known. The frame rate may vary."""
+    steps: dict[str, int] = {}
     for first, second in pairwise(filter(None, frames)):
-        if first.clip == second.clip and first.rate:
-            seconds = (second.number - first.number) / first.rate
-            spacings[first.clip] = min(seconds, spacings.get(first.clip, seconds))
-    return spacings
+        if first.clip == second.clip:
+            step = second.number - first.number
+            steps[first.clip] = min(step, steps.get(first.clip, step))
+    return {
+        place: steps[frame.clip] / frame.rate
+        for place, frame in enumerate(frames)
+        if frame and frame.rate and frame.clip in steps
+    }

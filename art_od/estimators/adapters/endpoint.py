@@ -149,7 +149,7 @@ def _check_address(url: str) -> None:
         is_web = False
     if not is_web:
         raise UsageError("endpoint: takes an address that starts with http:// or https://")
-    if "@" in parts.netloc:
+    if "@" in url.partition("//")[2].partition("/")[0]:  # A `#` or `?` in a password would end the host early.
         raise UsageError(f"the endpoint's address holds a login, which is not sent; put a token in {_USUAL_VARIABLE}")
     if is_marked(url):
         raise UsageError("this is an endpoint's address as results show it; give the whole address")

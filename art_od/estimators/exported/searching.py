@@ -28,7 +28,7 @@ Ask = Callable[[Callable[[Any], Any]], Any]
 
 _STAGES = {2: 0, 4: 0.03, 8: 0.25, 16: 0.5, 32: 0.5, 64: 0.5}
 """By the number of images, the chance that is taken of dropping a rival which is just as good."""
-_FEWEST_IMAGES = 6  # Fewer could not show even that finding everything beats finding nothing.
+_FEWEST_IMAGES = 4
 _MOST_LOOKED_AT = 500  # In the search for images that suit.
 _SHOWN = 0.008
 _LIKELY = 0.1

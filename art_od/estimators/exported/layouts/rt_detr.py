@@ -7,7 +7,7 @@ from art_od.core.batching import Size
 from art_od.core.boxes import from_centre_form
 from art_od.core.detections import Detections
 from art_od.estimators.capabilities import Candidates
-from art_od.estimators.exported.layouts.base import Layout, expect, rows_of
+from art_od.estimators.exported.layouts.base import Layout, expect, rows_of, strides_for
 from art_od.estimators.exported.layouts.detr import has_logits, logits_and_boxes
 from art_od.estimators.exported.layouts.ultralytics import stated_layouts
 
@@ -40,7 +40,7 @@ class RtDetr(Layout):
     def recognises(self, outputs: list[Tensor], size: Size) -> bool:
         if _is_ultralytics(outputs):
             boxes = outputs[0][..., :4]
-            return bool(0 <= boxes.min() < boxes.max() <= 1)
+            return bool(0 <= boxes.min() < boxes.max() <= 1) and not _is_a_grid(outputs, size)
         return _is_labels_boxes_and_scores(outputs) or has_logits(outputs)
 
     def is_named_by_metadata(self) -> bool:
@@ -49,6 +49,13 @@ class RtDetr(Layout):
 
 def _is_labels_boxes_and_scores(outputs: list[Tensor]) -> bool:
     return [each.ndim for each in outputs] == [2, 3, 2]
+
+
+def _is_a_grid(outputs: list[Tensor], size: Size) -> bool:
+    """A YOLO may give its boxes as shares too, but has a row, three rows or a column for each cell."""
+    _, rows, columns = outputs[0].shape
+    levels = strides_for(max(rows, columns), size) or strides_for(rows, size, anchors=3)
+    return len(outputs) == 1 and len(levels) > 1
 
 
 def _is_ultralytics(outputs: list[Tensor]) -> bool:
