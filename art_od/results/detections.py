@@ -109,8 +109,8 @@ class RowDetections:
         return found[self._table[found.labels] >= 0] if self.row.classes else found
 
     def _scored(self, attack_key: str, image: str) -> Detections:
-        found = self._store.score(attack_key, self.row.scorer_key, image)
         try:
+            found = self._store.score(attack_key, self.row.scorer_key, image)
             return usable(found, len(self._table)).relabelled(self._table)
         except UsageError as error:  # A store of format 1 may hold whatever a detector gave.
             raise UsageError(f"{self._store.image(image).file}: {error}") from error

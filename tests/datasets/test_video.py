@@ -20,7 +20,6 @@ from skimage.data import astronaut
 import art_od
 from art_od import UsageError, load_dataset
 from art_od.datasets.video import CutShort
-from art_od.metrics.bootstrap import draw_resamples
 from art_od.results.image_set import Frame, units_of
 from art_od.run.selection import Selection
 from tests.datasets.writers import HEIGHT, WIDTH, cvat_box, cvat_text, objects_of, pictures, write
@@ -241,13 +240,11 @@ def test_missed_runs_before_and_after(tmp_path, cli):
 
 @settings(derandomize=True, max_examples=50, deadline=None, database=None)
 @given(lengths=st.lists(st.integers(1, 200), min_size=1, max_size=7))
-def test_neighbouring_frames_are_resampled_together(lengths):
+def test_neighbouring_frames_share_a_unit(lengths):
     clips = np.repeat(np.arange(len(lengths)), lengths)
     units = np.array(units_of([Frame(str(clip), number, None, []) for number, clip in enumerate(clips)]))
     assert set(np.diff(units)) <= {0, 1} and np.diff(units)[np.diff(clips) > 0].all()
     assert (units == clips).all() if len(lengths) >= 5 else units[-1] < np.sqrt(len(clips)) + len(lengths)
-    draws = draw_resamples(units.tolist(), 0, 5)
-    assert not np.diff(draws)[:, np.diff(units) == 0].any()
 
 
 def test_repeating_frames_does_not_narrow_the_interval(tmp_path, toy):
@@ -260,6 +257,6 @@ def test_repeating_frames_does_not_narrow_the_interval(tmp_path, toy):
                 Image.fromarray(astronaut()[60 * number :: 3, ::4][:HEIGHT, :WIDTH]).save(file)
         low, high = art_od.evaluate(
             toy, "auto", tmp_path / str(repeats), protocol=art_od.Protocol(queries=1, epsilon=2)
-        ).rows[0]["intervals"]["ap_drop"]
+        ).rows[0]["intervals"]["pooled_ap50_drop"]
         widths.append(high - low)
     assert widths[1] > 0.8 * widths[0] > 0

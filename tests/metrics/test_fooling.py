@@ -1,7 +1,10 @@
+import numpy as np
 import pytest
 import torch
+from scipy.stats import binomtest
 
 from art_od import Detections
+from art_od.metrics.estimate import estimate
 from art_od.metrics.fooling import Sighting, armory_patch_ap, fooling_events, fooling_rates
 
 PATCH = torch.tensor([0.0, 0, 10, 10])
@@ -30,7 +33,15 @@ def test_an_event_has_the_papers_three_limits(box, score, fools):
 def test_untargeted_includes_targeted_and_unknown_targets_are_left_out():
     box = PATCH.tolist()
     sightings = [seen(1, (box, 1, 0.9), (box, 1, 0.8)), seen(1, (box, 2, 0.9)), seen(1), seen(-1, (box, 2, 0.9))]
-    assert fooling_rates(sightings) == (1 / 3, 3 / 4)
+    assert [each.value for each in fooling_rates(sightings)] == pytest.approx([100 / 3, 75])
+
+
+def test_placements_in_one_image_count_as_one_observation():
+    hits = [True] * 15 + [False] * 35
+    sightings = [seen(1, (PATCH.tolist(), 1, 0.9 * hit)) for hit in hits for _ in range(4)]
+    targeted, _ = fooling_rates(sightings, np.arange(200) // 4)
+    wilson = binomtest(15, 50).proportion_ci(method="wilson")
+    assert estimate(targeted).interval == pytest.approx(100 * np.array(wilson), abs=3)
 
 
 def test_armorys_ap_by_hand():

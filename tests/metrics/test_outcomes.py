@@ -5,7 +5,7 @@ from skimage import data, metrics
 from art_od import Detections
 from art_od.metrics.distortion import distortion
 from art_od.metrics.outcomes import Goal, error_rates, fates, fooled
-from art_od.metrics.robustness import drop, drop_interval, effective_robustness, relative_robustness
+from art_od.metrics.robustness import drop, effective_robustness, relative_robustness
 
 
 def row_of(*entries, **fields):
@@ -76,7 +76,6 @@ def test_psnr_and_ssim_equal_scikit_images():
 
 def test_robustness_by_hand():
     assert [drop(50, 10), drop(0, 0), drop(None, 1)] == [80, None, None]
-    assert drop_interval(np.full(201, 50.0), np.linspace(0, 50, 201)) == pytest.approx([2.5, 97.5])
     assert relative_robustness(30, 12) == 18
     # The logarithms 0, 2, 1 lie about the line 0.5, 1, 1.5.
     expected = np.exp([0, 2, 1]) - np.exp([0.5, 1, 1.5])

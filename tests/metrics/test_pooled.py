@@ -12,7 +12,7 @@ from pycocotools.cocoeval import COCOeval
 from art_od import Detections
 from art_od.core.classes import match_classes
 from art_od.metrics import pooled
-from art_od.metrics.outcomes import error_rates, recall_and_precision
+from art_od.metrics.outcomes import error_rates
 from art_od.metrics.pooled import Matches, false_alarms, match_images, pooled_ap50, precision, recall
 
 
@@ -157,10 +157,11 @@ def test_rates_at_a_confidence_equal_those_of_the_confident_detections():
     confidence = float(found[0].scores[0])
     matches = match_images(truths, found).above(confidence)
     confident = [each.above(confidence) for each in found]
-    expected = recall_and_precision(confident, truths)
-    assert recall(matches).value == pytest.approx(expected["recall"])
-    assert precision(matches).value == pytest.approx(expected["precision"])
-    assert false_alarms(matches).value == pytest.approx(error_rates(confident, truths, 4)["false_positives_per_image"])
+    expected = error_rates(confident, truths, 4)
+    assert recall(matches).value == pytest.approx(100 - expected["false_negative_rate"])
+    assert false_alarms(matches).value == pytest.approx(expected["false_positives_per_image"])
+    hits = recall(matches).value / 100 * len(matches.object_label)
+    assert precision(matches).value == pytest.approx(100 * hits / (hits + 12 * expected["false_positives_per_image"]))
 
 
 @pytest.mark.parametrize("images", [0, 12])

@@ -4,7 +4,6 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from art_od import Detections
-from art_od.metrics.bootstrap import draw_resamples
 from art_od.metrics.precision import SCORES, average_precision
 
 
@@ -81,16 +80,7 @@ def test_tied_scores_and_more_than_a_hundred_detections_count_as_in_pycocotools(
     assert list(average_precision(truths, found).scores.values()) == pytest.approx(by_pycocotools(truths, found))
 
 
-def test_a_resample_scores_as_pycocotools_does_on_the_repeated_images():
-    (truths, found), resamples = random_case(), draw_resamples(12, seed=1, count=3)
-    resampled = average_precision(truths, found, resamples).resampled
-    for index, counts in enumerate(resamples):
-        drawn = np.repeat(np.arange(12), counts.astype(int))
-        expected = by_pycocotools([truths[image] for image in drawn], [found[image] for image in drawn])
-        assert [resampled[name][index] for name in SCORES] == pytest.approx(expected, abs=1e-3)
-
-
 def test_no_detections_score_zero_and_no_objects_are_undefined():
     one = objects([0, 0, 10, 10, 0, 1])
     assert average_precision([one], [objects()]).scores["ap50"] == 0
-    assert average_precision([objects()], [one], draw_resamples(1, 0)).scores["ap50"] is None
+    assert average_precision([objects()], [one]).scores["ap50"] is None

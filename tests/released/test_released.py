@@ -7,6 +7,7 @@ import pytest
 
 import art_od
 from art_od import apricot, attacks, defences
+from art_od.analyses.audit.measure import PARTS
 from tests import shapes
 from tests.released import write
 
@@ -101,6 +102,7 @@ def test_a_finished_folder_opens_with_its_rows(cli, attacked, release, folder):
     after = reported(cli, folder)["rows"]
     assert before and not attacked
     assert_kept(fields(before, *ROW_FIELDS), after)
+    assert all(row["pooled_ap50_drop"] is not None for row in after if row["ap50_drop"] is not None)
     assert all(row["victim_digest"] and row["data_digest"] and row["device"] == "cpu" for row in after)
     if release == SECOND:
         assert_kept(fields(before, *LATER_ROW_FIELDS), after)
@@ -134,7 +136,11 @@ def test_a_search_keeps_its_breaking_points(cli):
     before = results("breaking")["breaking_points"]
     after = reported(cli, "breaking")["breaking_points"]
     assert len(before) == 2
-    assert_kept(fields(before, "victim", "victim_digest", "images", "attack_version", "clean_ap50", "curve"), after)
+    by_victim = {point["victim"]: point for point in after}  # Pooled AP50 may rank them otherwise.
+    for old in before:
+        new = by_victim[old["victim"]]
+        assert_kept(fields([old], "victim_digest", "images", "attack_version", "clean_ap50"), [new])
+        assert_kept(fields(old["curve"], "rms", "row"), new["curve"])
     assert all(point["rms"] > 0 and len(point["against"]) == 1 for point in after)
 
 
@@ -145,8 +151,12 @@ def test_an_audit_keeps_its_scorecard(cli):
     (old,) = before["scorecards"]
     (new,) = after["scorecards"]
     assert old["version"] == "audit-v1"
-    assert_kept({key: value for key, value in old.items() if key != "breaking_point"}, new)
-    assert new["breaking_point"]["figure"] > 0
+    assert_kept({key: value for key, value in old.items() if key not in PARTS}, new)
+    assert all(new[part]["figure"] > 0 and new[part]["interval"] for part in PARTS)
+    drops = {row["attack"].partition(",")[0]: row for row in after["rows"] if not row["rms"]}
+    for part, attack in {"standard": "auto", "black_box": "auto-transfer", "patch": "auto-patch"}.items():
+        assert old[part]["figure"] == pytest.approx(drops[attack]["ap50_drop"])
+        assert new[part]["figure"] == drops[attack]["pooled_ap50_drop"]
     assert_kept(before["corruptions"], after["corruptions"])
     assert "audit-v1" in Path("audit/report.html").read_text()
 
@@ -193,7 +203,7 @@ def test_a_store_that_holds_a_nan_box_gives_its_other_rows(cli):
     ],
     ids=["first-study", "second-study", "second-rows", "second-stopped"],
 )
-def test_its_command_again_gives_the_figures_of_a_fresh_run_and_loses_no_row(cli, command):
+def test_its_command_again_gives_the_figures_of_a_fresh_run_and_loses_no_row(cli, release, command):
     *arguments, folder = command.split()
     before = reported(cli, folder)["rows"]
     for out in (folder, "fresh"):
@@ -203,6 +213,8 @@ def test_its_command_again_gives_the_figures_of_a_fresh_run_and_loses_no_row(cli
     assert after.keys() == fresh.keys() | {row["id"] for row in before}
     assert_kept(figures(fresh.values()), [after[key] for key in fresh])
     others = [row for row in before if row["id"] not in fresh]
+    if release == FIRST:  # Its digests cannot show that the detector is still the same.
+        others = [{**row, "warnings": ["it was measured on an earlier version of the detector"]} for row in others]
     assert_kept(fields(others, *ROW_FIELDS), [after[row["id"]] for row in others])
 
 

@@ -4,17 +4,15 @@ import html
 import re
 from pathlib import Path
 
-import numpy as np
 import pytest
-import torch
-from scipy.stats import binom
 
 import art_od
 from art_od import Detections, Protocol, evaluate
 from art_od.analyses.remedies.measure import Change, Checks, Finding, RemedyTest
 from art_od.analyses.remedies.present import remedy_conclusion
-from art_od.metrics.fooling import Sighting, fooling_intervals
+from art_od.metrics.estimate import difference, estimate, rate
 from art_od.metrics.outcomes import box_fates
+from art_od.metrics.verdict import exceeds
 from art_od.testing.toy import ToyDetector
 from tests.defences.test_defences import Rounding
 
@@ -26,8 +24,9 @@ def conclusion(folder):
 
 def test_a_loss_is_told_with_its_interval_and_beside_noise(toy, toy_data, tmp_path):
     attack, noise = evaluate(toy, ["tog-untargeted", "noise"], toy_data, out=tmp_path).rows
-    text, (low, high) = conclusion(tmp_path), attack["intervals"]["ap50_drop"]
-    assert f"loses {attack['ap50_drop']:.1f} % of its AP50" in text and f"at most {noise['ap50_drop']:.1f} %" in text
+    text, (low, high) = conclusion(tmp_path), attack["intervals"]["pooled_ap50_drop"]
+    assert f"loses {attack['pooled_ap50_drop']:.1f} % of its pooled AP50" in text
+    assert f"at most {noise['pooled_ap50_drop']:.1f} %" in text
     assert f"{low:.1f} to {high:.1f} %" in text and "4 images, which is too few" in text
     assert "AP50 is average precision" in text and "--attack auto" in text
 
@@ -40,7 +39,7 @@ def test_equal_detectors_are_not_told_apart(toy_data, tmp_path):
         protocol=Protocol(epsilon=1),
         out=tmp_path,
     )
-    assert "The lead of A could be chance: its 95 % interval is 0.0 to 0.0 points" in conclusion(tmp_path)
+    assert "The lead of A could be chance: its 95 % interval is -" in conclusion(tmp_path)
 
 
 def test_no_detector_is_called_the_sturdiest_on_a_lead_that_could_be_chance(toy_data, tmp_path):
@@ -48,13 +47,13 @@ def test_no_detector_is_called_the_sturdiest_on_a_lead_that_could_be_chance(toy_
     assert "Beside it stands B" in conclusion(tmp_path) and "sturdiest" not in conclusion(tmp_path)
 
 
-def test_a_real_lead_is_called_real_at_the_budget_that_tells_most(toy, toy_data, tmp_path):
+def test_a_lead_is_told_at_the_budget_that_tells_most_and_shows_nothing_if_it_is_doubted(toy, toy_data, tmp_path):
     sturdy = ToyDetector().with_changes(name="sturdy")
     sturdy.set_params(preprocessing_defences=[Rounding()])  # It hides the gradient, so the attack takes nothing.
     rows = evaluate([toy, sturdy], "art-fgsm", toy_data, protocol=[Protocol(epsilon=1), Protocol()], out=tmp_path).rows
-    drop = max(row["ap50_drop"] for row in rows)
+    drop = max(row["pooled_ap50_drop"] for row in rows)
     assert f"L-inf 10/255, sturdy loses least: 0.0 %, against {drop:.1f} %" in conclusion(tmp_path)
-    assert "The lead of sturdy is real" in conclusion(tmp_path) and "may be masked" in conclusion(tmp_path)
+    assert "The lead of sturdy shows nothing" in conclusion(tmp_path) and "may be masked" in conclusion(tmp_path)
 
 
 def test_a_failed_row_comes_before_other_advice(toy, toy_data, tmp_path):
@@ -84,20 +83,25 @@ def test_a_comparison_has_a_page_that_names_both_models(toy_data, tmp_path):
 
 
 def test_only_a_gain_that_survives_is_said_to_help():
+    def gain(is_real):
+        before = rate([0, 1] * 20, [4] * 40)
+        after = rate([3, 2] * 20 if is_real else [1, 0] * 20, [4] * 40)
+        return exceeds(estimate(difference(after, before)), 0)
+
     def finding(remedy, *, seems_to_help=True, survives=False, error=None):
         return Finding(
             test=RemedyTest(victim="it", remedy=remedy),
             error=error,
-            clean_ap50=Change(40.0, 38.0, None, is_gain=False),
-            breaking_point=Change(0.1, 0.25, None, is_gain=seems_to_help),
-            checks=Checks(threat="RMS 1", adaptive=9, transfer=9, change=Change(5, 9, None, is_gain=survives)),
+            clean_score=Change(40.0, 38.0, gain(False)),
+            breaking_point=Change(0.1, 0.25, gain(seems_to_help)),
+            checks=Checks(threat="RMS 1", adaptive=9, transfer=9, change=Change(5, 9, gain(survives))),
         )
 
     others = [finding("blind"), finding("same", seems_to_help=False)]
     told = remedy_conclusion([finding("free", survives=True), *others, finding("absent", error="no")])
     assert told.found == [
         "Of the 3 remedies tried, 1 helps against an attack that knows the remedy.",
-        "With free the breaking point rises from 0.1 to 0.25, while the clean AP50 goes from 40.0 to 38.0.",
+        "With free the breaking point rises from 0.1 to 0.25, while the clean pooled AP50 goes from 40.0 to 38.0.",
         "The gain of blind is gone under an attacker who adapts.",
     ]
     assert "absent could not be tried." in told.doubts and "none helps" in remedy_conclusion(others).found[0]
@@ -119,10 +123,3 @@ def test_each_detection_has_one_fate_in_a_picture():
         ("lost", 3, -1),
         ("invented", -1, 0),
     ]
-
-
-def test_the_interval_of_a_fooling_rate_draws_whole_images():
-    box, hits = torch.tensor([0.0, 0, 10, 10]), [True] * 15 + [False] * 35
-    sightings = [Sighting(boxes((0 if hit else 50, 1)), box, 1) for hit in hits for _ in range(4)]
-    targeted, _ = fooling_intervals(sightings, np.arange(200) // 4)
-    assert targeted == pytest.approx(np.array(binom.interval(0.95, 50, 0.3)) / 50, abs=0.03)

@@ -50,7 +50,7 @@ def test_names_stay_text_and_the_page_needs_no_network(cli, toy, toy_data):
     assert r"\$\textbackslash{}input\{a\}\_\%\&\textbar{}" in Path("run/tables/classes.tex").read_text()
     assert {
         len(re.findall(r"(?<!\\)\|", line)) for line in Path("run/tables/classes.md").read_text().splitlines()[2:]
-    } == {9}
+    } == {8}
 
 
 def test_negative_figures_stay_numbers_in_csv():
@@ -92,7 +92,7 @@ def test_latex_compiles_whatever_the_names_and_however_long(tmp_path):
     assert "row 699" in pages[-1].get_text_bounded()
 
 
-def test_classes_are_ordered_by_harm_with_their_counts_and_intervals(cli, toy, toy_data):
+def test_classes_are_ordered_by_harm_with_their_counts(cli, toy, toy_data):
     (row,) = evaluate(toy, "tog-untargeted", toy_data, out="run").rows
     cli("report", "run")
     truth = COCO(toy_data / "annotations" / "instances_val.json")
@@ -103,7 +103,6 @@ def test_classes_are_ordered_by_harm_with_their_counts_and_intervals(cli, toy, t
     harms = [int(line["Objects"]) * (float(line["Clean AP50"]) - float(line["AP50"])) for line in lines]
     assert len(set(harms)) > 1 and harms == sorted(harms, reverse=True)
     assert row["objects"]["all"] == len(truth.anns)
-    assert all(np.diff(own["interval"]) >= 0 for own in row["class_support"].values())
 
 
 def test_the_page_says_what_was_run(cli, toy_spec, toy_data):

@@ -13,6 +13,7 @@ import pytest
 
 from art_od.results.store import open_store
 from tests.released import write
+from tests.released.test_released import assert_kept
 
 KILLED_AT = """
 import os, signal, sqlite3, sys
@@ -79,4 +80,5 @@ def test_a_store_of_format_1_opens_whole(cli, tmp_path):
     after = json.loads((tmp_path / "old" / "results.json").read_text())
     assert len(before["rows"]) == 4
     for old, new in zip(before["rows"], after["rows"], strict=True):
-        assert {key: new[key] for key in old} == old
+        assert_kept(old, new)
+        assert new["intervals"]["pooled_ap50_drop"]

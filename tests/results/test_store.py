@@ -104,15 +104,16 @@ def test_names_that_are_not_utf_8_survive_the_store(cli, toy_spec, toy_data, att
     data = (toy_data / "val").rename(toy_data.with_name(latin))
     (data / "picture1.png").rename(data / f"{latin}.png")
     (data / f"broken-{latin}.png").write_bytes(b"not a picture")
-    common = ("--victim", f"{toy_spec},label={latin}", "--data", data, "--skip-bad-images", "--out", latin)
+    out = f"{latin}-run"
+    common = ("--victim", f"{toy_spec},label={latin}", "--data", data, "--skip-bad-images", "--out", out)
     command = ("evaluate", *common, "--attack", f"noise,label={latin}", "--save-images")
-    assert [cli(*each)[0] for each in (command, command, ("report", latin), ("compare", latin, latin))] == [0] * 4
+    assert [cli(*each)[0] for each in (command, command, ("report", out), ("compare", out, out))] == [0] * 4
     assert len(attacked) == 4
-    with open_store(Path(latin)) as store:
+    with open_store(Path(out)) as store:
         (row,) = store.rows()
         images = store.image_set(row.image_set_key)
         assert f"{latin}.png" in [store.image(key).file for key in images.keys]
     assert (row.victim, row.attack, row.data) == (latin, latin, str(data))
     assert "broken-caf" in images.skipped[0]
-    assert Path(latin, row.folder, f"{latin}.png").is_file()
+    assert Path(out, row.folder, f"{latin}.png").is_file()
     assert cli("breaking-point", *common, "--limit", 3)[0] == 0

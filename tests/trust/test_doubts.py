@@ -36,7 +36,7 @@ def test_a_cut_gradient_is_marked(toy, toy_data, tmp_path, attack, sees):
 
 @pytest.mark.parametrize("attack", ["osfd,steps=1", "tog-universal,epochs=1,size=16"])
 def test_a_surrogates_cut_gradient_is_marked(toy, toy_data, attack):
-    data = art_od.load_dataset(toy_data)
+    data = art_od.load_dataset(f"folder:{toy_data / 'val'}")  # The annotations suit only the surrogate.
     cut, honest = (
         evaluate(ToyDetector(1), attack, data, limit=2, surrogates=each, train_data=data.select([3])).rows[0]
         for each in (toy_that(sees=torch.Tensor.detach), toy)

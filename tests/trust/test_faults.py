@@ -72,8 +72,8 @@ def art_od_detectors():
     return {"unloaded": leave_at_once}
 
 @art_od.hookimpl
-def art_od_defences():
-    return {"unbuilt": leave_at_once}
+def art_od_datasets():
+    return {"unread": leave_at_once}
 """
 
 
@@ -94,7 +94,7 @@ def test_a_plugin_that_exits_fails_its_row(cli, install_plugin, toy_spec, toy_da
 
 def test_a_plugin_that_exits_outside_a_row_is_no_success(cli, install_plugin, toy_spec, toy_data):
     install_plugin("leaver", PLUGIN)
-    status, _, errors = cli("evaluate", "--victim", toy_spec, "--defence", "unbuilt", "--data", toy_data)
+    status, _, errors = cli("evaluate", "--victim", toy_spec, "--data", f"unread:{toy_data}")
     assert status == 2 and "sys.exit(0)" in errors
 
 

@@ -1,5 +1,6 @@
 """A figure is about this model and these images, whatever the folder held before."""
 
+import hashlib
 import importlib
 import json
 import re
@@ -194,7 +195,7 @@ def test_all_results_share_one_envelope(cli, toy, toy_spec, toy_data):
     rows = {}
     for kind in ("evaluation", "patch-test", "certificate", "flagging"):
         content = json.loads(Path(kind, "results.json").read_text())
-        assert (content["format"], content["kind"], content["environment"]["art-od"]) == (1, kind, art_od.__version__)
+        assert (content["format"], content["kind"], content["environment"]["art-od"]) == (2, kind, art_od.__version__)
         assert all(row[key] for row in content["rows"] for key in PROVENANCE)
         rows[kind] = content["rows"][0]
     assert len({row["victim_digest"] for row in rows.values()}) == 1
@@ -220,3 +221,10 @@ def test_models_are_plotted_apart(toy_data, tmp_path):
         victim = ToyDetector(seed).with_changes(name="best")
         evaluate(victim, attack, toy_data, protocol=[Protocol(epsilon=2), Protocol()], out=tmp_path)
     assert (tmp_path / "report.html").read_text().count("<figcaption>best [") == 2
+
+
+def test_a_detector_that_is_one_file_has_that_files_sha256(onnx_files, coco, toy, toy_data):
+    file = onnx_files / "fastestdet.onnx"
+    (row,) = evaluate(f"onnx:{file}", "noise", coco, limit=1).rows
+    assert row["victim_sha256"] == hashlib.sha256(file.read_bytes()).hexdigest()
+    assert evaluate(toy, "noise", toy_data, limit=1).rows[0]["victim_sha256"] is None

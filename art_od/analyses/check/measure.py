@@ -150,6 +150,7 @@ def _against_annotations(
     if score is None:
         return Diagnosis(has_no_objects=True)
     finds_little = score.value < LITTLE_AP50 or judge(score, Limit(at_least=_LOW_AP50)).outcome == "fail"
+    is_perhaps_low = score.value < _LOW_AP50 and not finds_little
     confident = [each.above(detector.confidence) for each in found]
     misnaming = misnamed(confident, truths, detector.class_names, data.class_names, units)
     return Diagnosis(
@@ -158,5 +159,5 @@ def _against_annotations(
         finds_little=finds_little,
         misnaming=misnaming if misnaming and misnaming.is_shown else None,
         shares_no_class=bool(table.max() < 0),
-        is_undecided=misnaming is not None or score.value < _LOW_AP50 or len(samples) < _ENOUGH_IMAGES,
+        is_undecided=misnaming is not None or is_perhaps_low or len(samples) < _ENOUGH_IMAGES,
     )

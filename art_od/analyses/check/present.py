@@ -113,6 +113,8 @@ def _advice(diagnosis: Diagnosis) -> str | None:
     if diagnosis.improvement:
         options, merit, before, after = diagnosis.improvement
         return f"use {_as_spec(options)} in its spec: that takes {merit} from {before:.1f} to {after:.1f}"
+    if diagnosis.finds_little and diagnosis.is_undecided:
+        return "it finds little, and it takes more images that show its classes to tell why"
     if diagnosis.finds_little:
         return "it finds little, and none of the usual mistakes explains it; see that the images show its classes"
     return None

@@ -35,6 +35,7 @@ class Result:
         corruptions: The mean performance under corruption, for each detector.
         scorecards: An audit's figures, for each detector.
         remedies: What a study of remedies found, one for each remedy and attack.
+        scratch=None: The temporary folder of a run without `out`.
 
     Example:
         result = evaluate(victim, "auto", data)
@@ -52,7 +53,6 @@ class Result:
     scorecards: list[ScorecardJson] = field(default_factory=list)
     remedies: list[RemedyJson] = field(default_factory=list)
     scratch: Scratch | None = field(default=None, repr=False, compare=False)
-    """The folder of a run without `out`."""
 
     @property
     def folder(self) -> Path:

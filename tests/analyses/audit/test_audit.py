@@ -35,11 +35,12 @@ def test_each_part_has_the_figure_of_its_own_command_and_nothing_is_done_twice(c
     assert "Scorecards of audit-v1" in Path("run/report.html").read_text()
 
     rows = art_od.evaluate(toy_spec, ["auto", "auto-transfer", "auto-patch"], toy_data, limit=2).rows
-    assert [card[part]["figure"] for part in ("standard", "black_box", "patch")] == [row["ap50_drop"] for row in rows]
+    drops = [row["pooled_ap50_drop"] for row in rows]
+    assert [card[part]["figure"] for part in ("standard", "black_box", "patch")] == drops
     (point,) = art_od.breaking_point(toy_spec, toy_data, limit=2).breaking_points
     assert card["breaking_point"]["figure"] == point["rms"]
     (means,) = json.loads(Path("run/results.json").read_text())["corruptions"]
-    assert means["complete"] and card["corruptions"]["figure"] == means["rpc"]
+    assert means["complete"] and card["corruptions"]["figure"] == means["rpc_pooled_ap50"]
 
     told = conclusion("run")
     figures = {part: f"{card[part]['figure']:.1f} %" for part in PARTS}
@@ -52,7 +53,8 @@ def test_each_part_has_the_figure_of_its_own_command_and_nothing_is_done_twice(c
     monkeypatch.setattr(Attacker, "attack", None)
     assert cli(*command)[:2] == (0, out)
     compared = art_od.compare("run", "run", fail_if_worse=0)
-    assert not compared.failed and {"mpc", "breaking_point"} <= {each["figure"] for each in compared.differences}
+    assert compared.verdict == "pass"
+    assert {"corrupted_pooled_ap50", "breaking_point"} <= {each["figure"] for each in compared.differences}
 
 
 @pytest.mark.slow
@@ -68,7 +70,7 @@ def test_an_audit_attacks_no_image_that_another_command_has(cli, toy_spec, toy_d
     common = ("--victim", toy_spec, "--data", toy_data, "--limit", 2, "--out", "run")
     assert [cli(command, *common)[0] for command in ("breaking-point", "evaluate")] == [0, 0]
     earlier = len(attacked)
-    assert cli("audit", *common)[0] == 0
+    assert cli("audit", *common)[0] == 3  # The corruptions are missing.
     assert {label for label, *_ in attacked[earlier:]} == {"auto-patch", "auto-transfer"}
     assert len(set(attacked)) == len(attacked)
     (card,) = json.loads(Path("run/results.json").read_text())["scorecards"]
@@ -119,10 +121,18 @@ def test_an_audit_that_can_measure_nothing_gives_every_reason(toy, toy_data, wit
         art_od.audit(art_od.as_detector(toy.predict, class_names=toy.class_names), toy_data)
 
 
+def test_an_audit_of_a_detector_that_finds_nothing_stops_before_any_attack(toy, toy_data, monkeypatch):
+    monkeypatch.setattr(Attacker, "attack", None)
+    nothing = {"boxes": [], "labels": [], "scores": []}
+    blind = art_od.as_detector(lambda x: [nothing] * len(x), class_names=toy.class_names)
+    with pytest.raises(art_od.UsageError, match=r"no part .*finds nothing in the clean images"):
+        art_od.audit(blind, toy_data)
+
+
 def entry(name, low, high, images="same", paired=()):
     part = {"figure": (low + high) / 2, "interval": [low, high], "not_measured": None, "warnings": []}
-    about = {"format": 1, "section": "Toys", "version": "audit-v1", "labels": "annotations", "seed": 0, "images": 9}
-    names = {"victim": name, "victim_digest": name, "data_digest": images, "clean_ap50": 50.0}
+    about = {"format": 2, "section": "Toys", "version": "audit-v1", "labels": "annotations", "seed": 0, "images": 9}
+    names = {"victim": name, "victim_digest": name, "data_digest": images, "clean_pooled_ap50": 50.0, "is_pooled": True}
     return {**about, **names, **dict.fromkeys(PARTS, part), "is_sturdier_than": dict.fromkeys(paired, True)}
 
 

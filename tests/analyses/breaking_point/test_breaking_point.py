@@ -6,43 +6,8 @@ import numpy as np
 import pytest
 
 import art_od
-from art_od import Detections
 from art_od.attacks import Attack
-from art_od.metrics.bootstrap import draw_resamples
-from art_od.metrics.breaking import FIRST, Curve
 from art_od.testing.toy import ToyDetector
-
-
-def searched(kept):
-    """A search on a detector that keeps `kept(rung)` of its AP50; the resamples lie a fifth of a rung to each side."""
-    rungs, rung = [], FIRST
-    while rung is not None:
-        rungs = sorted([*rungs, rung])
-        curve = Curve(
-            rungs, np.full(3, 40.0), np.array([[40 * kept(r + shift) for shift in (0, -0.2, 0.2)] for r in rungs])
-        )
-        rung = curve.next_rung()
-    return curve
-
-
-@pytest.mark.parametrize("place", [-5.5, -2.9, -1.5, 0.3, 3.6])
-def test_the_search_runs_few_rungs_and_interpolates_in_the_logarithm(place):
-    curve = searched(lambda rung: np.clip(0.5 - 0.3 * (rung - place), 0, 1))
-    assert curve.estimate() == pytest.approx([place, place - 0.2, place + 0.2])
-    assert len(curve.rungs) <= 5
-
-
-@pytest.mark.parametrize(("kept", "end", "estimate"), [(1, 4, np.inf), (0, -6, -np.inf)])
-def test_the_search_ends_at_the_ladders_end(kept, end, estimate):
-    curve = searched(lambda rung: kept)
-    assert end in curve.rungs and curve.estimate() == [estimate] * 3
-
-
-def test_an_image_that_broke_stays_broken_above():
-    one, none = Detections.from_dict({"boxes": [[0, 0, 9, 9]], "labels": [0]}), Detections.empty()
-    attacked = {0: [none, one, one, one], 1: [one, none, one, one]}
-    curve = Curve.measured([one] * 4, [one] * 4, attacked, draw_resamples(4, 0))
-    assert curve.attacked[:, 0] == pytest.approx([75, 50], abs=1)
 
 
 def test_the_command_ranks_resumes_and_lists_each_object(cli, toy_spec, toy_data, monkeypatch):
@@ -51,11 +16,11 @@ def test_the_command_ranks_resumes_and_lists_each_object(cli, toy_spec, toy_data
     results = json.loads(Path("run/results.json").read_text())
     (point,) = results["breaking_points"]
     assert status == 0 and f"{point['rms']:.3g}" in output and "AP50 drop by RMS" in Path("run/report.html").read_text()
-    assert point["interval"][0] <= point["rms"] <= (point["interval"][1] or np.inf)
+    assert (point["interval"][0] or 0) <= point["rms"] <= (point["interval"][1] or np.inf)
     assert point["psnr"] == pytest.approx(20 * np.log10(255 / point["rms"]))
     below = [each for each in point["curve"] if each["rms"] < point["rms"]][-1]
     above = point["curve"][point["curve"].index(below) + 1]
-    assert above["rms"] == 2 * below["rms"] and below["ap50_drop"] < 50 <= above["ap50_drop"]
+    assert above["rms"] == 2 * below["rms"] and below["pooled_ap50_drop"] < 50 <= above["pooled_ap50_drop"]
     assert [each["rms"] for each in point["curve"]] == sorted(row["rms"] for row in results["rows"])
 
     with Path("run/tables/objects.csv").open(encoding="utf-8-sig") as file:

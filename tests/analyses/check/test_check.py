@@ -4,10 +4,12 @@ from PIL import Image
 import art_od
 from art_od.estimators.exported.class_names import COCO
 
+WITH_FACES = {5001, 18575, 25603, 151938, 166918, 168974, 181303, 184324, 192699, 229358}
+
 
 def test_the_command_describes_a_sound_detector(cli, onnx_files, coco_path):
     status, output, _ = cli(
-        "check", "--victim", f"onnx:{onnx_files}/fastestdet.onnx", "--data", coco_path, "--limit", 4
+        "check", "--victim", f"onnx:{onnx_files}/fastestdet.onnx", "--data", coco_path, "--limit", 16
     )
     assert status == 0 and "loaded rightly" in output
     for expected in (
@@ -32,8 +34,22 @@ def test_the_command_describes_a_sound_detector(cli, onnx_files, coco_path):
     ids=["std", "std without data", "faces", "classes"],
 )
 def test_it_names_the_option_that_would_help(onnx_files, coco, spec, annotated, advice):
-    (problem,) = art_od.check(f"onnx:{onnx_files}/{spec}", coco if annotated else None, limit=8).problems
+    chosen = [coco[index] for index, record in enumerate(coco.records) if record.id in WITH_FACES]
+    data = coco if annotated else art_od.load_dataset([each.image for each in chosen], class_names=["face"])
+    (problem,) = art_od.check(f"onnx:{onnx_files}/{spec}", data, limit=10).problems
     assert advice in problem
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", [0, 4, 8])
+def test_four_images_get_no_advice_but_to_give_more(onnx_files, coco, first):
+    checkup = art_od.check(f"onnx:{onnx_files}/fastestdet.onnx", coco.select(range(first, first + 4)))
+    assert checkup.needs_more_images and all("more images" in problem for problem in checkup.problems)
+
+
+def test_a_detector_that_finds_little_in_the_bundled_photographs_asks_for_more(onnx_files):
+    (problem,) = art_od.check(f"onnx:{onnx_files}/yolox-nano.onnx,std=255").problems
+    assert "more images" in problem
 
 
 def test_a_cut_gradient_is_a_problem(toy, toy_data):

@@ -22,7 +22,7 @@ def scenes(count=40, annotated=True):
         image[0, 0, :8] = torch.tensor([float(number >> bit & 1) for bit in range(8)])
         truth = {"boxes": torch.tensor(boxes_of(number)).float(), "labels": torch.tensor([0, 1])}
         items.append((image, truth) if annotated else image)
-    return art_od.load_dataset(items, class_names=NAMES) if annotated else art_od.load_dataset(items)
+    return art_od.load_dataset(items, class_names=NAMES)
 
 
 def model(seed, dog_recall=0.8, cat_recall=0.8, name="model", scale=1, names=NAMES, false_alarms=0):

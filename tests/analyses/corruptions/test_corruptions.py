@@ -79,8 +79,8 @@ def test_runs_are_compared_by_their_mean(toy_data, tmp_path):
         victim = ToyDetector(seed).with_changes(name="mine")
         result = art_od.evaluate(victim, (), toy_data, corruption="contrast", severity=[1, 2], out=tmp_path / str(seed))
     figures = {each["figure"]: each for each in art_od.compare(tmp_path / "0", tmp_path / "1").differences}
-    assert figures.keys() == {"clean_ap50", "clean_ap", "mpc"}
-    assert figures["mpc"]["new"] == pytest.approx(result.corruptions[0]["mpc"])
+    assert figures.keys() == {"clean_pooled_ap50", "corrupted_pooled_ap50"}
+    assert figures["corrupted_pooled_ap50"]["new"] == pytest.approx(result.corruptions[0]["mpc_pooled_ap50"])
 
 
 @pytest.mark.parametrize(

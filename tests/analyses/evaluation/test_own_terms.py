@@ -126,5 +126,7 @@ def test_chosen_classes_are_another_setting_even_if_the_detector_has_no_others(t
         )
     every, chosen = result.rows
     assert every["setting"] != chosen["setting"] and len(result.worst_cases) == 2
-    figures = [each["old"] for each in art_od.compare(tmp_path, tmp_path).differences if each["figure"] == "clean_ap50"]
-    assert figures == pytest.approx([every["clean"]["ap50"], chosen["clean"]["ap50"]]) and figures[0] < figures[1]
+    differences = art_od.compare(tmp_path, tmp_path).differences
+    figures = [each["old"] for each in differences if each["figure"] == "clean_pooled_ap50"]
+    assert figures == pytest.approx([row["clean"]["pooled_ap50"] for row in (every, chosen)])
+    assert figures[0] < figures[1]

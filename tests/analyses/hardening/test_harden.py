@@ -12,7 +12,7 @@ from art_od.defences.hardening.recipe import Recipe
 def test_the_command_takes_bare_photographs_and_ends_with_a_test_on_others(cli, toy_spec, toy_data):
     common = "defend", "harden", "--victim", toy_spec, "--data", f"folder:{toy_data / 'val'}", "--steps", 4
     status, out, _ = cli(*common, "--method", "free", "--test-images", 2, "--out", "hard.safetensors")
-    assert status == 0 and "trained on 2 images" in out and "Breaking points" in out and "Clean AP50" in out
+    assert status == 0 and "trained on 2 images" in out and "Breaking points" in out and "Clean pooled AP50" in out
     results = json.loads(Path("hard-test/results.json").read_text())
     assert len(results["breaking_points"]) == 2 and not list(Path().glob("*.training.*"))
     assert not any("was trained on" in each for row in results["rows"] for each in row["warnings"])

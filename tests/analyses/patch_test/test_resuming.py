@@ -81,7 +81,7 @@ def test_a_service_that_changes_unannounced_on_a_later_image_is_asked_again(data
 
     def predict(x):
         is_last = torch.equal((torch.as_tensor(x[0]) * 255).round().byte(), last)
-        box = photos.records[3].truth.boxes[-1:] if is_last and state["is_fooled"] else [[0, 0, 1, 1]]
+        box = photos.records[3].truth.boxes[-1:] if is_last and state["is_fooled"] else [[0, 0, 2, 2]]
         return [{"boxes": box, "labels": [0], "scores": [0.9]}]
 
     def rate():

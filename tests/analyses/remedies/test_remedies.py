@@ -49,7 +49,8 @@ def test_each_remedy_gets_a_verdict_or_a_reason_and_a_second_run_repeats_nothing
     status, out, _ = cli(*command)
     first = {each["remedy"]: each for each in findings()}
     assert status == 0 and "What helps against patches" in out and "unicorn" in first["absent"]["error"]
-    assert first["same"]["clean_ap50"]["interval"] == [0, 0] and first["same"]["verdict"] == "no gain shown"
+    clean = first["same"]["clean_pooled_ap50"]
+    assert clean["before"] == clean["after"] and first["same"]["verdict"] == "no gain shown"
     assert first["jedi"]["aware"]["after"] <= first["jedi"]["unaware"]["after"] and first["hard"]["time_ratio"] > 0
     assert "What helps against faint changes" in Path("run/report.html").read_text()
     for name in ("art_od.run.workers.attacker.Attacker.attack", "art_od.defences.hardening.recipe.fine_tune"):
