@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import art_od
@@ -253,7 +254,9 @@ def test_another_detector_does_not_inherit_its_results(attacked):
 def test_a_patchs_training_goes_on(stored, name, data, settings):
     assert apricot.Patch.load(f"{name}.png").training["steps"] == 2
     patch = apricot.train_patch(write.SHAPES, data, "disc", steps=4, out=f"{name}.png", **settings)
-    assert patch.pixels.flatten().tolist() == pytest.approx(stored[f"{name} after 4 steps"], abs=2.5 / 255)
+    # Processors round differently, and Adam makes whole steps of a few gradients that are nearly zero.
+    levels = 255 * np.abs(patch.pixels.flatten().numpy() - stored[f"{name} after 4 steps"])
+    assert levels.mean() < 0.5 and np.quantile(levels, 0.95) < 2.5
 
 
 @pytest.mark.parametrize("release", [SECOND])
