@@ -113,6 +113,8 @@ def _advice(diagnosis: Diagnosis) -> str | None:
         return "none of its classes is in the data; name them with classes=, or pair them with --class-map"
     if diagnosis.improvement:
         return f"use {diagnosis.improvement.as_spec} in its spec: that takes {diagnosis.improvement}"
+    if diagnosis.finds_little and diagnosis.is_undecided:
+        return "it finds little, and it takes more images that show its classes to tell why"
     if diagnosis.finds_little:
         return "it finds little, and none of the usual mistakes explains it; see that the images show its classes"
     return None
