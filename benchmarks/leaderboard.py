@@ -43,10 +43,7 @@ def entries_of(results: dict[str, Any], section: str, command: str) -> list[Entr
         if card["images"] is None:
             raise SystemExit(f"nothing was measured for {card['victim']}")
         against = points.get((card["victim"], card["data_digest"]), {}).get("against", ())
-        paired = {
-            points[each["victim"], card["data_digest"]]["victim_digest"]: each["sturdier"]
-            for each in against
-        }
+        paired = {points[each["victim"], card["data_digest"]]["victim_digest"]: each["sturdier"] for each in against}
         about = {"format": FORMAT, "section": section, "command": command, "environment": results["environment"]}
         # The data's folder is the contributor's own business; its digest identifies it.
         entries.append({**about, **card, "is_pooled": True, "data": slug(card["data"]), "is_sturdier_than": paired})

@@ -38,7 +38,7 @@ def versions(victim: art_od.Detector, image: np.ndarray, seed: int) -> Iterator[
 
 
 def store_population(victim: art_od.Detector, data: art_od.Dataset, file: Path) -> None:
-    """Each version has a table with one row a box: image, x1, y1, x2, y2, label, and the score or the mark of a crowd."""
+    """Each version has a table with one row a box: image, x1, y1, x2, y2, label, and the score or `iscrowd`."""
     table = match_classes(victim.class_names, data.class_names)
     rows = defaultdict(list)
     for index, sample in enumerate(data):

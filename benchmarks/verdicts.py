@@ -161,7 +161,9 @@ def margins(population: Population, other: Population, samples: int) -> Cells:
         for images in (50, 100, 500):
             for margin, passed in zip(points, passes(old.clean, new.clean, 0, points, images, samples), strict=True):
                 yield f"{name}, {margin} points of pooled AP50", f"{images} images", passed
-            ratios = [new.curve(each).ratio_to(old.curve(each)) for each in draws(len(everything), images, samples // 5)]
+            ratios = [
+                new.curve(each).ratio_to(old.curve(each)) for each in draws(len(everything), images, samples // 5)
+            ]
             for margin in (10, 20, 25, 30):
                 limit = Limit(at_least=true_ratio.value * (1 - margin / 100))
                 passed = percent([judge(each, limit).outcome == "pass" for each in ratios])

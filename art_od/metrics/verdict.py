@@ -69,7 +69,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Change:
-    """A figure of the new model less the old one's, and the limit that its margin sets. For a ratio, `unchanged` is 1."""
+    """The new model's figure less the old one's, and the limit that its margin sets. For a ratio, `unchanged` is 1."""
 
     estimate: Estimate | None
     limit: Limit

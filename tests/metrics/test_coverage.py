@@ -1,19 +1,18 @@
 """A small version of `benchmarks/intervals.py` and `benchmarks/verdicts.py`, on one trained detector's detections."""
 
-import numpy as np
 import pytest
 
 from art_od.core.classes import match_classes
-from art_od.metrics.pooled import match_images
-from benchmarks import intervals, verdicts
-from benchmarks.populations import Population, slightly_changed, with_loose_boxes, with_noisy_scores, without_objects
+from benchmarks.populations import Population, with_loose_boxes, with_noisy_scores, without_objects
 
 pytestmark = pytest.mark.slow
 
 
 def population_of(name, truths, found):
     """Real attacks would take minutes. Here each rung hides more objects, and corruptions move boxes and scores."""
-    attacked = {rung: without_objects(found, truths, share) for rung, share in {-2: 0.2, -1: 0.4, 0: 0.6, 1: 0.8}.items()}
+    attacked = {
+        rung: without_objects(found, truths, share) for rung, share in {-2: 0.2, -1: 0.4, 0: 0.6, 1: 0.8}.items()
+    }
     return Population(name, truths, found, attacked, {"loose": with_noisy_scores(with_loose_boxes(found, 0.08), 0.5)})
 
 

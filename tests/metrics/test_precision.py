@@ -4,7 +4,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from art_od import Detections
-from art_od.metrics.precision import SCORES, average_precision
+from art_od.metrics.precision import average_precision
 
 
 def objects(*rows):

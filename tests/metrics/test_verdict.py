@@ -38,7 +38,9 @@ UNCLEAR = change([3, 7], [7, 3], 5)
 def test_only_a_bound_decides_and_a_doubt_stops_only_a_pass(limit, outcome):
     assert judge(HALF, limit).outcome == outcome
     doubted = judge(HALF, limit, ["masked gradient"])
-    assert (doubted.outcome, doubted.reason) == (("fail", "shown") if outcome == "fail" else ("inconclusive", "doubted"))
+    assert (doubted.outcome, doubted.reason) == (
+        ("fail", "shown") if outcome == "fail" else ("inconclusive", "doubted")
+    )
     assert doubted.doubts == ("masked gradient",)
 
 

@@ -6,7 +6,6 @@ import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 
-import numpy as np
 import pypdfium2
 import pytest
 from pycocotools.coco import COCO
