@@ -22,8 +22,8 @@ from scipy.special import expit, softmax
 
 import art_od
 
-MEAN = np.float32([123.675, 116.28, 103.53])
-STD = np.float32([58.395, 57.12, 57.375])
+MEAN = np.array([123.675, 116.28, 103.53], np.float32)
+STD = np.array([58.395, 57.12, 57.375], np.float32)
 
 
 class Found(NamedTuple):
@@ -54,7 +54,8 @@ def suppressed(boxes: np.ndarray, scores: np.ndarray, floor: float, iou: float, 
         is_kept &= np.arange(scores.shape[1]) == scores.argmax(1)[:, None]
     rows, labels = is_kept.nonzero()
     sized = np.hstack([boxes[rows, :2], boxes[rows, 2:] - boxes[rows, :2]])
-    kept = np.array(cv2.dnn.NMSBoxesBatched(sized, scores[rows, labels], labels, 0, iou), int)
+    chosen = cv2.dnn.NMSBoxesBatched(sized.tolist(), scores[rows, labels].tolist(), labels.tolist(), 0, iou)
+    kept = np.array(chosen, np.int64)
     return Found(boxes[rows][kept], scores[rows, labels][kept], labels[kept])
 
 
@@ -105,7 +106,7 @@ def picodet(session: Any, bgr: np.ndarray) -> Found:
     """After `configs/picodet/_base_/picodet_320_reader.yml`. Its NMS is in the graph."""
     side = side_of(session)
     pixels = cv2.resize(bgr[..., ::-1], (side, side), interpolation=cv2.INTER_CUBIC)
-    rows, _ = run(session, (pixels - MEAN) / STD, scale_factor=side / np.float32([bgr.shape[:2]]))
+    rows, _ = run(session, (pixels - MEAN) / STD, scale_factor=side / np.array([bgr.shape[:2]], np.float32))
     return Found(rows[:, 2:], rows[:, 1], rows[:, 0].astype(int))
 
 
@@ -113,7 +114,7 @@ def deimv2(session: Any, bgr: np.ndarray) -> Found:
     """After the validation loader of D-FINE, on which it builds: torchvision resizes a picture of Pillow's."""
     side = side_of(session)
     pixels = np.array(Image.fromarray(bgr[..., ::-1]).resize((side, side), Image.Resampling.BILINEAR))
-    labels, boxes, scores = run(session, pixels / 255, orig_target_sizes=np.int64([bgr.shape[1::-1]]))
+    labels, boxes, scores = run(session, pixels / 255, orig_target_sizes=np.array([bgr.shape[1::-1]], np.int64))
     return Found(boxes[0], scores[0], labels[0])
 
 
@@ -138,7 +139,9 @@ def own_validation(file: Path, folder: Path, ids: list[int]) -> tuple[float, flo
         categories = sorted(coco.getCatIds())
         results = []
         for image in coco.loadImgs(ids):
-            found = pipeline(cv2.imread(str(next(folder.glob(f"*/{image['file_name']}")))))
+            bgr = cv2.imread(str(next(folder.glob(f"*/{image['file_name']}"))))
+            assert bgr is not None
+            found = pipeline(bgr)
             for (x1, y1, x2, y2), score, label in zip(*(each.tolist() for each in found), strict=True):
                 box = [x1, y1, x2 - x1, y2 - y1]
                 results.append({"image_id": image["id"], "category_id": categories[label], "bbox": box, "score": score})
@@ -156,7 +159,7 @@ def main() -> None:
     parser.add_argument("--data", required=True, type=Path)
     parser.add_argument("--limit", type=int)
     arguments = parser.parse_args()
-    ids = [record.id for record in art_od.load_dataset(arguments.data).records[: arguments.limit]]
+    ids = [int(record.id) for record in art_od.load_dataset(arguments.data).records[: arguments.limit]]
     print("| File | AP50: art-od | AP50: own validation | AP: art-od | AP: own validation |")
     print("| --- | --- | --- | --- | --- |")
     for file in arguments.files:

@@ -21,14 +21,14 @@ Entry = dict[str, Any]
 
 _OPENING = """# Leaderboard
 
-These are the scorecards of [`art-od audit`](audit.md) for public detectors, with any 95 % intervals in brackets. Each table
-is one set of images, and its figures compare only with each other. A table of fewer than 30 images is a rough guide.
-A `?` is an end of an interval beyond the sizes that were tried.
+These are the scorecards of [`art-od audit`](audit.md) for public detectors, with any 95 % intervals in brackets.
+Each table is one set of images, and its figures compare only with each other. A table of fewer than 30 images is a
+rough guide. A `?` is an end of an interval beyond the sizes that were tried.
 
 The rank is by the breaking point. It is one more than the number of detectors that are shown to be sturdier, and `=`
 marks a tie. Detectors that were audited together are compared by the paired interval of their ratio, and others by
-whether their intervals overlap. A table of [means over classes](reading.md#scores-and-drops) has no intervals, and so no
-ranks.
+whether their intervals overlap. A table of [means over classes](reading.md#scores-and-drops) has no intervals, and so
+no ranks.
 
 This page is built from the files in [`leaderboard/`](../leaderboard), which hold each entry's digests, versions and
 command. [CONTRIBUTING.md](../CONTRIBUTING.md#adding-to-the-leaderboard) says how to add one.
@@ -65,7 +65,8 @@ def _height(entry: Entry) -> float:
 
 
 def _cell(name: str, stored: dict[str, Any]) -> Cell:
-    part = Part(**{key: stored.get(key) for key in ("figure", "interval", "off_ladder", "not_measured")})
+    fields: dict[str, Any] = {key: stored.get(key) for key in ("figure", "interval", "off_ladder", "not_measured")}
+    part = Part(**fields)
     return part_cell(name, part, is_doubted=bool(stored["warnings"]))
 
 

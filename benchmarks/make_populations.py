@@ -11,6 +11,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +49,7 @@ def store_population(victim: art_od.Detector, data: art_od.Dataset, file: Path) 
         for name, image in versions(victim, (sample.image[None] / 255).numpy(), index):
             found = art_od.Detections.from_dict(victim.predict(image)[0]).relabelled(table)
             rows[name].append(np.column_stack([np.full(len(found), index), found.boxes, found.labels, found.scores]))
-    tables = {name: np.concatenate(parts).astype(np.float32) for name, parts in rows.items()}
+    tables: dict[str, Any] = {name: np.concatenate(parts).astype(np.float32) for name, parts in rows.items()}
     np.savez(file, images=len(data), **tables)
 
 

@@ -37,7 +37,7 @@ def measure(victim: art_od.Detector, data: art_od.Dataset, precision: str, out: 
         score = pooled_ap50(stored.matches(clean=False))
     scorer, losses = victim.accelerated("float32"), []
     for record, reference in zip(data.records, references, strict=True):
-        image = read_picture(out / row["images_dir"] / f"{data.stem(record)}.png")[None] / 255
+        image = read_picture(out / str(row["images_dir"]) / f"{data.stem(record)}.png")[None] / 255
         with torch.no_grad():
             losses.append(scorer.query(image).loss([reference]).item())
     print(f"{row['precision']:9} AP50 {row['clean']['ap50']:.1f} -> {row['adversarial']['ap50']:.2f}", end=" ")

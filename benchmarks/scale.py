@@ -51,7 +51,7 @@ def measure(arguments: argparse.Namespace, images: int, queries: int, workers: i
         "seconds an image, while attacking": (saved[-1] - saved[0]) / (images - 1),
         "seconds for scoring and the report": reported - marks[0],
         "peak GB of the main process": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20,
-        "AP50 under attack": result.rows[0]["adversarial"]["ap50"],
+        "AP50 under attack": result.rows[0]["adversarial"]["ap50"] or 0,
     }
 
 

@@ -33,11 +33,10 @@ def main() -> None:
             (row,) = art_od.evaluate(
                 f"onnx:{path}", "auto", arguments.data, limit=arguments.limit, protocol=protocol
             ).rows
-        low, high = row["intervals"]["ap50_drop"]
         print(
             f"{file.stem}, {arguments.form or 'as it is'}, {row['images']} images, {row['queries']} queries: "
             f"AP50 {row['clean']['ap50']:.1f} to {row['adversarial']['ap50']:.2f}, "
-            f"drop {row['ap50_drop']:.1f} ({low:.1f} to {high:.1f}), {row['seconds_per_image']:.2f} s an image",
+            f"drop {row['ap50_drop']:.1f}, {row['seconds_per_image']:.2f} s an image",
             *row["warnings"],
             flush=True,
         )

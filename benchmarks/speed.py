@@ -120,7 +120,7 @@ def ten_steps(contender: str, victim: str, arguments: argparse.Namespace) -> dic
     }
 
 
-def verdict(precision: str, victim: str, arguments: argparse.Namespace) -> dict[str, float]:
+def verdict(precision: str, victim: str, arguments: argparse.Namespace) -> dict[str, Any]:
     detector, dataset = art_od.load_detector(victim, device=arguments.device), as_dataset(arguments.data)
     count, started = min(arguments.auto_images, len(dataset)), time.perf_counter()
     settings = {"device": arguments.device, "precision": precision, "batch_size": arguments.batch}

@@ -227,7 +227,7 @@ def crossing(places: Sequence[float], figures: Sequence[Figure], level: float) -
     if any(math.isnan(each.value) for each in figures):
         return None
     value = _crossings(places, np.array([[each.value] for each in figures]), level)[0]
-    spreads = [spread for each in figures if (spread := Spread.of(each))]
+    spreads = [own for each in figures if (own := Spread.of(each))]
     spread = _Crossing(places, spreads, level) if len(spreads) == len(figures) else None
     return _estimate(2**value, spread, _least_certain(figures))
 

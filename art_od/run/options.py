@@ -17,7 +17,7 @@ if TYPE_CHECKING:  # `art-od --help` reads this module, and must not wait for to
 
 
 def _class_pairs(pairs: list[str]) -> dict[str, str]:
-    table = {}
+    table: dict[str, str] = {}
     for pair in pairs:
         model, sign, data = pair.partition("=")
         if not sign:

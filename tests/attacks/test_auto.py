@@ -226,6 +226,22 @@ def test_naming_a_removed_version_says_what_to_do(kind, name, version, step, toy
     assert status == 2 and step in " ".join(error.split())
 
 
+@pytest.mark.slow
+def test_auto_and_its_patch_break_a_small_trained_detector(small_yolo, coco):
+    auto, patch, noise = evaluate(small_yolo, ["auto", "auto-patch", "noise"], coco, limit=6).rows
+    assert auto["pooled_ap50_drop"] > 99.5
+    assert patch["pooled_ap50_drop"] > 90
+    assert noise["pooled_ap50_drop"] < 20
+
+
+@pytest.mark.slow
+def test_a_short_auto_transfer_hurts_a_small_trained_detector(small_yolo, coco, monkeypatch):
+    monkeypatch.setattr(auto_transfer, "_STEPS", 16)
+    service = art_od.as_detector(small_yolo.predict, class_names=small_yolo.class_names)
+    ours, noise = evaluate(service, ["auto-transfer", "noise"], coco, limit=4).rows
+    assert ours["pooled_ap50_drop"] > 60 > 20 > noise["pooled_ap50_drop"]
+
+
 @pytest.mark.long
 def test_auto_breaks_a_trained_detector_with_one_query_and_with_ten(yolo, coco):
     protocols = [Protocol(queries=1), Protocol()]

@@ -124,10 +124,9 @@ def test_invisibility_patches_hold_under_unseen_transformations(fast, people):
     assert confidence(True) < confidence(False)
 
 
-@pytest.mark.long
 def test_person_patch_follows_the_box_and_beats_a_random_one(fast, people, tmp_path):
     data, held_out = people
-    attack = attacks.PersonPatch(fast, size=48, epochs=18, images_per_step=2, total_variation=0, seed=0).fit(data)
+    attack = attacks.PersonPatch(fast, size=48, epochs=12, images_per_step=2, total_variation=0, seed=0).fit(data)
     grey = torch.full((1, 3, 400, 400), 0.123)
     for width, height in ((60, 80), (240, 320)):
         image = attack.generate(grey, [{"boxes": [[20, 20, 20 + width, 20 + height]], "labels": [0]}])
@@ -139,24 +138,18 @@ def test_person_patch_follows_the_box_and_beats_a_random_one(fast, people, tmp_p
     for pixels in torch.rand(5, 3, 48, 48, generator=torch.Generator().manual_seed(0)):
         loaded._learnt = {"pixels": pixels}
         controls.append(kept(fast, attacked(loaded, held_out), held_out))
-    assert trained < 0.9 * np.mean(controls), controls
+    assert trained < 0.9 * min(controls), controls
 
 
-@pytest.mark.long
 def test_person_patch_penalties_do_their_work(fast, people):
     def fitted(**weights):
-        options = {
-            "size": 24,
-            "epochs": 12,
-            "images_per_step": 1,
-            "total_variation": 0,
-            "non_printability": 0,
-        } | weights
+        options = {"size": 24, "epochs": 4, "images_per_step": 1, "total_variation": 0, "non_printability": 0} | weights
         return attacks.PersonPatch(fast, seed=0, **options).fit(people[0].select(range(4))).patch
 
     plain = fitted()
-    assert losses.total_variation(fitted(total_variation=25)) < losses.total_variation(plain)
-    assert losses.non_printability(fitted(non_printability=25)) < losses.non_printability(plain)
+    penalised = fitted(total_variation=2.5, non_printability=1)
+    assert losses.total_variation(penalised) < losses.total_variation(plain)
+    assert losses.non_printability(penalised) < losses.non_printability(plain)
 
 
 @pytest.mark.long

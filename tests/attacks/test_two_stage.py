@@ -110,18 +110,19 @@ def test_g_uap_is_one_change_that_hides_more_than_noise(rcnn, pairs, drawn_train
         attack = GUAP(rcnn, seed=0).fit(drawn_training)
     images = attacked(attack, pairs)
     torch.testing.assert_close(images[0] - pairs[0][0], images[1] - pairs[1][0])
-    # It hides about three objects in ten, whatever its seed, which takes some dozens of objects to show.
+    # The share that it hides varies too much on ten objects, so this counts some dozens.
     many = [(sample.image[None] / 255, [sample.truth]) for sample in shapes.dataset(tmp_path, range(48))]
     ours, chance = (
         sum(len(rcnn.query(x).predictions()[0].above(rcnn.confidence)) for x in each)
         for each in (attacked(attack, many), attacked(SignNoise(rcnn, seed=0), many))
     )
-    assert not calls and ours < 0.85 * chance
+    assert not calls and ours < 0.8 * chance
 
     def foreground(images):
         logits = torch.cat([rcnn.query(x).proposals()[0].objectness for x in images])
         return binary_cross_entropy_with_logits(logits, torch.zeros_like(logits))
 
+    assert foreground(images) < 0.9 * foreground(attacked(SignNoise(rcnn, seed=0), pairs))
     attack.set_params(refine=True)
     assert foreground(attacked(attack, pairs)) < foreground(images)
 

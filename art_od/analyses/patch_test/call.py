@@ -8,8 +8,9 @@ import torch
 from typing_extensions import Unpack
 
 from art_od.analyses.findings import Findings, written
-from art_od.analyses.patch_test.measure import Setting, measure, targets_of
+from art_od.analyses.patch_test.measure import measure, targets_of
 from art_od.analyses.patch_test.present import PatchRow, present
+from art_od.analyses.patch_test.showing import Setting
 from art_od.core.artefacts import FilePath
 from art_od.core.errors import UsageError
 from art_od.core.options import showing_keywords

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Literal, TypedDict
 
 from art_od.analyses.findings import Findings, Provenance, findings_of, provenance
-from art_od.analyses.patch_test.measure import ALL, CONTROL, Example, Fooling, Hiding, PatchTest, Setting
+from art_od.analyses.patch_test.measure import ALL, Fooling, PatchTest
+from art_od.analyses.patch_test.showing import CONTROL, Example, Hiding, Setting
 from art_od.core.files import slug
 from art_od.datasets.formats.apricot import ANGLES
 from art_od.metrics.estimate import Estimate, interval_of, value_of
