@@ -27,7 +27,7 @@ _COMMANDS: dict[str, tuple[Any, ...]] = {
         f"evaluate {_OURS} --corruption all",
     ),
     "breaking-point": (breaking_point, f"breaking-point {_OURS} --victim onnx:other.onnx"),
-    "compare": (compare, "compare runs/old runs/new --fail-if-worse 2"),
+    "compare": (compare, "compare runs/old runs/new --fail-if-worse 5"),
     "study": (study, f"study what-helps {_OURS}", "study catalogue --show"),
     "report": (report, "report runs/first", "report runs/first runs/second --out runs/both"),
     "list": (listing, "list attacks --where outcome=vanishing"),
