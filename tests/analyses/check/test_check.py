@@ -33,9 +33,11 @@ def test_the_command_describes_a_sound_detector(cli, onnx_files, coco_path):
     ],
     ids=["std", "std without data", "faces", "classes"],
 )
-def test_it_names_the_option_that_would_help(onnx_files, coco, spec, annotated, advice):
-    chosen = [coco[index] for index, record in enumerate(coco.records) if record.id in WITH_FACES]
-    data = coco if annotated else art_od.load_dataset([each.image for each in chosen], class_names=["face"])
+def test_it_names_the_option_that_would_help(onnx_files, coco, tmp_path, spec, annotated, advice):
+    for record in coco.records:
+        if record.id in WITH_FACES:
+            Image.fromarray(coco.read(record).permute(1, 2, 0).numpy()).save(tmp_path / f"{record.id}.bmp")
+    data = coco if annotated else tmp_path
     (problem,) = art_od.check(f"onnx:{onnx_files}/{spec}", data, limit=10).problems
     assert advice in problem
 
