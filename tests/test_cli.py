@@ -35,7 +35,7 @@ def test_evaluate_prints_and_stores(cli, toy_spec, toy_data):
     page = Path("run/report.html").read_text("utf-8")
     assert all(text in page for text in ("[red]hiss", "AP small", "PSNR", "SSIM", "Queries", "Seconds"))
     results = json.loads(Path("run/results.json").read_text())
-    assert (results["format"], results["protocol"]["name"], results["protocol"]["epsilon"]) == (1, "survey-v1", 10)
+    assert (results["format"], results["protocol"]["name"], results["protocol"]["epsilon"]) == (2, "survey-v1", 10)
     for row in results["rows"]:
         assert sorted(path.name for path in Path("run", row["images_dir"]).iterdir()) == [
             f"picture{n}.png" for n in (1, 2, 3, 4)
@@ -71,7 +71,8 @@ def test_a_failed_row_gives_status_1(cli, toy_spec, toy_data):
     ],
 )
 def test_a_mistake_is_one_line_and_status_2(cli, toy_spec, toy_data, arguments, cause):
-    status, _, errors = cli("evaluate", "--victim", toy_spec, "--data", toy_data, *arguments.split())
+    data = () if "--data" in arguments else ("--data", toy_data)
+    status, _, errors = cli("evaluate", "--victim", toy_spec, *data, *arguments.split())
     assert (status, errors.count("\n")) == (2, 1)
     assert re.search(cause, errors)
 

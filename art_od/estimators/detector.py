@@ -23,6 +23,7 @@ from art_od.core.identity import digest
 from art_od.estimators.acceleration.shortcuts import allowing_shortcuts
 from art_od.estimators.capabilities import CAPABILITIES, Pass, offered_by
 from art_od.estimators.conventions import Convention, Images, joined_like, spans
+from art_od.estimators.copying import copied
 from art_od.estimators.excerpts import Excerpt
 from art_od.estimators.meter import Meter
 from art_od.estimators.preprocessing import FeatureDefence, declared
@@ -71,10 +72,14 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
     """Why `accelerated` gave the plain model."""
     trained_on: frozenset[str] = frozenset()
     """The content keys of the images that it was fine-tuned on here."""
+    file_sha256: str | None = None
+    """Of the file that it was loaded from, if that one holds all of it."""
     loading_notes: tuple[str, ...] = ()
     """What its rows should say about how it was loaded."""
     loading_doubts: tuple[str, ...] = ()
     """What had to be guessed to load it, and may be wrong."""
+    guessed: frozenset[str] = frozenset()
+    """The settings of an exported detector's preparation that are only its layout's usual ones."""
     has_own_threshold = False
     """Whether it leaves out low scores, whatever `score_threshold` is."""
     reports_best_label = False
@@ -210,10 +215,9 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
         self._model = model
         self._load_model = None
 
-    @torch.no_grad()  # Or the copy of a TorchScript module would hang on the original's graph.
     def copied_model(self) -> Any:
         """A deep copy of the network."""
-        return copy.deepcopy(self.model)
+        return copied(self.model)
 
     @property
     def has_generic_loss(self) -> bool:

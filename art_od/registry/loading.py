@@ -1,9 +1,11 @@
 """Turning specs into detectors, data sets, defences and attack factories."""
 
 import functools
+import glob
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, Protocol, runtime_checkable
 
@@ -14,17 +16,20 @@ from numpy.typing import ArrayLike
 from art_od.attacks.bases.taxonomy import info_of
 from art_od.core.devices import pick_device
 from art_od.core.errors import UsageError, one_line
+from art_od.core.files import is_lfs_pointer, lfs_advice
 from art_od.core.plugins.manager import entries, find
 from art_od.datasets.base import Dataset
 from art_od.datasets.boxes import Form, Rotated
 from art_od.datasets.formats import huggingface, pytorch
 from art_od.datasets.formats.huggingface_objects import Names
 from art_od.datasets.images import SUFFIXES
+from art_od.datasets.reading.files import walk
+from art_od.datasets.reading.kinds import DATA_SUFFIXES, refuse_annotations
 from art_od.estimators.adapters.wrap import as_detector
 from art_od.estimators.detector import Detector
 from art_od.registry.specs import Spec
 
-_ORDER = ("apricot", "coco", "kitti", "voc", "yolo", "mot", "cvat", "labelme", "hf", "video", "folder")
+_ORDER = ("apricot", "coco", "kitti", "voc", "yolo", "mot", "cvat", "labelme", "labelstudio", "hf", "video", "folder")
 """In which a folder that holds several formats is offered to them."""
 
 
@@ -66,9 +71,28 @@ def load_detector(
     art_settings |= {key: options.pop(key) for key in Detector.estimator_params if key in options}
     parsed, factory, written = detector_factory(spec)
     chosen = pick_device(device)
-    detector = as_detector(factory(parsed.target, **{**written, **options})).to(chosen).with_changes(name=parsed.label)
+    options = {**written, **options}
+    with _naming_lfs_pointers([parsed.target, *options.values()]):
+        loaded = factory(parsed.target, **options)
+    detector = as_detector(loaded).to(chosen).with_changes(name=parsed.label)
     detector.set_params(**art_settings)
     return detector
+
+
+@contextmanager
+def _naming_lfs_pointers(values: list[object]) -> Iterator[None]:
+    """Refuse a pointer among a spec's `values`. If loading fails, look for one among the files that go with them."""
+    paths = [Path(os.path.expanduser(each)) for each in values if isinstance(each, str | Path)]  # noqa: PTH111 - it never raises.
+    for path in filter(is_lfs_pointer, paths):
+        raise UsageError(lfs_advice(path))
+    try:
+        yield
+    except Exception as error:
+        for path in filter(os.path.exists, paths):
+            companions = path.iterdir() if path.is_dir() else path.parent.glob(f"{glob.escape(path.stem)}*")
+            for pointer in filter(is_lfs_pointer, companions):
+                raise UsageError(f"{one_line(error)}. {lfs_advice(pointer)}") from error
+        raise
 
 
 def detector_downloads(spec: str) -> list[str]:
@@ -81,7 +105,7 @@ def detector_factory(spec: str) -> tuple[Spec, Any, dict[str, Any]]:
     parsed = Spec.parse(spec)
     if parsed.scheme is None:
         schemes = ", ".join(f"{entry.name}:" for entry in entries("detectors"))
-        raise UsageError(f"the detector {spec!r} needs a scheme in front, one of {schemes}")
+        raise UsageError(f"the detector {parsed.label!r} needs a scheme in front, one of {schemes}")
     factory = find("detectors", parsed.scheme).load()
     return parsed, factory, parsed.options_for(factory)
 
@@ -136,10 +160,16 @@ def _format_of(path: Path) -> str:
         except UsageError:  # A format that cannot be loaded disables only itself; `art-od list` says why.
             continue
         if recognises and recognises(path):
-            return entry.name
+            return _unless_annotated(path, entry.name) if entry.name == "video" else entry.name
     if not path.is_dir() and path.suffix.lower() not in SUFFIXES:
         raise UsageError(f"{path}: no reader knows this file; give the folder of a data set, an image or a video")
-    return "folder"
+    return _unless_annotated(path, "folder")
+
+
+def _unless_annotated(path: Path, scheme: str) -> str:
+    """Data is read without annotations only if it holds nothing like them, or if the user names the scheme."""
+    refuse_annotations(path, walk(path, DATA_SUFFIXES), scheme)
+    return scheme
 
 
 def load_defence(spec: str) -> Preprocessor:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
@@ -15,7 +14,9 @@ from typing import TypeVar
 import torch
 
 from art_od.core.batching import LARGE
-from art_od.core.errors import FAULTS, UsageError, unknown_name
+from art_od.core.detections import Detections
+from art_od.core.errors import FAULTS, UsageError, WorkFailed, unknown_name
+from art_od.core.files import Scratch
 from art_od.core.progress import progress_bars
 from art_od.datasets.base import Dataset
 from art_od.datasets.spellings import merged
@@ -23,9 +24,10 @@ from art_od.estimators.acceleration.memory import keeping_freed_memory
 from art_od.results.protocol import Protocol
 from art_od.results.provenance import Environment
 from art_od.results.row import Row, read_rows
-from art_od.results.store import FolderKind, RunStore, check_not_an_evaluation, is_run_folder, open_store
+from art_od.results.store import CLEAN, FolderKind, RunStore, check_not_an_evaluation, is_run_folder, open_store
 from art_od.run.feeding import Feeder
-from art_od.run.inputs import Data, WorkKeywords, as_dataset
+from art_od.run.guesses import Guesses
+from art_od.run.inputs import Data, WorkKeywords, as_dataset, check_limit
 from art_od.run.observer import Observer
 from art_od.run.options import RunOptions
 from art_od.run.planner import Plan, Planner, Unsuited
@@ -70,22 +72,25 @@ class Run:
         if kind is not FolderKind.EVALUATION and options.out is not None:
             check_not_an_evaluation(options.out)
         self.options = options
-        self.dataset = as_dataset(data, options.limit)
+        check_limit(options.limit)
+        self._all_data = as_dataset(data)
         self.train_data = None if options.train_data is None else as_dataset(options.train_data)
         self.protocol = Protocol(max_detections=options.max_detections)
         """The standard one, with this run's cap on detections."""
         self.requested: dict[str, None] = {}
         """The ids of the rows that it has been asked for, in order."""
         check_detectors(detectors)
-        if self.dataset.spellings:  # Rare, so that loading a detector once more costs little on the whole.
-            self.dataset = merged(self.dataset, *map(_class_names, detectors))
+        if self._all_data.spellings:  # Rare, so that loading a detector once more costs little on the whole.
+            self._all_data = merged(self._all_data, *map(_class_names, detectors))
+        self.dataset = as_dataset(self._all_data, options.limit)
         (self._defences,) = name_all(options.defences)
         self._stack = stack
         self.kind = kind
         self._prompts = self.dataset.class_names if prompts is None else tuple(prompts)
         self._further_images: list[SelectedImage] = []
         self._named = [*detectors, *self._defences]
-        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if options.out is None else options.out)
+        self.scratch = Scratch() if options.out is None else None
+        self.folder = self.scratch.path if self.scratch else Path(options.out or "")
         self.progress = stack.enter_context(progress_bars(shown=options.progress))
 
     def rows(self, trials: Sequence[Trial]) -> list[Row]:
@@ -107,8 +112,28 @@ class Run:
         self._runner.run(work.plans)
         return read_rows(self.store, work.row_ids)
 
+    def clean_predictions(self, named: Named) -> list[Detections] | None:
+        """For each image, in the data's labels. `None` if the detector fails, which its rows will then report."""
+        named = named.behind(self._defences)
+        with self.waiting("loading"):
+            scorer = self._planner.scorer(named)
+        if scorer.failure:
+            return None
+        runner = self._runner
+        runner.register([])
+        try:
+            runner.score_clean(named)
+        except WorkFailed:
+            return None
+        table = torch.tensor(scorer.classes.labels)
+        return [
+            self.store.score(CLEAN, scorer.identity.key, each.key).relabelled(table) for each in self.selection.images
+        ]
+
     def ask(self, question: Callable[..., T], *detectors: Named) -> T:
         """Call `question` with these detectors, on a worker that has loaded them."""
+        for named in detectors:
+            self._guesses.profile(named)
         return self._executor.call(methodcaller("ask", question, detectors))
 
     def subject(self, named: Named) -> Subject:
@@ -175,7 +200,11 @@ class Run:
     def _planner(self) -> Planner:
         training = self.training
         earlier = self.store if is_run_folder(self.folder) else None
-        return Planner(self.options, self.selection, training, self._executor, earlier)
+        return Planner(self.options, self.selection, training, self._executor, self._guesses, earlier)
+
+    @functools.cached_property
+    def _guesses(self) -> Guesses:
+        return Guesses(self._executor, self._all_data, self.options.class_map)
 
     @functools.cached_property
     def _runner(self) -> Runner:

@@ -19,9 +19,9 @@ from art_od.core.boxes import coverage
 from art_od.core.draws import Draws
 from art_od.datasets.sampling import example
 from art_od.estimators.meter import Meter
-from art_od.evaluation.execution.nms_load import nms_load
 from art_od.patches import losses, on_objects
 from art_od.patches.background_layout import Layout
+from art_od.run.workers.nms_load import nms_load
 
 pytestmark = pytest.mark.slow
 
@@ -124,10 +124,9 @@ def test_invisibility_patches_hold_under_unseen_transformations(fast, people):
     assert confidence(True) < confidence(False)
 
 
-@pytest.mark.long
 def test_person_patch_follows_the_box_and_beats_a_random_one(fast, people, tmp_path):
     data, held_out = people
-    attack = attacks.PersonPatch(fast, size=48, epochs=18, images_per_step=2, total_variation=0, seed=0).fit(data)
+    attack = attacks.PersonPatch(fast, size=48, epochs=12, images_per_step=2, total_variation=0, seed=0).fit(data)
     grey = torch.full((1, 3, 400, 400), 0.123)
     for width, height in ((60, 80), (240, 320)):
         image = attack.generate(grey, [{"boxes": [[20, 20, 20 + width, 20 + height]], "labels": [0]}])
@@ -139,24 +138,18 @@ def test_person_patch_follows_the_box_and_beats_a_random_one(fast, people, tmp_p
     for pixels in torch.rand(5, 3, 48, 48, generator=torch.Generator().manual_seed(0)):
         loaded._learnt = {"pixels": pixels}
         controls.append(kept(fast, attacked(loaded, held_out), held_out))
-    assert trained < 0.9 * np.mean(controls), controls
+    assert trained < 0.9 * min(controls), controls
 
 
-@pytest.mark.long
 def test_person_patch_penalties_do_their_work(fast, people):
     def fitted(**weights):
-        options = {
-            "size": 24,
-            "epochs": 12,
-            "images_per_step": 1,
-            "total_variation": 0,
-            "non_printability": 0,
-        } | weights
+        options = {"size": 24, "epochs": 4, "images_per_step": 1, "total_variation": 0, "non_printability": 0} | weights
         return attacks.PersonPatch(fast, seed=0, **options).fit(people[0].select(range(4))).patch
 
     plain = fitted()
-    assert losses.total_variation(fitted(total_variation=25)) < losses.total_variation(plain)
-    assert losses.non_printability(fitted(non_printability=25)) < losses.non_printability(plain)
+    penalised = fitted(total_variation=2.5, non_printability=1)
+    assert losses.total_variation(penalised) < losses.total_variation(plain)
+    assert losses.non_printability(penalised) < losses.non_printability(plain)
 
 
 @pytest.mark.long
@@ -198,7 +191,7 @@ def test_daedalus_floods_nms_with_small_boxes(fast, pairs):
     clean, images = [x for x, _ in pairs[:2]], attacked(attacks.Daedalus(fast), pairs[:2])
     before, after = ([nms_load(fast, (x[0] * 255).round().byte()) for x in each] for each in (clean, images))
     leaving, entering = (
-        [sum(load[key] for load in each) for each in (before, after)] for key in ("leaving", "entering")
+        [sum(getattr(load, key) for load in each) for each in (before, after)] for key in ("leaving", "entering")
     )
     assert leaving[1] > 3 * leaving[0] and leaving[1] / entering[1] > leaving[0] / entering[0]
     fabricated = attacked(attacks.TOG(fast, mode="fabrication", seed=0), pairs[:2])
@@ -297,5 +290,5 @@ def test_zqa_plans_consistently_by_its_success_matrix_and_never_asks(fast, small
 
 
 def test_the_load_on_nms_is_measured_for_a_file_that_does_not_tell_its_threshold(toy, photo):
-    load = nms_load(toy._view(nms_threshold=None), torch.from_numpy(photo[0] * 255).round().byte())
-    assert 0 < load["leaving"] <= load["entering"]
+    load = nms_load(toy.with_changes(nms_threshold=None), torch.from_numpy(photo[0] * 255).round().byte())
+    assert 0 < load.leaving <= load.entering

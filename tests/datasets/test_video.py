@@ -6,7 +6,9 @@ import json
 import pickle
 import re
 import shutil
+import struct
 import wave
+from fractions import Fraction
 
 import av
 import cv2
@@ -20,9 +22,8 @@ from skimage.data import astronaut
 import art_od
 from art_od import UsageError, load_dataset
 from art_od.datasets.video import CutShort
-from art_od.evaluation.planning.selection import Selection
-from art_od.evaluation.results.clips import units_of
-from art_od.metrics.bootstrap import draw_resamples
+from art_od.results.image_set import Frame, units_of
+from art_od.run.selection import Selection
 from tests.datasets.writers import HEIGHT, WIDTH, cvat_box, cvat_text, objects_of, pictures, write
 
 CODECS = {"mp4": "libx264", "mov": "libx264", "mkv": "libx264", "ts": "libx264", "avi": "mpeg4", "webm": "libvpx"}
@@ -76,6 +77,67 @@ def test_rotation_is_applied_as_opencv_does(tmp_path, rotation):
     assert np.array_equal(
         dataset[0].image, np.rot90(load_dataset(clip(tmp_path / "b.mp4", 3))[0].image, rotation // 90, (1, 2))
     )
+
+
+@pytest.mark.parametrize(
+    ("matrix", "as_shown"),
+    [
+        ((-1, 0, 0, 1), Image.Transpose.FLIP_LEFT_RIGHT),
+        ((1, 0, 0, -1), Image.Transpose.FLIP_TOP_BOTTOM),
+        ((0, 1, 1, 0), Image.Transpose.TRANSPOSE),
+        ((0, -1, -1, 0), Image.Transpose.TRANSVERSE),
+        ((0, 1, -1, 0), Image.Transpose.ROTATE_270),
+    ],
+)
+def test_the_display_matrix_may_mirror(tmp_path, matrix, as_shown):
+    stored = Image.fromarray(load_dataset(path := clip(tmp_path / "a.mp4", 2))[0].image.permute(1, 2, 0).numpy())
+    content, (a, b, c, d) = path.read_bytes(), (each << 16 for each in matrix)
+    start = content.index(b"tkhd") + 44
+    path.write_bytes(content[:start] + struct.pack(">5i", a, b, 0, c, d) + content[start + 20 :])
+    assert np.array_equal(load_dataset(path)[0].image.permute(1, 2, 0), stored.transpose(as_shown))
+
+
+def test_bt709_colours(tmp_path):
+    red, green, blue = colour = (20, 200, 40)
+    luma = 0.2126 * red + 0.7152 * green + 0.0722 * blue
+    levels = [16 + luma * 219 / 255, 128 + (blue - luma) / 1.8556 * 224 / 255, 128 + (red - luma) / 1.5748 * 224 / 255]
+    planes = np.repeat(np.uint8(np.round(levels)), np.array([4, 1, 1]) * WIDTH * HEIGHT // 4).reshape(-1, WIDTH)
+    with av.open(str(tmp_path / "a.mp4"), "w") as file:
+        stream = file.add_stream("libx264", 10, width=WIDTH, height=HEIGHT)
+        stream.codec_context.colorspace = stream.codec_context.color_range = 1
+        file.mux(stream.encode(av.VideoFrame.from_ndarray(planes, format="yuv420p")) + stream.encode())
+    assert load_dataset(tmp_path / "a.mp4")[0].image[:, 9, 9].tolist() == pytest.approx(colour, abs=2)
+
+
+@pytest.mark.parametrize("kind", ["mp4", "mkv"])
+def test_missed_seconds_follow_the_time_stamps(tmp_path, kind):
+    """Three frames of a second each, and then frames of 40 ms."""
+    stamps = [0, 1000, 2000, *range(3000, 3400, 40)]
+    with av.open(str(tmp_path / f"a.{kind}"), "w") as file:
+        stream = file.add_stream("libx264", 25, width=WIDTH, height=HEIGHT)
+        stream.codec_context.time_base = Fraction(1, 1000)
+        for stamp in stamps:
+            frame = av.VideoFrame.from_ndarray(np.zeros((HEIGHT, WIDTH, 3), np.uint8))
+            frame.pts, frame.time_base = stamp, Fraction(1, 1000)
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode())
+    seen = {1: range(2, 4), 2: range(5, 11)}
+    write(tmp_path / "gt" / "gt.txt", "".join(f"{n},{key},2,2,9,9,1,1,1\n" for key, own in seen.items() for n in own))
+    blind = art_od.as_detector(lambda x: [{"boxes": [], "labels": [], "scores": []}] * len(x), class_names=["person"])
+    for data, seconds in ((tmp_path, [2, 0.24]), (f"{tmp_path},every=2", [1.04, 0.24])):
+        (row,) = art_od.evaluate(blind, "noise", data).rows
+        assert [track["clean"]["longest_missed_seconds"] for track in row["tracks"]] == pytest.approx(seconds)
+
+
+def test_a_cut_transport_stream_is_noted_and_its_frames_are_exact(tmp_path):
+    whole = load_dataset(path := clip(tmp_path / "a.ts"))
+    assert whole.notes == ["a.ts has 40 frames; its format states no length to check that against"]
+    frames, content = [sample.image for sample in whole], path.read_bytes()
+    for end in range(len(content) // 2 + 1, len(content), 7 * 188 + 2):
+        path.write_bytes(content[:end])
+        dataset = load_dataset(path)
+        assert dataset.notes == [f"a.ts is cut short, and its first {len(dataset)} frames were read"]
+        assert 5 < len(dataset) < 40 and all(map(np.array_equal, (sample.image for sample in dataset), frames))
 
 
 def test_a_folder_of_videos(tmp_path):
@@ -241,13 +303,11 @@ def test_missed_runs_before_and_after(tmp_path, cli):
 
 @settings(derandomize=True, max_examples=50, deadline=None, database=None)
 @given(lengths=st.lists(st.integers(1, 200), min_size=1, max_size=7))
-def test_neighbouring_frames_are_resampled_together(lengths):
+def test_neighbouring_frames_share_a_unit(lengths):
     clips = np.repeat(np.arange(len(lengths)), lengths)
-    units = np.array(units_of([{"clip": str(each)} for each in clips]))
+    units = np.array(units_of([Frame(str(clip), number, None, []) for number, clip in enumerate(clips)]))
     assert set(np.diff(units)) <= {0, 1} and np.diff(units)[np.diff(clips) > 0].all()
     assert (units == clips).all() if len(lengths) >= 5 else units[-1] < np.sqrt(len(clips)) + len(lengths)
-    draws = draw_resamples(units.tolist(), 0, 5)
-    assert not np.diff(draws)[:, np.diff(units) == 0].any()
 
 
 def test_repeating_frames_does_not_narrow_the_interval(tmp_path, toy):
@@ -260,6 +320,6 @@ def test_repeating_frames_does_not_narrow_the_interval(tmp_path, toy):
                 Image.fromarray(astronaut()[60 * number :: 3, ::4][:HEIGHT, :WIDTH]).save(file)
         low, high = art_od.evaluate(
             toy, "auto", tmp_path / str(repeats), protocol=art_od.Protocol(queries=1, epsilon=2)
-        ).rows[0]["intervals"]["ap_drop"]
+        ).rows[0]["intervals"]["pooled_ap50_drop"]
         widths.append(high - low)
     assert widths[1] > 0.8 * widths[0] > 0

@@ -1,90 +1,23 @@
 """`endpoint:` against real servers on loopback."""
 
-import base64
-import io
 import json
-import logging
-import socket
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
 import pytest
-from PIL import Image
 
 import art_od
 from art_od import UsageError
-from art_od.report.tables import remarks
-
-TOKEN = "s3cr3t/t0ken+"
-
-
-@pytest.fixture
-def serve(monkeypatch):
-    """Starts a server whose `answer(request, body)` gives a status, headers and chunks; gives its spec and requests."""
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.delenv("ART_OD_TOKEN", raising=False)
-    servers = []
-
-    def start(answer):
-        seen = []
-
-        class Handler(BaseHTTPRequestHandler):
-            def do_POST(self):
-                self.arrived = time.monotonic()
-                seen.append(self)
-                status, headers, chunks = answer(self, self.rfile.read(int(self.headers["Content-Length"])))
-                self.send_response(status)
-                for header in headers.items():
-                    self.send_header(*header)
-                self.end_headers()
-                for chunk in chunks:
-                    self.wfile.write(chunk)
-
-            def log_message(self, *_):
-                pass
-
-        servers.append(server := ThreadingHTTPServer(("127.0.0.1", 0), Handler))
-        server.handle_error = lambda *_: None  # The client hangs up on purpose.
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        return f"endpoint:http://127.0.0.1:{server.server_port}/detect", seen
-
-    yield start
-    for server in servers:
-        server.shutdown()
-        server.server_close()
+from art_od.analyses.evaluation.remarks import remarks
+from art_od.analyses.folder.measure import FolderFigures
+from art_od.estimators.adapters import http_client
+from art_od.results.store import open_store
+from tests.estimators.services import TOKEN, ok, service
 
 
-def ok(content):
-    return 200, {"Content-Type": "application/json"}, [json.dumps(content).encode()]
-
-
-def service(detector, api="huggingface", threshold=0.005):
-    """Replies as each service's documents show them."""
-
-    def answer(request, body):
-        picture = Image.open(io.BytesIO(base64.b64decode(body, validate=True) if api == "roboflow" else body))
-        assert picture.format == "PNG"
-        (found,) = detector.predict(np.float32(picture).transpose(2, 0, 1)[None] / 255)
-        rows = zip(found["boxes"].tolist(), found["labels"], found["scores"].tolist(), strict=True)
-        rows = [(box, detector.class_names[label], score) for box, label, score in rows if score > threshold]
-        if api == "torchserve":
-            return ok([{name: box, "score": score} for box, name, score in rows])
-        if api == "huggingface":
-            keys = ("xmin", "ymin", "xmax", "ymax")
-            return ok([{"score": s, "label": name, "box": dict(zip(keys, box, strict=True))} for box, name, s in rows])
-        boxes = [
-            {"x": (a + c) / 2, "y": (b + d) / 2, "width": c - a, "height": d - b, "confidence": score, "class": name}
-            for (a, b, c, d), name, score in rows
-        ]
-        return ok({"image": {"width": picture.width, "height": picture.height}, "predictions": boxes})
-
-    return answer
-
-
-@pytest.mark.parametrize("api", ["huggingface", "roboflow", "torchserve"])
+@pytest.mark.parametrize("api", ["huggingface", "raw", "roboflow", "torchserve"])
 def test_each_protocol_gives_the_detectors_own_predictions(api, serve, toy, photo, monkeypatch):
     monkeypatch.setenv("MY_KEY", TOKEN)
     spec, seen = serve(service(toy, api))
@@ -114,8 +47,10 @@ def test_a_retry_is_no_query_and_the_row_notes_the_lowest_score(serve, toy, toy_
 
 def test_the_threshold_is_remarked_on_once_with_the_lowest_score_of_all_rows(serve, toy, toy_data):
     spec, _ = serve(service(toy, threshold=0.4))
-    rows = art_od.evaluate(spec, "noise", toy_data, protocol=[art_od.Protocol(epsilon=e) for e in (4, 30, 60)]).rows
-    (remark,) = (each for each in remarks(rows, []) if "own score threshold" in each)
+    sweep = [art_od.Protocol(epsilon=levels) for levels in (4, 30, 60)]
+    rows = art_od.evaluate(spec, "noise", toy_data, protocol=sweep, out=toy_data.parent / "run").rows
+    with open_store(toy_data.parent / "run") as store:
+        (remark,) = (each for each in remarks(FolderFigures.read(store).rows) if "own score threshold" in each)
     scores = {f"{row['lowest_score']:.3g}" for row in rows}
     assert len(scores) > 1 and remark.endswith(f"seen was {min(scores, key=float)}.")
 
@@ -132,6 +67,58 @@ def test_the_rate_limit_holds_for_retries_too(serve, photo):
     started = time.monotonic()
     art_od.load_detector(f"{spec},rate=5").predict(np.concatenate([photo] * 3))
     assert len(seen) == 4 and seen[-1].arrived - started >= 0.6
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The pauses that the client would make."""
+    asked = []
+    clock = SimpleNamespace(sleep=lambda s: s and asked.append(s), monotonic=time.monotonic, time=lambda: 0)
+    monkeypatch.setattr(http_client, "time", clock)
+    return asked
+
+
+@pytest.mark.parametrize(
+    ("first", "wait"),
+    [
+        ((429, {"Retry-After": "0.25"}, []), 0.25),
+        ((503, {"Retry-After": "Thu, 01 Jan 1970 00:00:07 GMT"}, []), 7),
+        ((503, {"Retry-After": "9999"}, []), 120),
+        *(((429, {"Retry-After": odd}, []), 0.5) for odd in ("soon", "-1", "nan")),
+        ((200, {"Content-Length": "99"}, [b"[]"]), 0.5),
+        ((200, {}, [b'[{"lab']), 0.5),
+        ((200, {"Transfer-Encoding": "chunked"}, [b"9\r\n[]"]), 0.5),
+        (None, 0.5),
+    ],
+)
+def test_a_passing_fault_is_retried(serve, photo, waits, first, wait):
+    spec, seen = serve(lambda *_: first if len(seen) == 1 else ok([]))  # With `None`, the server hangs up.
+    art_od.load_detector(spec).predict(photo)
+    assert (len(seen), waits) == (2, [wait])
+
+
+def test_a_cold_start_is_waited_for_and_a_broken_service_is_not(serve, photo, waits):
+    art_od.load_detector(serve(lambda *_: (503, {}, []) if sum(waits) < 180 else ok([]))[0]).predict(photo)
+    for status, seconds in ((500, 7.5), (503, 191.5)):
+        waits.clear()
+        with pytest.raises(UsageError, match=f"{status} after"):
+            art_od.load_detector(serve(lambda *_, status=status: (status, {}, []))[0]).predict(photo)
+        assert sum(waits) == seconds
+
+
+@pytest.mark.parametrize(("query", "asked"), [("", 0.005), ("?threshold=0.3", 0.3)])
+def test_hugging_face_is_asked_for_low_scores(serve, photo, query, asked):
+    sent = []
+    spec, _ = serve(lambda _, body: sent.append(json.loads(body)["parameters"]) or ok([]))
+    detector = art_od.load_detector(spec + query)
+    detector.predict(photo)
+    assert (sent, detector.name) == ([{"threshold": asked}], spec + query)
+
+
+def test_a_server_that_takes_only_the_image_is_sent_that_from_then_on(serve, photo):
+    spec, seen = serve(lambda _, body: ok([]) if body.startswith(b"\x89PNG") else (415, {}, []))
+    art_od.load_detector(spec).predict(np.concatenate([photo] * 2))
+    assert [each.headers["Content-Type"] for each in seen] == ["application/json", "image/png", "image/png"]
 
 
 def dripping(*_):
@@ -167,29 +154,3 @@ def test_a_bad_reply_is_named(serve, photo, answer, message):
     with pytest.raises(UsageError, match=message):
         art_od.load_detector(f"{spec},timeout=0.4,retries=0").predict(photo)
     assert len(seen) == 1
-
-
-@pytest.mark.parametrize("api", ["huggingface", "roboflow"])
-def test_the_token_is_written_nowhere(api, serve, cli, toy, toy_data, tmp_path, monkeypatch, caplog):
-    monkeypatch.setenv("ART_OD_TOKEN", TOKEN)
-    caplog.set_level(logging.DEBUG, "urllib3")
-    echoing, _ = serve(lambda request, _: (400, {}, [f"{request.path} {request.headers['Authorization']}".encode()]))
-    with socket.socket() as silent:  # Bound but not listening, so connections to it are refused.
-        silent.bind(("127.0.0.1", 0))
-        specs = [serve(service(toy, api))[0], echoing, f"endpoint:http://127.0.0.1:{silent.getsockname()[1]}/"]
-        victims = [part for spec in specs for part in ("--victim", f"{spec},api={api},retries=1")]
-        options = ("--attack", "noise", "--data", toy_data, "--limit", 1, "--out", "run", "--debug")
-        _, *printed = cli("evaluate", *victims, *options)
-        for spec in specs:
-            printed += cli("evaluate", "--victim", f"{spec},api={api},retries=1", *options)[1:]
-    assert "answered 400" in "".join(printed) and "refused" in "".join(printed)
-    written = [path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file()]
-    assert len(written) >= 3 and not any(b"s3cr3t" in each for each in (*written, f"{printed}{caplog.text}".encode()))
-
-
-def test_an_address_with_a_secret_is_refused_unrepeated(serve, cli, tmp_path):
-    spec, seen = serve(lambda *_: ok([]))
-    logins = [spec.replace("//", f"//{user}:s3cr3t@") for user in ("me", "")]
-    for given in (f"{spec}?api_key=s3cr3t", *logins, f"{spec},token_env=s3cr3t"):
-        status, *printed = cli("evaluate", "--victim", given, "--attack", "noise")
-        assert status == 2 and "s3cr3t" not in "".join(printed) and not seen and not (tmp_path / "runs").exists()

@@ -1,7 +1,7 @@
 """What `check` says: facts, problems that name the option which would help, and a picture."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from art_od.core.errors import abridged
 from art_od.estimators.capabilities import CAPABILITIES
 from art_od.estimators.detector import Detector
 from art_od.estimators.exported.detector import ExportedDetector
+from art_od.estimators.exported.preparation import written
 from art_od.report.drawing import drawn
 from art_od.results.notices import Kind
 
@@ -23,7 +24,9 @@ class Checkup:
     facts: dict[str, str] = field(default_factory=dict)
     """What was found, by subject."""
     problems: list[str] = field(default_factory=list)
-    """Empty if the detector seems to be loaded rightly."""
+    """Only those that the images show."""
+    needs_more_images: bool = False
+    """Whether they were too few to show or to rule out a mistake."""
     ap50: float | None = None
     picture: Path | None = None
 
@@ -45,6 +48,7 @@ def present(examination: Examination, picture: Path | None) -> Checkup:
     return Checkup(
         facts={subject: text for subject, text in facts.items() if text},
         problems=[each for each in problems if each],
+        needs_more_images=diagnosis.is_undecided,
         ap50=diagnosis.ap50,
         picture=picture,
     )
@@ -66,7 +70,7 @@ def _description(detector: Detector) -> dict[str, str | None]:
     read_as = None
     twin = None
     if isinstance(detector, ExportedDetector):
-        read_as = _as_spec({"layout": detector.layout_name, **detector.preparation.as_options()})
+        read_as = written({"layout": detector.layout_name, **detector.preparation.as_options()})
         if detector.twin_difference is not None:
             twin = f"its agreement with onnxruntime is {1 - detector.twin_difference:.3%}"
     return {
@@ -97,7 +101,7 @@ def _ap50_fact(diagnosis: Diagnosis, images: int) -> str | None:
         return None
     if diagnosis.ap50 is None:
         return "not measured, since the images have no annotations"
-    return f"{diagnosis.ap50:.1f} on {images} images"
+    return f"{diagnosis.ap50:.1f} on {images} images, and {diagnosis.pooled_ap50:.1f} pooled over the classes"
 
 
 def _advice(diagnosis: Diagnosis) -> str | None:
@@ -108,8 +112,9 @@ def _advice(diagnosis: Diagnosis) -> str | None:
     if diagnosis.shares_no_class:
         return "none of its classes is in the data; name them with classes=, or pair them with --class-map"
     if diagnosis.improvement:
-        options, merit, before, after = diagnosis.improvement
-        return f"use {_as_spec(options)} in its spec: that takes {merit} from {before:.1f} to {after:.1f}"
+        return f"use {diagnosis.improvement.as_spec} in its spec: that takes {diagnosis.improvement}"
+    if diagnosis.finds_little and diagnosis.is_undecided:
+        return "it finds little, and it takes more images that show its classes to tell why"
     if diagnosis.finds_little:
         return "it finds little, and none of the usual mistakes explains it; see that the images show its classes"
     return None
@@ -124,10 +129,6 @@ def _naming_advice(misnaming: Misnaming) -> str:
     if misnaming.likely_order:
         advice += f", which seems to be {misnaming.likely_order}"
     return advice
-
-
-def _as_spec(options: Mapping[str, object]) -> str:
-    return ",".join(f"{name}={value}" for name, value in options.items())
 
 
 def _sentences(notes: Sequence[str]) -> str:

@@ -64,7 +64,7 @@ class ExportedPass(Pass):
 
     def _decoded(self, outputs: list[Tensor]) -> Candidates | Detections:
         height, width = self.placement.pixels.shape[-2:]
-        found = self.detector.layout.decode(outputs, (height, width))
+        found = self.detector.layout.read(outputs, (height, width))
         return replace(found, boxes=self.placement.back(found.boxes))
 
     def _chosen(self, candidates: Candidates) -> Detections:

@@ -1,6 +1,7 @@
 """`ultralytics:FILE`: a detector from a checkpoint or an architecture file."""
 
 import copy
+import hashlib
 import re
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,10 @@ def load(target: str, *, imgsz: int | None = None, nms: bool = True, trust_pickl
             model, training = _untrained(path, trust_pickle), {}
         else:
             raise UsageError("expected a .pt or .yaml file")
-        return _detector(model, training, imgsz=imgsz, nms=nms, name=path.stem)
+        detector = _detector(model, training, imgsz=imgsz, nms=nms, name=path.stem)
+        if path.suffix != ".pt":
+            return detector
+        return detector.with_changes(file_sha256=hashlib.sha256(path.read_bytes()).hexdigest())
     except UsageError as error:
         raise UsageError(f"{target}: {error}") from error
 
@@ -56,12 +60,15 @@ def _detector(model: Any, training: dict[str, Any], *, imgsz: int | None, nms: b
     has_queries = isinstance(parts["_modules"]["model"][-1], modules.RTDETRDecoder)
     network = QueryNetwork(parts) if has_queries else Network(parts, settings, nms=nms)
     names = model.names if isinstance(model.names, dict) else dict(enumerate(model.names))
-    return (QueryDetector if has_queries else YoloDetector)(
+    detector = (QueryDetector if has_queries else YoloDetector)(
         network.float().eval().requires_grad_(False),
         class_names=[str(names[label]) for label in range(len(names))],
         size=imgsz or settings["imgsz"],
         name=name,
     )
+    if not imgsz and "imgsz" not in training:
+        detector.loading_notes = (f"it does not record its input's size, so imgsz={settings['imgsz']} was assumed",)
+    return detector
 
 
 def _trained(path: Path, trust_pickle: bool) -> tuple[Any, dict[str, Any]]:

@@ -25,10 +25,10 @@ class OnnxNetwork(Network):
 
     def __init__(self, path: Path) -> None:
         super().__init__()
-        model = read_model(path)
+        model, self.is_one_file = read_model(path)
         self.metadata = read_metadata({each.key: each.value for each in model.metadata_props})
         self._inputs, self._runtime = Inputs(model.graph), Runtime(model)
-        self.fixed_size, self.takes_levels = self._inputs.size, self._inputs.image.dtype.kind != "f"
+        self.fixed_size, self.black_level = self._inputs.size, self._inputs.black_level
         self.precision, self._digest = _precision(model), digest(self._runtime.content)
         self._before_nms: list[str] = []
         self._stages: list[str] | None = None
