@@ -14,14 +14,14 @@ def boxes_of(number):
     return [[2, 2, 12, 12], [14, 14, 28 + number % 3, 28]]
 
 
-def scenes(count=40, annotated=True):
+def scenes(count=40):
     """Each picture's first pixels say which it is, whatever the noise does to it."""
     items = []
     for number in range(count):
         image = torch.full((3, 32, 32), 0.5)
         image[0, 0, :8] = torch.tensor([float(number >> bit & 1) for bit in range(8)])
         truth = {"boxes": torch.tensor(boxes_of(number)).float(), "labels": torch.tensor([0, 1])}
-        items.append((image, truth) if annotated else image)
+        items.append((image, truth))
     return art_od.load_dataset(items, class_names=NAMES)
 
 

@@ -3,6 +3,7 @@
 import copy
 
 import pytest
+from torchvision.io import write_png
 import torch
 
 import art_od
@@ -132,8 +133,11 @@ def test_a_breaking_point_of_earlier_weights_is_missing(toy, toy_data, tmp_path)
     assert "The new run lacks the breaking point" in stale.to_markdown()
 
 
-def test_without_annotations_the_new_model_is_held_to_the_old_ones_predictions(run):
-    data = scenes(annotated=False)
+def test_without_annotations_the_new_model_is_held_to_the_old_ones_predictions(run, tmp_path):
+    data = tmp_path / "bare"
+    data.mkdir()
+    for sample in scenes():
+        write_png(sample.image, data / f"{sample.id}.png")
     old = run(model(0), data=data)
     result = gate(old, run(model(0, names=NAMES[::-1]), data=data))
     clean = figures(result)["clean_pooled_ap50", None]
