@@ -33,7 +33,9 @@ def resize_picture(images: Tensor, size: Size, interpolation: str) -> Tensor:
     if images.shape[-2:] == size or (images.is_cpu and not _to_levels(images[..., ::16, ::16])[1].any()):
         return smooth
     levels, is_picture = _to_levels(images)
-    return smooth + (resize_levels(levels, size, interpolation) / 255 - smooth.detach()) * is_picture
+    with torch.no_grad():  # Not `detach`, which is switched off while some families run.
+        rounding = (resize_levels(levels, size, interpolation) / 255 - smooth) * is_picture
+    return smooth + rounding
 
 
 def resize_levels(levels: Tensor, size: Size, interpolation: str) -> Tensor:
@@ -44,9 +46,10 @@ def resize_levels(levels: Tensor, size: Size, interpolation: str) -> Tensor:
     return torch.cat([(255 * smooth(plane / 255, size)).round().byte() for plane in levels.split(1, 1)], 1)
 
 
+@torch.no_grad()
 def _to_levels(images: Tensor) -> tuple[Tensor, Tensor]:
     """The nearest 8-bit images, and for each whether it is the same image."""
-    scaled = images.detach() * 255
+    scaled = images * 255
     levels = scaled.round().clamp_(0, 255)
     # The CPU is four times as fast to make bytes from floats by way of shorts.
     return levels.short().byte(), scaled.sub_(levels).abs_().amax((1, 2, 3), keepdim=True) < 1e-4

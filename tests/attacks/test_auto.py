@@ -276,7 +276,7 @@ def test_without_the_hub_auto_transfer_falls_back_to_the_surrogates_given(toy, t
         (row,) = evaluate(toy, "auto-transfer", toy_data, surrogates=ToyDetector(1), limit=1).rows
     assert row["attack_version"] == "auto-transfer-no-backbones-v1"
     assert any("ran without its backbones" in each for each in row["warnings"])
-    with pytest.raises(UsageError, match="needs a surrogate of yours"):
+    with pytest.raises(UsageError, match="needs the model hub once, or a surrogate"):
         AutoTransfer(toy)
 
 

@@ -76,7 +76,7 @@ def watched(detector):
     meter, seen = Meter(black_box=True), []
     charge = meter.charge
     meter.charge = lambda images: seen.append(images.clone()) or charge(images)
-    return detector._view(_meter=meter), seen
+    return detector.with_changes(meter=meter), seen
 
 
 def test_dag_relabels_through_the_candidates(fast, pairs):

@@ -47,7 +47,7 @@ def test_dag_steps_are_scaled_gradients_and_end_early(rcnn, pairs):
     assert ((change > 0.01) & (change < 1.9)).sum() > 10 * (change > 1.9).sum()
 
     meter = Meter()
-    attack = DAG(rcnn._view(_meter=meter), preset="paper", seed=0)
+    attack = DAG(rcnn.with_changes(meter=meter), preset="paper", seed=0)
     images = attacked(attack, pairs)
     assert meter.used < 150 * len(pairs)
     assert mean_score(rcnn, images, pairs) < 0.6 * mean_score(rcnn, [x for x, _ in pairs], pairs)
@@ -132,7 +132,7 @@ def test_uea_needs_one_look_and_its_training_helps(rcnn, pairs, drawn_training, 
     attack = UEA(rcnn, eps=24 / 255, **SMALL_UEA).fit(drawn_training)
     attack.save(tmp_path / "generator.safetensors")
     meter = Meter()
-    loaded = UEA(rcnn._view(_meter=meter), file=tmp_path / "generator.safetensors", eps=24 / 255, **SMALL_UEA)
+    loaded = UEA(rcnn.with_changes(meter=meter), file=tmp_path / "generator.safetensors", eps=24 / 255, **SMALL_UEA)
     images = attacked(loaded, pairs)
     assert meter.used == len(pairs) and not meter._usable_gradients
     assert all(map(torch.equal, images, attacked(attack, pairs)))

@@ -28,6 +28,7 @@ class DifferenceJson(TypedDict):
     threat: str | None
     queries: int | None
     images: int
+    resampled: int
     figure: str
     class_name: str | None
     old: float | None
@@ -56,6 +57,7 @@ def difference_json(judged: Judged) -> DifferenceJson:
         "threat": row.threat.label if row else None,
         "queries": row.limits.queries if row else None,
         "images": len(own.pair.images),
+        "resampled": len(set(own.pair.units)),
         "figure": own.measure if is_search else f"{own.condition}_{own.measure}",
         "class_name": own.class_name,
         "old": own.old,

@@ -305,11 +305,17 @@ class Attack(EvasionAttack):
         if self.info is declared or self.info is vars(self).get("_described"):
             self.info = self._described = info
 
+    @property
+    def _sizes_are_pixel_values(self) -> bool:
+        """Under another norm, `eps` is a length or a count, and may pass the pixels' range."""
+        return True
+
     def _check_params(self) -> None:
         check_fields(self, self._options)
         check_positive(eps=self.eps)
-        step = getattr(self, "eps_step", None)
-        check_within_range(self.estimator, eps=self.eps or (self.context and self.context.eps), eps_step=step)
+        check_within_range(self.estimator, eps=self.context and self.context.eps)
+        if self._sizes_are_pixel_values:
+            check_within_range(self.estimator, eps=self.eps, eps_step=getattr(self, "eps_step", None))
         self.estimator.require(*self.info.needs, needed_by=type(self).__name__)
 
 

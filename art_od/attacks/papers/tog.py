@@ -153,6 +153,10 @@ class TOG(GradientAttack):
     def _order(self) -> float:
         return float(self.norm)
 
+    @property
+    def _sizes_are_pixel_values(self) -> bool:
+        return self._order == math.inf
+
     def _narrower_threat(self, levels: int) -> Threat:
         if self._order == 2:
             return LengthThreat(levels, 2, self.eps and self.inner_size(self.eps, 0))

@@ -9,6 +9,7 @@ import torch
 import art_od
 from art_od.apricot import Patch, measure_fooling, write_flying_patches
 from art_od.core.draws import Draws
+from art_od.datasets.formats.apricot import patch_boxes
 from art_od.patches.settings import PatchKeywords, PatchSettings
 from art_od.testing.toy import ToyDetector
 from tests.analyses.probing import undated
@@ -81,7 +82,7 @@ def test_a_service_that_changes_unannounced_on_a_later_image_is_asked_again(data
 
     def predict(x):
         is_last = torch.equal((torch.as_tensor(x[0]) * 255).round().byte(), last)
-        box = photos.records[3].truth.boxes[-1:] if is_last and state["is_fooled"] else [[0, 0, 2, 2]]
+        box = patch_boxes(photos)[3][:1] if is_last and state["is_fooled"] else [[0, 0, 2, 2]]
         return [{"boxes": box, "labels": [0], "scores": [0.9]}]
 
     def rate():
