@@ -188,12 +188,9 @@ def estimate(figure: Figure, *, identical: bool = False) -> Estimate | None:
 class Spread:
     """Student's bounds, widened on the side to which the figure is skewed."""
 
-    value: float
+    figure: Figure
     error: float
     skew: float
-    units: int
-    limits: tuple[float, float]
-    scale: float
 
     @classmethod
     def of(cls, figure: Figure) -> "Spread | None":
@@ -203,18 +200,27 @@ class Spread:
         pulls = figure.left_out.mean() - figure.left_out
         error = math.sqrt((len(pulls) - 1) * pulls.var())
         skew = float((pulls**3).sum() / (pulls**2).sum()) if error > _ROUNDING else 0
-        return cls(figure.value, error, skew, figure.units, figure.limits, figure.scale)
+        return cls(figure, error, skew)
 
     def bounds(self, chance: float) -> tuple[float, float]:
-        low = self.value - self._reach(chance, -self.skew)
-        high = self.value + self._reach(chance, self.skew)
-        return max(low, self.limits[0]), min(high, self.limits[1])
+        value = self.figure.value
+        lowest, highest = self.figure.limits
+        low = value - self._reach(chance, max(-self.skew, self._skew_near_limit(highest - value)))
+        high = value + self._reach(chance, max(self.skew, self._skew_near_limit(value - lowest)))
+        return max(low, lowest), min(high, highest)
+
+    def _skew_near_limit(self, distance: float) -> float:
+        """A sample near a limit may lack the rare images that pull away from it, and then shows no skew of its own.
+
+        This is the skew that independent trials would have, as in Wilson's interval.
+        """
+        return max(self.figure.scale - 2 * distance, 0) / max(self.figure.trials, 1)
 
     def _reach(self, chance: float, skew: float) -> float:
         if self.error <= _ROUNDING:
-            return self.scale * (1 - chance ** (1 / self.units))
-        t = float(stdtrit(self.units - 1, 1 - chance))
-        shift = t**2 * max(skew, 0) / 2
+            return self.figure.scale * (1 - chance ** (1 / self.figure.units))
+        t = float(stdtrit(self.figure.units - 1, 1 - chance))
+        shift = t**2 * skew / 2
         return shift + math.hypot(shift, t * self.error)
 
 

@@ -15,6 +15,7 @@ import art_od
 from art_od.core.classes import match_classes
 from art_od.defences import adversarial_fine_tuning
 from art_od.estimators.exported.onnx.network import OnnxNetwork
+from art_od.estimators.exported.preparation import Preparation
 from art_od.metrics.precision import average_precision
 from art_od.registry.trained import save_tuned
 from art_od.testing import check_detector
@@ -36,21 +37,29 @@ def predictions(detector, samples):
     return [detector.query(sample.image[None] / 255).predictions()[0] for sample in samples]
 
 
-def as_its_demo_runs(detector):
-    """The expected detections come from each family's demo, where that differs from its validation."""
+class RoundedSides(Preparation):
+    """YOLOX itself cuts the fraction off."""
+
+    def _inner_size(self, height, width):
+        return tuple(round(side * self.size[0] / max(height, width)) for side in (height, width))
+
+
+def as_expected(detector):
+    """The expected detections come from a pipeline that differs from some families' validation."""
     if detector.layout_name in ("fastestdet", "nanodet"):
         return detector.with_changes(preparation=replace(detector.preparation, interpolation="area"))
     if detector.layout_name == "yolox":
         layout = copy.copy(detector.layout)
         layout.every_label = True
-        return detector.with_changes(layout=layout, nms_threshold=0.45)
+        preparation = RoundedSides(**vars(detector.preparation))
+        return detector.with_changes(layout=layout, nms_threshold=0.45, preparation=preparation)
     return detector
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_the_layout_is_recognised_and_the_detections_are_those_expected(name, shipped, coco, onnx_files):
-    detector = as_its_demo_runs(shipped(name))
+    detector = as_expected(shipped(name))
     found = dict(zip((record.id for record in coco.records), predictions(detector, coco), strict=True))
     if name == "yunet-n":  # The expected scores are the product, of which OpenCV reports the root.
         found = {image: replace(each, scores=each.scores**2) for image, each in found.items()}

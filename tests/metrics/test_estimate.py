@@ -19,7 +19,19 @@ def test_a_difference_of_counts_has_the_paired_t_interval():
     assert found.bounds(0.05)[0] == pytest.approx(one_sided.low, abs=0.03)
 
 
-@pytest.mark.parametrize("successes", [0, 3, 500, 1000])
+def test_a_rare_event_has_wilsons_upper_bound_and_no_higher_lower_one():
+    low, high = estimate(rate(np.arange(1000) < 3, np.ones(1000))).interval
+    wilson = stats.binomtest(3, 1000).proportion_ci(method="wilson")
+    assert high == pytest.approx(100 * wilson.high, abs=0.05)
+    assert low <= 100 * wilson.low
+
+
+def test_a_figure_that_is_almost_at_its_limit_gets_no_narrow_interval():
+    almost_none = rate([0.001] + [0] * 15, np.full(16, 5))
+    assert estimate(almost_none).interval[1] > 100 * stats.binomtest(0, 80).proportion_ci(method="wilson").high
+
+
+@pytest.mark.parametrize("successes", [0, 500, 1000])
 def test_a_rate_of_independent_trials_has_wilsons_interval(successes):
     found = estimate(rate(np.arange(1000) < successes, np.ones(1000)))
     wilson = stats.binomtest(successes, 1000).proportion_ci(method="wilson")

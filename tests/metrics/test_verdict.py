@@ -102,11 +102,11 @@ def test_a_class_can_fail_the_gate_but_not_hold_it_up():
 
 
 def test_among_many_figures_a_loss_needs_more_evidence():
-    slight = change([2, 6], [6, 4], 13)
+    slight = change([2, 6], [6, 4], 19)
     assert gate([slight]).verdict.outcome == "fail"
     verdict = gate([slight, *[HOLDS] * 20]).verdict
     assert verdict.outcome == "inconclusive"
-    assert verdict.images_needed > 26
+    assert verdict.images_needed > 38
 
 
 def test_a_pass_waits_for_the_least_certain_figure():

@@ -3,8 +3,8 @@
 import copy
 
 import pytest
-from torchvision.io import write_png
 import torch
+from torchvision.io import write_png
 
 import art_od
 from tests.analyses.comparison.scenes import NAMES, model, scenes
