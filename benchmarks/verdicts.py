@@ -71,12 +71,15 @@ def worse_models(population: Population, loss: float) -> Iterator[tuple[str, Mat
 def passes(old: Matches, new: Matches, loss: float, margins: Sequence[float], images: int, samples: int) -> list[float]:
     """How often a true `loss` passes each margin. Pooled AP50 is the only figure, since more could only stop a pass."""
     no_loss = true_change(old, new) + loss
-    changes = [change_of(old.of_images(each), new.of_images(each)) for each in draws(old.images, images, samples)]
-    limits = [Limit(at_least=no_loss - margin) for margin in margins]
-    return [
-        percent([gate([Change(each, limit, unchanged=no_loss)]).verdict.outcome == "pass" for each in changes])
-        for limit in limits
-    ]
+    outcomes = defaultdict(list)
+    for each in draws(old.images, images, samples):
+        before = old.of_images(each)
+        change = change_of(before, new.of_images(each))
+        at_stake = pooled_ap50(before).value
+        for margin in margins:
+            limit = Limit(at_least=no_loss - margin)
+            outcomes[margin].append(gate([Change(change, limit, unchanged=no_loss, at_stake=at_stake)]).verdict.passes)
+    return [percent(own) for own in outcomes.values()]
 
 
 def fails(old: Matches, new: Matches, loss: float, images: int, samples: int) -> float:

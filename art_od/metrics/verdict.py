@@ -75,6 +75,8 @@ class Change:
     limit: Limit
     doubts: Sequence[object] = ()
     unchanged: float = 0
+    at_stake: float = 0
+    """What would be lost if the new model failed in every image."""
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,8 @@ def _judge_change(change: Change, chance: float | None) -> Verdict:
     """`chance` is that of calling a loss real when it is not; with `None`, it cannot be called real."""
     estimate = change.estimate
     verdict = judge(estimate, change.limit, change.doubts)
+    if verdict.reason == "shown" and verdict.passes:
+        return _allowing_for_unseen_failures(verdict, change)
     if estimate is None or estimate.interval is None or change.limit.holds(estimate.value, estimate.value):
         return verdict
     verdict = replace(verdict, outcome="inconclusive", reason="doubted" if change.doubts else "too_few_images")
@@ -147,6 +151,23 @@ def _judge_change(change: Change, chance: float | None) -> Verdict:
     if no_change.excludes(*bounds):
         return replace(verdict, outcome="fail", reason="real_loss", bounds=bounds, images_needed=None)
     return replace(verdict, bounds=bounds, images_needed=_images_needed(estimate, bounds, no_change))
+
+
+def _allowing_for_unseen_failures(passed: Verdict, change: Change) -> Verdict:
+    """A near copy has narrow bounds even if it is blind in one image of ten, so long as the sample lacks such an image.
+
+    So a pass also needs enough images to have met one, if they were common enough to use up the margin.
+    """
+    estimate = passed.estimate
+    assert estimate is not None
+    room = estimate.value - change.limit.at_least
+    if room >= change.at_stake:
+        return passed
+    units_needed = math.log(CHANCE) / math.log1p(-room / change.at_stake)
+    if estimate.units >= units_needed:
+        return passed
+    images_needed = math.ceil(units_needed * estimate.images / estimate.units)
+    return replace(passed, outcome="inconclusive", reason="too_few_images", images_needed=images_needed)
 
 
 def _uncertain(changes: Sequence[Change]) -> int:

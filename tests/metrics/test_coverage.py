@@ -1,4 +1,4 @@
-"""A small version of `benchmarks/intervals.py` and `benchmarks/verdicts.py`, on one trained detector's detections."""
+"""A small version of `benchmarks/intervals.py` and `benchmarks/verdicts.py`, on two trained detectors."""
 
 import numpy as np
 import pytest
@@ -11,20 +11,20 @@ from benchmarks.populations import Population, with_loose_boxes, with_noisy_scor
 pytestmark = pytest.mark.slow
 
 
-def population_of(name, truths, found):
+def population_of(detector, coco):
     """Real attacks would take minutes. Here each rung hides more objects, and corruptions move boxes and scores."""
+    table = match_classes(detector.class_names, coco.class_names)
+    truths = [record.truth for record in coco.records]
+    found = [detector.query(each.image[None] / 255).predictions()[0].relabelled(table) for each in coco]
     hidden = {-2: 0.2, -1: 0.4, 0: 0.6, 1: 0.8}
     attacked = {rung: without_objects(found, truths, share) for rung, share in hidden.items()}
-    return Population(name, truths, found, attacked, {"loose": with_noisy_scores(with_loose_boxes(found, 0.08), 0.5)})
+    corrupted = {"loose": with_noisy_scores(with_loose_boxes(found, 0.08), 0.5)}
+    return Population(detector.name, truths, found, attacked, corrupted)
 
 
 @pytest.fixture(scope="module")
-def pair(small_yolo, coco):
-    table = match_classes(small_yolo.class_names, coco.class_names)
-    truths = [record.truth for record in coco.records]
-    found = [small_yolo.query(each.image[None] / 255).predictions()[0].relabelled(table) for each in coco]
-    other = with_noisy_scores(with_loose_boxes(found, 0.06), 1)
-    return population_of("detector", truths, found), population_of("other", truths, other)
+def pair(small_yolo, yolo, coco):
+    return population_of(small_yolo, coco), population_of(yolo, coco)
 
 
 @pytest.mark.parametrize("images", [16, 50])

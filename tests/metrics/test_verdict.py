@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -113,3 +115,14 @@ def test_a_pass_waits_for_the_least_certain_figure():
     result = gate([change([4, 6], [6, 4], 5), UNCLEAR, HOLDS])
     assert result.verdict is result.whole[1]
     assert result.verdict.images_needed > result.whole[0].images_needed
+
+
+def test_a_near_copy_passes_only_on_enough_images_to_have_met_a_rare_failure():
+    def verdict(times):
+        near_copy = change([5, 5.01], [5.01, 5], times)
+        return gate([replace(near_copy, at_stake=50)]).verdict
+
+    # Blindness in 4 % of the images would cost the margin, and 74 images miss that less than 5 times in 100.
+    assert 0.96**74 < 0.05 < 0.96**73
+    assert (verdict(36).outcome, verdict(36).images_needed) == ("inconclusive", 74)
+    assert verdict(37).outcome == "pass"

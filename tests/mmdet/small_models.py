@@ -48,7 +48,7 @@ def shrunk(name, bert):
 
 
 def as_bgr(picture):
-    return np.ascontiguousarray(picture[0].permute(1, 2, 0).flip(2).numpy() * 255)
+    return np.ascontiguousarray((picture[0].permute(1, 2, 0).flip(2) * 255).round().byte().numpy())
 
 
 def through_pipeline(config, image, *, before_packing=(), **fields):
@@ -84,7 +84,7 @@ class Reference:
 
     def prepare(self, picture, **fields):
         data = through_pipeline(self.model.cfg, as_bgr(picture), **self.text, **fields)
-        pixels = data["inputs"].requires_grad_()
+        pixels = data["inputs"].float().requires_grad_()
         return pixels, self.model.data_preprocessor({"inputs": [pixels], "data_samples": [data["data_samples"]]})
 
     @compat.applied()

@@ -60,7 +60,7 @@ class Difference:
         if self.measure == "false_alarms":
             objects_an_image = self.change.objects / self.change.images if self.change else 0
             return Change(self.change, Limit(at_most=margins.points / 100 * max(1, objects_an_image)), self.doubts)
-        return Change(self.change, Limit(at_least=-margins.points), self.doubts)
+        return Change(self.change, Limit(at_least=-margins.points), self.doubts, at_stake=self.old or 0)
 
 
 @dataclass(frozen=True, eq=False)
