@@ -36,7 +36,7 @@ def small_limit(monkeypatch):
     [
         ("darknet:{}/yolo-fastest/yolo-fastest-1.1.cfg,size=96,letterbox=true", True),
         ("onnx:{}/onnx/yolox-nano.onnx", True),
-        ("onnx:{}/onnx/fastestdet.onnx", False),
+        ("onnx:{}/onnx/fastestdet.onnx", True),
         ("python:art_od.testing.toy:ToyDetector", False),
     ],
 )
@@ -49,9 +49,12 @@ def test_the_network_gets_what_the_whole_photograph_would_give(shared, spec, is_
     whole = excerpt.whole(changed)
     assert (excerpt.is_exact, (whole.short() - photograph).abs().max()) == (is_exact, 10)
     assert excerpt.image.numel() < photograph.numel() / 4
-    torch.testing.assert_close(
-        excerpt.frame.apply(changed[None] / 255), frame.apply(whole[None] / 255), atol=1e-4, rtol=0
-    )
+    expected = frame.apply(whole[None] / 255)
+    # An attack does not see how a resizing in 8 bits rounds its change, but the excerpt that is scored has that too.
+    rounding = 1.5 / 255 if frame.interpolation else 0
+    torch.testing.assert_close(excerpt.frame.apply(changed[None] / 255), expected, atol=1e-4 + rounding, rtol=0)
+    scored = Excerpt.of(detector, whole)
+    torch.testing.assert_close(scored.frame.apply(scored.image[None] / 255), expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("protocol", [Protocol(epsilon=3), Protocol(rms=0.7), Protocol(l2=3)])

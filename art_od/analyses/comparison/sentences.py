@@ -166,4 +166,4 @@ def _is_worse(each: Judged) -> bool:
 
 def _fall(each: Judged, decision: Decision) -> str:
     own = each.difference
-    return f"the {full_name(own, decision)} ({number(own.old, form_of(own))} to {number(own.new, form_of(own))})"
+    return f"the {full_name(own, decision)} (from {number(own.old, form_of(own))} to {number(own.new, form_of(own))})"
