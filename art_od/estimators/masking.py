@@ -28,6 +28,13 @@ def straight_through_steps(detector: Detector) -> list[str]:
         return [type(step).__name__ for step in steps if _is_straight_through(step, detector)]
 
 
+def views_of(detector: Detector) -> int:
+    """How many images its defences make of one."""
+    image = torch.full((1, 3, 64, 64), 0.5, device=detector.device)
+    with seeded(0, detector.device):
+        return len(preprocess(image, detector.preprocessing_operations, detector.convention))
+
+
 def _is_straight_through(step: Preprocessor, detector: Detector) -> bool:
     def result(images: Tensor) -> Tensor:
         with seeded(0, detector.device):

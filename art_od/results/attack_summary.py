@@ -121,6 +121,8 @@ def _notices(images: Sequence[AttackFacts]) -> list[Notice]:
     judged = [each.gradients_failed for each in images if each.gradients_failed is not None]
     if sum(judged) > len(judged) / 4:
         found.append(Kind.GRADIENTS_FAILED.notice(failed=sum(judged), images=len(judged)))
+    for step in distinct(step for each in images for step in each.straight_through):
+        found.append(Kind.STRAIGHT_THROUGH.notice(step=step))
     changed = sum(each.changed_weights for each in images)
     if changed:
         found.append(Kind.CHANGED_WEIGHTS.notice(changed=changed, images=len(images)))

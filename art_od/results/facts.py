@@ -119,6 +119,8 @@ class AttackFacts:
     fit_surrogate_queries: int = 0
     gradients_failed: bool | None = None
     """`None` if there was nothing to attack."""
+    straight_through: list[str] = field(default_factory=list)
+    """The defences that the attack's gradient passed as if they changed nothing."""
     changed_weights: bool = False
     shortfall: str | None = None
     """Why a weaker attack ran than the one that was named."""

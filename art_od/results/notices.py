@@ -46,6 +46,7 @@ class Kind(Enum):
         "gradients may be masked: they go straight through {step}, as if it changed nothing, which weakens an attack; "
         "give it a gradient of its own",
     )
+    EARLIER_ATTACK = Level.DOUBT, "{version} could not see through defences, which flatters them; measure it again"
     RANDOM_FORWARD = Level.DOUBT, "gradients may be masked: the forward pass is random, which weakens a gradient attack"
     RANDOM_OUTPUTS = (
         Level.DOUBT,

@@ -26,6 +26,7 @@ Knowledge = Literal["white-box", "black-box", "transfer"]
 Labels = Literal["annotations", "model-labelled"]
 
 INCOMPLETE = "it is incomplete; run the same command again"
+_STRAIGHT_THROUGH_VERSIONS = ("auto-v1", "auto-v2")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -208,6 +209,8 @@ class Row(RowFacts):
         found = [Kind.GUESSED_LOADING.notice(guess=guess) for guess in self.loading_doubts]
         if self.is_random and not self.black_box and not self.is_transfer:
             found.append(Kind.RANDOM_FORWARD.notice())
+        if self.defences and self.attack_version in _STRAIGHT_THROUGH_VERSIONS and self.knowledge == "white-box":
+            found.append(Kind.EARLIER_ATTACK.notice(version=self.attack_version))
         if self.outputs_vary:
             found.append(Kind.RANDOM_OUTPUTS.notice())
         return found + notices.trained_on("the detector", self.trained_on, len(self.images))

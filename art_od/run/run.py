@@ -17,6 +17,7 @@ from art_od.core.batching import LARGE
 from art_od.core.detections import Detections
 from art_od.core.errors import FAULTS, UsageError, WorkFailed, unknown_name
 from art_od.core.files import Scratch
+from art_od.core.identity import digest
 from art_od.core.progress import progress_bars
 from art_od.datasets.base import Dataset
 from art_od.datasets.spellings import merged
@@ -111,6 +112,26 @@ class Run:
         """The second half of `rows`."""
         self._runner.run(work.plans)
         return read_rows(self.store, work.row_ids)
+
+    def rehearse(self, trial: Trial, images: list[SelectedImage]) -> list[Detections] | None:
+        """What is found in a few attacked images, in the data's labels, without making a row. `None` if that fails."""
+        self._named.append(trial.attack)
+        (plan,) = self._planner.plan([trial.behind(self._defences)])
+        scorer = self._planner.scorer(plan.trial.victim)
+        key = digest("rehearsal", plan.attack_key, scorer.identity.key)
+        done = self.store.observed(key)
+        for image in (each for each in images if each.key not in done):
+            reference = self._planner.reference(plan, image, self.store)
+            call = methodcaller("repeat", plan.attack_key, plan.trial, self.selection.sample(image), reference)
+            try:
+                with self.waiting(f"checking with {trial.attack.label}"):
+                    _, found = self._executor.call(call)
+            except WorkFailed:
+                return None
+            with self.store.transaction():
+                self.store.put_observation(key, image.key, found)
+        table = torch.tensor(scorer.classes.labels)
+        return [self.store.observation(key, image.key, Detections).relabelled(table) for image in images]
 
     def clean_predictions(self, named: Named) -> list[Detections] | None:
         """For each image, in the data's labels. `None` if the detector fails, which its rows will then report."""

@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from art_od.analyses.breaking_point.convergence import Rivalry, rivalries, strongest, with_rival
 from art_od.analyses.evaluation.measure import ScoredRow, scored_rows
 from art_od.core.grouping import varies
 from art_od.core.identity import digest
@@ -27,6 +28,7 @@ from art_od.threats.rms import psnr_of
 
 _SEARCH = "search"
 """The kind of the store's documents that list the rows of a finished search."""
+_RIVALS = "rivals"
 _OFF_LADDER: dict[float, Literal["below", "above"]] = {0: "below", math.inf: "above"}
 
 
@@ -61,6 +63,18 @@ class Ladder:
             return Curve.measured(RowDetections(first).matches(clean=True), attacked, first.images.units)
 
         return first.store.cached(("curve", [row.attacked_key for row in self.rows.values()]), Curve, compute)
+
+    @property
+    def rung_below_point(self) -> int:
+        """The highest at which more than half is left, or else the lowest. A stronger attack shows most there."""
+        rms = self.curve.nearest_measured_rms() or 0
+        return max((rung for rung in self.rows if 2.0**rung <= rms), default=min(self.rows))
+
+    @property
+    def rivals(self) -> list[Rivalry]:
+        """The attacks that were tried against the usual one."""
+        first = self.first
+        return first.store.document(_RIVALS, digest(first.id, first.attacked_key), list[Rivalry]) or []
 
     def is_sturdier_than(self, other: "Ladder") -> Verdict:
         """By the ratio of their breaking points. Both must be about the same images."""
@@ -106,6 +120,7 @@ class BreakingPoint:
     interval: list[float | None] | None
     """An end that lies off the ladder is `None`."""
     rungs: list[Rung]
+    rivals: list[Rivalry]
     against: Sequence[Against] = ()
 
     @property
@@ -122,24 +137,37 @@ def trial_at(victim: Named, rung: int, protocol: Protocol) -> Trial:
 
 
 def search(run: Run, victims: Sequence[Named]) -> dict[Named, list[ScoredRow]]:
-    """Measure the rungs that enclose each victim's breaking point, and return them. A failure ends its search."""
-    rows: dict[Named, list[ScoredRow]] = {victim: [] for victim in victims}
-    wanted = dict.fromkeys(victims, FIRST)
-    while True:
-        measured = scored_rows(run.rows([trial_at(victim, rung, run.protocol) for victim, rung in wanted.items()]))
-        for victim, row in zip(list(wanted), measured, strict=True):
-            rows[victim].append(row)
-            del wanted[victim]
-            ladder = Ladder.of(rows[victim])
-            if ladder is None:
-                continue
-            rung = ladder.curve.next_rung()
-            if rung is None:
-                _record(ladder)
-            else:
-                wanted[victim] = rung
-        if not wanted:
-            return rows
+    """The rungs that enclose each victim's breaking point, by `auto` or by a rival that has proved stronger."""
+    found = climb(run, [trial_at(victim, FIRST, run.protocol) for victim in victims])
+    for victim in victims:
+        ladder = Ladder.of(found[victim])
+        if ladder is None:
+            continue
+        rung = ladder.rung_below_point
+        trial = trial_at(victim, rung, run.protocol)
+        rivals = rivalries(run, trial, ladder.rows[rung])
+        if stronger := strongest(rivals):
+            found |= climb(run, [with_rival(trial, stronger.attack)])
+            ladder = Ladder.of(found[victim])
+        if ladder is not None:
+            _record(ladder, rivals)
+    return found
+
+
+def climb(run: Run, first_trials: Sequence[Trial]) -> dict[Named, list[ScoredRow]]:
+    """Measure rungs, from that of each victim's trial, until they enclose its breaking point or one fails."""
+    rows: dict[Named, list[ScoredRow]] = {trial.victim: [] for trial in first_trials}
+    wanted = list(first_trials)
+    while wanted:
+        following = []
+        for trial, row in zip(wanted, scored_rows(run.rows(wanted)), strict=True):
+            rows[trial.victim].append(row)
+            ladder = Ladder.of(rows[trial.victim])
+            rung = ladder.curve.next_rung() if ladder else None
+            if rung is not None:
+                following.append(replace(trial, protocol=replace(trial.protocol, rms=2.0**rung)))
+        wanted = following
+    return rows
 
 
 def finished_ladders(store: RunStore, rows: Mapping[str, ScoredRow]) -> list[Ladder]:
@@ -175,11 +203,12 @@ def of_each_object(ladder: Ladder) -> dict[str, np.ndarray]:
     return points
 
 
-def _record(ladder: Ladder) -> None:
+def _record(ladder: Ladder, rivals: list[Rivalry]) -> None:
     first = ladder.first
     name = digest([first.victim, first.data, first.defences, first.classes])
     with first.store.transaction():
         first.store.put_document(_SEARCH, name, [row.id for row in ladder.rows.values()])
+        first.store.put_document(_RIVALS, digest(first.id, first.attacked_key), rivals)
 
 
 def _point(ladder: Ladder) -> BreakingPoint:
@@ -196,6 +225,7 @@ def _point(ladder: Ladder) -> BreakingPoint:
         off_ladder=_OFF_LADDER.get(point.value) if point else None,
         interval=ends and [end or None for end in ends],
         rungs=rungs,
+        rivals=ladder.rivals,
     )
 
 

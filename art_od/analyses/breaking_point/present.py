@@ -1,15 +1,17 @@
 """Breaking points as JSON, a ranking, charts and a conclusion."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 
 from typing_extensions import TypedDict
 
+from art_od.analyses.breaking_point.convergence import strongest
 from art_od.analyses.breaking_point.measure import BreakingPoint
 from art_od.analyses.evaluation.names import DOUBTED
 from art_od.analyses.evaluation.present import SubjectJson, subject_json
 from art_od.core.grouping import varies
 from art_od.metrics.estimate import interval_of, value_of
-from art_od.report.cells import Figures, significant
+from art_od.report.cells import Figures, shown, significant
 from art_od.report.charts import Bar, Line, Panel, Picture, bar_chart, line_chart
 from art_od.report.sentences import Conclusion, how_sure, labelled, listed, short_names
 from art_od.report.table import Table
@@ -40,6 +42,8 @@ class AgainstJson(TypedDict):
 class BreakingPointJson(SubjectJson):
     seed: int
     attack_version: str
+    queries: int
+    rivals: list[dict[str, object]]
     rms: float | None
     off_ladder: str | None
     interval: list[float | None] | None
@@ -56,6 +60,8 @@ def breaking_point_json(point: BreakingPoint) -> BreakingPointJson:
         **subject_json(point.row),
         "seed": point.row.seed,
         "attack_version": point.row.attack_version,
+        "queries": point.row.protocol.queries,
+        "rivals": [asdict(each) for each in point.rivals],
         "rms": point.rms,
         "off_ladder": point.off_ladder,
         "interval": point.interval,
@@ -210,17 +216,30 @@ def breaking_conclusion(points: Sequence[BreakingPoint]) -> Conclusion:
         own.advice.append("Keep this folder, and check later models against it with `art-od compare`.")
     if not own.sure:
         own.sure += how_sure("the breaking point", best.interval, significant, "")
+    own.sure += _convergence(measured, names)
     if best.interval and len(best.against) < len(others):
         own.doubts.append("Breaking points compare only on the same images, and not all of these were paired.")
     return own
 
 
+def _convergence(points: Sequence[BreakingPoint], names: _Names) -> list[str]:
+    sentences = []
+    converged = []
+    for point in points:
+        if rival := strongest(point.rivals):
+            sentences.append(
+                f"On {rival.images} images, {rival.queries} queries of {rival.attack} left {names.point(point)} a pooled "
+                f"AP50 of {shown(rival.rival)} where ten of auto left {shown(rival.usual)}, so its figure is theirs."
+            )
+        elif point.rivals:
+            converged.append(names.point(point))
+    if converged:
+        sentences.append(f"On a few images, a longer attack did not do clearly better against {listed(converged)}.")
+    return sentences
+
+
 def _doubts(point: BreakingPoint) -> list[Notice]:
     return doubts_of(point.ladder.rows.values())
-
-
-def _cell(point: BreakingPoint) -> Figures:
-    return Figures.of(f"{_figure(point)} ‡" if _doubts(point) else _figure(point), {"": point.rms})
 
 
 def _figure(point: BreakingPoint) -> str:

@@ -49,7 +49,7 @@ class Current:
 
     def is_searched(self, row: Row) -> bool:
         """Whether a breaking point stands for it. Two searches seldom need the same rungs."""
-        is_rung = row.attack == DEFAULT_ATTACK and row.limits.rms is not None and row.is_scored
+        is_rung = (row in self.rungs or row.attack == DEFAULT_ATTACK) and row.limits.rms is not None and row.is_scored
         return is_rung and any(_subject(first) == _subject(row) for first in self.ladders)
 
 

@@ -67,7 +67,12 @@ def _losses(cases: list[WorstCase], names: Names) -> list[str]:
             attack += f" ({setting})"
         victim = names.victim(row)
         scores = f"from {shown(row.clean_score)} to {shown(row.score)}"
-        if drop_of(row) <= 0:
+        kept = row.figures.fates.kept
+        if row.labels == "model-labelled" and kept is not None and kept < 100:
+            # Its own detections outrank all else even when they fade, so AP falls far less than what is found.
+            lost = f"{victim} loses {percent(100 - kept)} of the objects that it had found under {attack}."
+            sentences.append(f"{lost} Its model-labelled pooled AP50 goes {scores}.")
+        elif drop_of(row) <= 0:
             sentences.append(f"{victim} loses nothing under {attack}: its pooled AP50 goes {scores}.")
         else:
             sentences.append(f"{victim} loses {percent(drop_of(row))} of its pooled AP50, {scores}, under {attack}.")

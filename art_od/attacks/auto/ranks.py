@@ -23,7 +23,9 @@ PER_HALVING = 0.87
 _RANKED = 4096
 _UNRANKED = -18.0
 _TYPICAL = 256  # The ranks at which the spacing of the scores is measured.
-_ENDS_THE_TAIL = re.compile("Convolution|[Mm]mBackward|LinearBackward|Attention|Pool|Upsample|Differentiable|Accumulate")
+_ENDS_THE_TAIL = re.compile(
+    "Convolution|[Mm]mBackward|LinearBackward|Attention|Pool|Upsample|Differentiable|Accumulate"
+)
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ class PRFA(QueryingAttack):
 
     Source: Liang et al., Parallel Rectangle Flip Attack: A Query-based Black-box Attack against Object Detection, ICCV
         2021.
-    Threat: L-inf; black-box.
+    Threat: L-inf or RMS; black-box.
 
     Args:
         estimator, eps=None, seed=None, context=None: As in `Attack`.
@@ -43,6 +43,7 @@ class PRFA(QueryingAttack):
     info = AttackInfo(
         summary="A random search with squares and their flipped halves",
         black_box=True,
+        threats=("linf", "rms"),
         citation="Liang et al., Parallel Rectangle Flip Attack: A Query-based Black-box Attack against Object "
         "Detection, ICCV 2021",
         taxonomy=Taxonomy(
@@ -58,11 +59,13 @@ class PRFA(QueryingAttack):
         (generator,), objects, size = batch.generators, batch.references[0].without_crowds(), batch.images.shape[-2:]
         if not len(objects):
             return batch.images
-        inside, prior = LInf(batch, self.bound), coverage(objects.boxes.cpu(), size) > 0
+        reach = self._allowed(batch).reach  # Every value moves equally far, so the RMS is that distance.
+        inside = LInf(batch, reach)
+        prior = coverage(objects.boxes.cpu(), size) > 0
         places = (prior if prior.sum() > _SMALLEST_PRIOR else torch.ones_like(prior)).nonzero()
 
         def with_signs(signs: Tensor) -> Tensor:
-            return inside.project(batch.images + self.bound * signs.to(batch.images.device))
+            return inside.project(batch.images + reach * signs.to(batch.images.device))
 
         best, lowest, squares = _signs((3, 1, size[1]), generator).expand(3, *size), math.inf, []
         for number in range(self.queries):

@@ -11,6 +11,8 @@ from typing import Any
 from art.attacks.attack import EvasionAttack
 from torch import Tensor
 
+from art_od.attacks.auto.patch import AutoPatch
+from art_od.attacks.auto.white_box import Auto
 from art_od.attacks.bases.attack import Attack, AttackContext
 from art_od.attacks.bases.taxonomy import info_of
 from art_od.core.batching import FIRST_BATCH, LARGE, AdaptiveBatchSize, Size, in_unit_range, largest_batch, on_canvas
@@ -21,6 +23,7 @@ from art_od.core.identity import derive_seed, digest, seeded, source_digest
 from art_od.datasets.base import Sample
 from art_od.estimators.detector import Detector, mixes_sizes
 from art_od.estimators.excerpts import Excerpt
+from art_od.estimators.masking import GradientCheck, straight_through_steps, views_of
 from art_od.estimators.meter import Meter
 from art_od.estimators.preprocessing import Repeat
 from art_od.metrics.outcomes import Goal
@@ -35,6 +38,8 @@ from art_od.run.workers.referee import Accepted, Referee, decode, encode
 from art_od.run.workers.shipping import pack, unpack
 from art_od.threats.linf import LInfThreat
 from art_od.threats.rms import RmsThreat
+
+_FREE_DRAWS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +83,7 @@ class Attacker:
             self._average_over_randomness()
         self._common_facts.shortfall = self._attack.shortfall if isinstance(self._attack, Attack) else None
         self._brought = self._meter_brought_surrogates()
+        self._gradient_check = GradientCheck(self._victim)
 
         self._protocol = self._own_protocol()
         self._referee = Referee(self._protocol, self._attack, self._info.threats)
@@ -122,6 +128,8 @@ class Attacker:
         if self._is_ready:
             return
         self._accelerate()
+        if not self._info.black_box and not self._info.control:
+            self._common_facts.straight_through = straight_through_steps(self._victim)
         if fitted is not None:
             self._attack, self._common_facts = unpack(fitted, self._detectors)
         else:
@@ -176,10 +184,20 @@ class Attacker:
             self._attack, originals, result, tuple(x.shape), victim.convention, victim.excerpt
         )
         goals = (self._attack.goals if isinstance(self._attack, Attack) else None) or [None] * count
-        return [
+        results = [
             self._finished(image, goal, replace(facts, queries=queries))
             for image, goal, queries in zip(accepted, goals, self._queries_of_each(count), strict=True)
         ]
+        for original, reference, result in zip(originals, references, results, strict=True):
+            if len(reference) and self._was_misled(original, result.facts):
+                result.facts.gradients_failed = True
+        return results
+
+    def _was_misled(self, original: Tensor, facts: AttackFacts) -> bool:
+        """Verdicts rest on `auto`, so its gradient is tested, unless an early win has shown that it is sound."""
+        if not isinstance(self._attack, Auto) or facts.gradients_failed or facts.queries < max(2, self._attack.queries):
+            return False
+        return self._gradient_check.misleads(sent(original, self._victim.device)[None] / 255)
 
     # Building the attack
 
@@ -243,12 +261,19 @@ class Attacker:
         return copy.deepcopy(built, replacements)
 
     def _average_over_randomness(self) -> None:
-        """Let each step of a white-box attack see several draws of a random defence, and pay a query for each."""
+        """Let each step of a white-box attack see several draws of a random defence.
+
+        Under the adaptive protocol each draw costs a query. Under any other, our own attacks get a few for nothing.
+        """
+        if self._info.black_box or self._is_oblivious or not self._models.profile(self.trial.victim).is_random:
+            return
         protocol = self.trial.protocol
-        samples = min(getattr(protocol, "samples", 1), protocol.queries)
-        if samples > 1 and not self._info.black_box and self._models.profile(self.trial.victim).is_random:
-            self._victim.set_params(preprocessing_defences=[Repeat(samples), *self._victim.preprocessing_defences])
-            self._meter.samples = samples
+        draws = min(getattr(protocol, "samples", 1), protocol.queries)
+        self._meter.samples = draws
+        if draws == 1 and isinstance(self._attack, Auto | AutoPatch) and views_of(self._victim) == 1:
+            draws = _FREE_DRAWS
+        if draws > 1:
+            self._victim.set_params(preprocessing_defences=[Repeat(draws), *self._victim.preprocessing_defences])
             self._attack = self._build()
 
     def _meter_brought_surrogates(self) -> list[Detector]:
