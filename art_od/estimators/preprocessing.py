@@ -97,7 +97,7 @@ def with_gradient_of(stand_in: Tensor, values: Tensor) -> Tensor:
 
 
 def declared(step: Preprocessor) -> list[Any]:
-    """What identifies a step: its class, the settings that it lists in ART's `params`, any weights, and its gradient."""
+    """What identifies a step: its class, the settings in ART's `params`, any weights, and its gradient."""
     settings = {name: getattr(step, name, None) for name in getattr(step, "params", ())}
     if (transform := transform_of(step)) is not None:
         settings["gradient"] = repr(transform)

@@ -228,8 +228,8 @@ def _convergence(points: Sequence[BreakingPoint], names: _Names) -> list[str]:
     for point in points:
         if rival := strongest(point.rivals):
             sentences.append(
-                f"On {rival.images} images, {rival.queries} queries of {rival.attack} left {names.point(point)} a pooled "
-                f"AP50 of {shown(rival.rival)} where ten of auto left {shown(rival.usual)}, so its figure is theirs."
+                f"On {rival.images} images, {rival.queries} queries of {rival.attack} left {names.point(point)} a "
+                f"pooled AP50 of {shown(rival.rival)}, and ten of auto {shown(rival.usual)}. The stronger was used."
             )
         elif point.rivals:
             converged.append(names.point(point))

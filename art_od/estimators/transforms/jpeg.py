@@ -71,7 +71,7 @@ class Jpeg(Rounding):
 
 
 def _gains(colours: Tensor, direction: Tensor, pull: Tensor) -> Tensor:
-    """Of moving each value by one level. The encoder rounds YCbCr first, so a move changes it by a level or not at all."""
+    """Of moving each value by one level. The encoder rounds YCbCr, which so moves by a level or not at all."""
     weights = constant((each for row in _TO_YCBCR for each in row), colours).view(3, 3, 1, 1)
     rests = colours - colours.round()
     return ((rests[:, None] + weights * direction).round_() * pull[:, None]).sum(0)
