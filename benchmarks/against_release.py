@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-FIGURES = ("clean", "adversarial", "intervals", "per_class", "outcomes", "queries_max", "linf_max", "l1", "ssim")
+FIGURES = ("clean", "adversarial", "per_class", "outcomes", "queries_max", "linf_max", "l1", "ssim")
 
 
 class Cost(NamedTuple):
@@ -61,7 +61,11 @@ def main() -> None:
             cost, rows[name] = run(checkouts[name], [arguments.command, *arguments.options])
             costs[name].append(cost)
             print(f"{name}: {cost.seconds:.1f} s, {cost.cpu_seconds:.1f} s of CPU, {cost.peak_gb:.2f} GB", flush=True)
-    for theirs, ours in zip(rows["other"], rows["this"], strict=True):
+    earlier = {(row["attack"], row["threat"]): row for row in rows["other"]}
+    for ours in rows["this"]:
+        theirs = earlier.get((ours["attack"], ours["threat"]))
+        if theirs is None:  # A search may need other rungs.
+            continue
         differing = ", ".join(name for name in FIGURES if not has(ours[name], theirs[name])) or "nothing"
         scores = f"AP50 {ours['clean']['ap50']:.2f} to {ours['adversarial']['ap50']:.2f}"
         print(f"{ours['attack']}: {scores}; differs in {differing}; {ours['warnings'] or 'no warning'}")

@@ -94,9 +94,19 @@ def parametrized(model):
     parametrizations.spectral_norm(model[0][0])
 
 
-@pytest.mark.parametrize("change", [pruned, clamped, normed, parametrized])
-def test_a_copy_that_differs_or_throws_is_given_up(toy, toy_data, tmp_path, change):
+@pytest.mark.parametrize("change", [pruned, normed, parametrized])
+def test_a_layer_that_computes_its_weights_keeps_its_gradient_when_accelerated(toy, toy_data, photo, change):
     change(toy.model)
+    toy.model.eval()
+    (row,) = evaluate(toy, "auto", toy_data).rows
+    assert row["status"] == "ok" and not any("acceleration" in note for note in row["notes"])
+    y = toy.predict(photo)
+    plain, fast = (torch.as_tensor(each.loss_gradient(photo, y)) for each in (toy, toy.accelerated("float32")))
+    assert (fast - plain).norm() < 0.01 * plain.norm()
+
+
+def test_a_copy_that_differs_is_given_up(toy, toy_data, tmp_path):
+    clamped(toy.model)
     toy.model.eval()
     (row,) = evaluate(toy, "auto", toy_data, out=tmp_path).rows
     assert row["status"] == "ok" and "runs without acceleration" in row["notes"][0]
