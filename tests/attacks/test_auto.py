@@ -135,8 +135,8 @@ def test_a_transformer_block_leans_on_its_skip_connection_and_its_values(strengt
 
 def test_each_image_keeps_its_best_iterate(toy, photo, monkeypatch):
     """The first image's objective is made to be lowest at the third query, and the second's at the last."""
-    seen, offsets = [], iter(torch.tensor([[5, 5], [4, 4], [0, 3], [2, 2]])[..., None])
-    monkeypatch.setattr(auto, "survival", lambda *pair: stacked.survival(*pair) + 1000 * next(offsets))
+    seen, offsets = [], iter(torch.tensor([[5, 5], [4, 4], [0, 3], [2, 2]]))
+    monkeypatch.setattr(auto, "ranked_survival", lambda *given: stacked.ranked_survival(*given) + 1000 * next(offsets))
     monkeypatch.setattr(toy, "query", lambda x, sizes: seen.append(x.detach()) or ToyDetector.query(toy, x, sizes))
     monkeypatch.setattr(LInf, "on_whole_levels", lambda self, images: images)  # So that the queries see each iterate.
     y = [objects([40, 40, 120, 120])] * 2
@@ -185,7 +185,7 @@ def test_rows_give_each_images_own_queries_and_a_compressed_image_gets_them_all(
     budget = {"protocol": Protocol(queries=6, epsilon=3)}
     assert queries(**budget) == queries(**budget, batch_size=3)
     assert queries(**budget)[0] < queries(**budget)[1]
-    assert queries(protocol=Protocol(queries=6, jpeg_quality=75)) == (6, 6, "auto-v2")
+    assert queries(protocol=Protocol(queries=6, jpeg_quality=75)) == (6, 6, "auto-v3")
 
 
 @pytest.mark.slow
@@ -199,7 +199,7 @@ def test_images_that_other_detectors_score_get_every_query(small_yolo, small_yol
     assert queries("auto") < 10 == queries("auto", score_on=other) == queries(Auto(small_yolo), score_on=other)
 
 
-@pytest.mark.parametrize(("name", "version"), [("auto", 2), ("auto-transfer", 3)])
+@pytest.mark.parametrize(("name", "version"), [("auto", 3), ("auto-transfer", 3)])
 def test_naming_the_present_version_gives_the_same_attack(name, version, toy, photo, monkeypatch):
     monkeypatch.setattr(auto_transfer, "_BACKBONES", [])
     monkeypatch.setattr(auto_transfer, "_STEPS", 2)
@@ -215,6 +215,7 @@ def test_naming_the_present_version_gives_the_same_attack(name, version, toy, ph
     ("kind", "name", "version", "step"),
     [
         (Auto, "auto", 1, "leave out version=1"),
+        (Auto, "auto", 2, "leave out version=2"),
         (AutoTransfer, "auto-transfer", 1, "leave out version=1"),
         (AutoTransfer, "auto-transfer", 2, "add backbones=false"),
     ],
@@ -246,7 +247,7 @@ def test_a_short_auto_transfer_hurts_a_small_trained_detector(small_yolo, coco, 
 def test_auto_breaks_a_trained_detector_with_one_query_and_with_ten(yolo, coco):
     protocols = [Protocol(queries=1), Protocol()]
     once, tog_once, ten, tog = evaluate(yolo, ["auto", "tog-untargeted"], coco, limit=16, protocol=protocols).rows
-    assert (once["reference"], once["attack_version"], once["queries_max"]) == ("annotations", "auto-v2", 1)
+    assert (once["reference"], once["attack_version"], once["queries_max"]) == ("annotations", "auto-v3", 1)
     assert once["ap50_drop"] > 88 > tog_once["ap50_drop"]
     assert ten["ap50_drop"] >= max(99.5, tog["ap50_drop"])
 

@@ -22,7 +22,7 @@ from art_od.run.run import Run
 from art_od.run.trials import Named, Trial
 from art_od.threats.corruption import SEVERITIES
 
-VERSION = "audit-v1"
+VERSION = "audit-v1.1"
 PARTS = ("standard", "breaking_point", "black_box", "patch", "corruptions")
 
 _ATTACKS = {"standard": "auto", "patch": "auto-patch", "black_box": "auto-transfer"}
@@ -118,7 +118,7 @@ def measure_part(run: Run, part: str, lacking: Mapping[Named, Mapping[str, str]]
         for victim, own in lacking.items():
             name = digest(victim.label, run.dataset.name, rows[0].defences, rows[0].classes)
             earlier = run.store.document(_AUDIT, name, StoredAudit)
-            parts = earlier.parts if earlier else {}
+            parts = earlier.parts if earlier and earlier.version == VERSION else {}
             parts |= {each: StoredPart(why_not=why) for each, why in own.items()}
             if victim in able:
                 parts[part] = StoredPart([row.id for row in rows if row.victim == victim.label])
