@@ -45,7 +45,7 @@ def replay(file: Path, images: int, out: Path) -> None:
         truth = own(truths, number)
         items.append((image, {"boxes": truth["boxes"], "labels": truth["labels"]}))
     names = [f"class {label}" for label in range(100)]
-    detector = art_od.as_detector(predict, class_names=names, name="detector")
+    detector = art_od.as_detector(predict, class_names=names)
     art_od.evaluate(detector, "noise", art_od.load_dataset(items, class_names=names), out=out, skip_bad_images=True)
 
 

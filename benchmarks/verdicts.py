@@ -7,7 +7,6 @@ exactly the loss that is asked for, so the gate's limits are moved by what the t
 """
 
 import argparse
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -93,32 +92,30 @@ def fails(old: Matches, new: Matches, loss: float, images: int, samples: int) ->
     return percent([each == "fail" for each in outcomes])
 
 
-def all_changes(old: Model, new: Model, images: np.ndarray) -> tuple[list[Estimate | None], dict[int, Estimate | None]]:
-    """Pooled AP50 of every version of the images, and three rates; and each class's AP50."""
-    versions = ([each.clean, *each.attacked.values(), *each.corrupted] for each in (old, new))
-    pairs = [(before.of_images(images), after.of_images(images)) for before, after in zip(*versions, strict=True)]
-    whole = [change_of(*pair) for pair in pairs]
-    before, after = (each.above(CONFIDENCE) for each in pairs[0])
-    whole += [change_of(before, after, recall), change_of(before, after, precision)]
-    whole.append(change_of(after, before, false_alarms))
-    return whole, class_changes(*pairs[0])
-
-
 def false_failures(old: Model, new: Model, images: int, samples: int) -> float:
-    """How often the gate fails with a margin of 0, when no figure and no class has truly changed."""
+    """How often the gate fails with a margin of 0, when no figure and no class has truly changed.
 
-    def unchanged(found: Estimate | None, truth: Estimate | None) -> Change:
-        assert truth
-        return Change(found, Limit(at_least=truth.value), unchanged=truth.value)
-
-    true_whole, true_classes = all_changes(old, new, np.arange(old.clean.images))
-    outcomes = []
-    for each in draws(old.clean.images, images, samples):
-        whole, classes = all_changes(old, new, each)
-        of_whole = [unchanged(*pair) for pair in zip(whole, true_whole, strict=True)]
-        of_classes = [unchanged(found, true_classes[label]) for label, found in classes.items()]
-        outcomes.append(gate(of_whole, of_classes).verdict.outcome)
-    return percent([each == "fail" for each in outcomes])
+    The two models change places in each drawn image by the toss of a coin, which makes them exactly as good. The gate
+    compares pooled AP50 in every version of the images, three rates, and each class.
+    """
+    versions = [[each.clean, *each.attacked.values(), *each.corrupted] for each in (old, new)]
+    coin = np.random.default_rng(0)
+    no_loss = Limit(at_least=0)
+    failures = []
+    for drawn in draws(old.clean.images, images, samples):
+        is_swapped = coin.random(images) < 0.5
+        pairs = []
+        for pair in zip(*versions, strict=True):
+            first, second = (each.of_images(drawn) for each in pair)
+            pairs.append((first.substituted(is_swapped, second), second.substituted(is_swapped, first)))
+        whole = [change_of(*pair) for pair in pairs]
+        before, after = (each.above(CONFIDENCE) for each in pairs[0])
+        whole += [change_of(before, after, recall), change_of(before, after, precision)]
+        whole.append(change_of(after, before, false_alarms))
+        classes = class_changes(*pairs[0]).values()
+        decided = gate([Change(each, no_loss) for each in whole], [Change(each, no_loss) for each in classes])
+        failures.append(decided.verdict.outcome == "fail")
+    return percent(failures)
 
 
 def lost_class_fails(population: Population, images: int, samples: int) -> float:
@@ -139,15 +136,15 @@ def errors(population: Population, other: Population, samples: int) -> Cells:
     others = {"another network": Model.of(other), "a changed copy": Model.of(population, slightly_changed)}
     another = [("another network", others["another network"].clean)]
     for name, worse in [*worse_models(population, 3), *another]:
-        for images in (16, 50, 100, 500):
+        for images in (16, 50, 100):
             (passed,) = passes(old.clean, worse, 3, [MARGIN], images, samples)
             yield f"Passes a loss of 3: {name}", f"{images} images", passed
     for name, worse in [*worse_models(population, 10), *another]:
         yield f"Fails a loss of 10: {name}", "50 images", fails(old.clean, worse, 10, 50, samples)
     for name, new in others.items():
         for images in (16, 50, 100):
-            yield f"Fails without a loss: {name}", f"{images} images", false_failures(old, new, images, samples // 2)
-    yield "Fails for the loss of the most common class", "30 images", lost_class_fails(population, 30, samples // 2)
+            yield f"Fails without a loss: {name}", f"{images} images", false_failures(old, new, images, samples // 3)
+    yield "Fails for the loss of the most common class", "30 images", lost_class_fails(population, 30, samples // 3)
     blind = match_images(population.truths, [each.above(1) for each in population.clean])
     (passed,) = passes(old.clean, blind, -true_change(old.clean, blind), [MARGIN], 5, samples)
     yield "Passes a model that finds nothing", "5 images", passed
@@ -161,7 +158,7 @@ def margins(population: Population, other: Population, samples: int) -> Cells:
     for name, new in (("Another network", Model.of(other)), ("A changed copy", Model.of(population, slightly_changed))):
         true_ratio = new.curve(everything).ratio_to(old.curve(everything))
         assert true_ratio
-        for images in (50, 100, 500):
+        for images in (50, 100, 300):
             for margin, passed in zip(points, passes(old.clean, new.clean, 0, points, images, samples), strict=True):
                 yield f"{name}, {margin} points of pooled AP50", f"{images} images", passed
             ratios = [
@@ -173,27 +170,12 @@ def margins(population: Population, other: Population, samples: int) -> Cells:
                 yield f"{name}, {margin} % of the breaking point", f"{images} images", passed
 
 
-def print_time(population: Population, other: Population, images: int = 2000) -> None:
-    """Of one comparison, with matching."""
-    (chosen,) = draws(len(population.truths), images, 1)
-    start = time.process_time()
-    truths = [population.truths[each] for each in chosen]
-    old, new = (match_images(truths, [model.clean[each] for each in chosen]) for model in (population, other))
-    matched = time.process_time()
-    limit = Limit(at_least=-MARGIN)
-    gate([Change(change_of(old, new), limit)], [Change(each, limit) for each in class_changes(old, new).values()])
-    seconds = time.process_time() - start
-    print(f"{images} images, {len(old.score)} and {len(new.score)} detections, {len(old.labels())} classes:", end=" ")
-    print(f"{seconds:.2f} CPU seconds, of which matching takes {matched - start:.2f}")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--samples", type=int, default=1000)
+    parser.add_argument("--samples", type=int, default=500)
     arguments = parser.parse_args()
     pairs = read_pairs(arguments.folder)
-    print_time(*pairs[0])
     print(f"Each cell: {', '.join(population.name for population, _ in pairs)}\n")
     for table in (errors, margins):
         cells = defaultdict(list)

@@ -100,7 +100,7 @@ def test_a_layer_that_computes_its_weights_keeps_its_gradient_when_accelerated(t
     toy.model.eval()
     (row,) = evaluate(toy, "auto", toy_data).rows
     assert row["status"] == "ok" and not any("acceleration" in note for note in row["notes"])
-    y = toy.predict(photo)
+    y = [{"boxes": [[40, 40, 120, 120]], "labels": [0]}]
     plain, fast = (torch.as_tensor(each.loss_gradient(photo, y)) for each in (toy, toy.accelerated("float32")))
     assert (fast - plain).norm() < 0.01 * plain.norm()
 
