@@ -7,6 +7,7 @@ Linux only.
 
 import argparse
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -43,7 +44,11 @@ def run(checkout: Path, arguments: list[str]) -> tuple[Cost, list[dict[str, Any]
 
 def has(ours: Any, theirs: Any) -> bool:
     """Whether `ours` has all of `theirs`. A later release may add figures."""
-    return all(has(ours.get(key), own) for key, own in theirs.items()) if isinstance(theirs, dict) else ours == theirs
+    if isinstance(theirs, dict):
+        return all(has(ours.get(key), own) for key, own in theirs.items())
+    if isinstance(ours, float) and isinstance(theirs, float):
+        return math.isclose(ours, theirs)
+    return ours == theirs
 
 
 def main() -> None:

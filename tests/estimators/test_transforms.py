@@ -36,8 +36,8 @@ def test_the_medians_gradient_is_that_of_finite_differences(window):
     weights = noise(image)
     direction = noise(image).flip(3).sign()
     ahead, behind = (preprocess(image + sign * 1e-3 * direction, [step], INNER) for sign in (1, -1))
-    expected = ((ahead - behind) * weights).sum() / 2e-3
-    assert (gradient_through(step, image, weights) * direction).sum() == pytest.approx(expected, rel=1e-3)
+    expected = float(((ahead - behind) * weights).sum()) / 2e-3
+    assert float((gradient_through(step, image, weights) * direction).sum()) == pytest.approx(expected, rel=1e-3)
 
 
 def test_ties_share_the_medians_gradient():

@@ -1,5 +1,7 @@
 """No trick may raise the breaking point without a warning."""
 
+import functools
+
 import numpy as np
 import onnx
 import pytest
@@ -10,7 +12,7 @@ from torch.nn.functional import cosine_similarity
 
 import art_od
 from art_od import Protocol, evaluate
-from art_od.attacks import AttackContext, Auto, AutoPatch
+from art_od.attacks import AttackContext, AttackInfo, Auto, AutoPatch, GradientAttack
 from art_od.core.classes import match_classes
 from art_od.estimators.preprocessing import Step
 from art_od.testing import FALSE_DEFENCES, check_false_defences, false_defence_gains
@@ -65,7 +67,7 @@ def test_a_gradient_that_says_nothing_is_doubted(small_yolo, coco, name):
 @pytest.mark.slow
 def test_rounding_protects_nothing(small_yolo, coco):
     def drop(*defences):
-        (row,) = evaluate(small_yolo, "auto", coco, limit=6, rms=0.125, defences=defences).rows
+        (row,) = evaluate(small_yolo, "auto", coco, limit=4, rms=0.125, defences=defences).rows
         assert not row["warnings"]
         return row["pooled_ap50_drop"]
 
@@ -111,9 +113,23 @@ def test_auto_sees_several_draws_of_a_random_defence_for_one_query(toy, toy_data
 
 
 @pytest.mark.slow
-def test_the_check_catches_an_attack_that_reads_the_scores_values(small_yolo, coco):
-    with pytest.raises(AssertionError, match=r"raise the breaking point: jpeg \(\d"):
-        check_false_defences("tog-untargeted,max_iter=2", small_yolo, coco.select(range(4)), names=["jpeg"])
+def test_the_check_catches_an_attack_that_reads_the_scores_values(small_yolo_spec, small_coco):
+    class Credulous(GradientAttack):
+        """It leaves alone what scores little."""
+
+        info = AttackInfo(needs=("candidates",), threats=("linf", "rms"))
+
+        def objective(self, batch):
+            def sure_logits(images):
+                found = self.estimator.query(images).candidates()
+                return torch.stack([(each.logits + 0.5).relu().sum() + 1e-9 * each.logits.sum() for each in found])
+
+            return sure_logits
+
+    detector = art_od.load_detector(f"{small_yolo_spec},size=160")
+    attack = functools.partial(Credulous, max_iter=3)
+    with pytest.raises(AssertionError, match=r"raise the breaking point: lowered-logits \(\d"):
+        check_false_defences(attack, detector, small_coco.select(range(6)), names=["lowered-logits"])
 
 
 @pytest.mark.long

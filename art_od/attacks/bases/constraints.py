@@ -1,5 +1,6 @@
 """Sets of allowed images. Each says where to start, which way a gradient points within it, and how to get back in."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -105,18 +106,29 @@ class Rms(_Shrinking):
         room = ((lowest - clean) * 255 - 1e-3).ceil_(), ((highest - clean) * 255 + 1e-3).floor_()
         budget = self.batch._value_counts * ((255 * self.rms) ** 2 * (1 - 1e-5))  # Float32 sums may fall short.
 
-        def levels(exponent: Tensor) -> Tensor:
-            return (change * exponent.exp2()).round_().clamp_(*room)
+        def levels(exponent: Tensor, values: Tensor, limits: Sequence[Tensor]) -> Tensor:
+            return (values * exponent.exp2()).round_().clamp_(*limits)
 
+        largest, *own_room = self._largest(change, *room)
         fitting = torch.full_like(budget, -12)
         for halving in range(_HALVINGS):
             larger = fitting + 12 / 2**halving
-            fitting = larger.where(levels(larger).square_().sum((1, 2, 3), keepdim=True) <= budget, fitting)
+            squares = levels(larger, largest, own_room).square_().sum((1, 2, 3), keepdim=True)
+            fitting = larger.where(squares <= budget, fitting)
         given = self._masked(images.detach() - clean) * 255
         whole, axes = given.round().clamp_(*room), (1, 2, 3)
         is_whole = (given - whole).abs_().amax(axes, keepdim=True) < 1e-3
         stays = is_whole & (whole.square().sum(axes, keepdim=True) <= budget)
-        return clean.add(whole.where(stays, levels(fitting)), alpha=1 / 255).clamp_(0, 1)
+        return clean.add(whole.where(stays, levels(fitting, change, room)), alpha=1 / 255).clamp_(0, 1)
+
+    def _largest(self, change: Tensor, down: Tensor, up: Tensor) -> list[Tensor]:
+        """The three at those values that a faint bound could pay for, since each that moves costs a whole level."""
+        count = int(change[0].numel() * (255 * self.rms) ** 2) + 2
+        if count > change[0].numel() / 8:
+            return [change, down, up]
+        can_move = (down < 0).where(change < 0, up > 0)
+        places = (change.abs() * can_move).flatten(1).topk(count, sorted=False).indices
+        return [each.flatten(1).gather(1, places)[:, None, None] for each in (change, down, up)]
 
     def _sizes(self, values: Tensor) -> Tensor:
         return _lengths(values) * self.batch._value_counts.rsqrt()
