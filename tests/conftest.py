@@ -7,9 +7,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 from PIL import Image
-from torch.nn.functional import avg_pool2d
 
-from art_od import load_dataset
 from art_od.cli import main
 from art_od.core.plugins import manager
 from art_od.metrics.precision import average_precision
@@ -101,17 +99,6 @@ def scenes(coco, yolo):
         if len(chosen) == 4:
             break
     return chosen
-
-
-@pytest.fixture(scope="session")
-def small_coco(coco):
-    """Twelve photographs with a large object, at a quarter of their sides."""
-    chosen = [index for index, record in enumerate(coco.records) if len(record.truth) and record.truth.area.max() > 4e4]
-    items = []
-    for sample in coco.select(chosen[:12]):
-        truth = sample.truth.without_crowds()
-        items.append((avg_pool2d(sample.image / 255, 4), {"boxes": truth.boxes / 4, "labels": truth.labels}))
-    return load_dataset(items, class_names=coco.class_names)
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,5 @@
 """No trick may raise the breaking point without a warning."""
 
-import functools
 
 import numpy as np
 import onnx
@@ -113,7 +112,7 @@ def test_auto_sees_several_draws_of_a_random_defence_for_one_query(toy, toy_data
 
 
 @pytest.mark.slow
-def test_the_check_catches_an_attack_that_reads_the_scores_values(small_yolo_spec, small_coco):
+def test_the_check_catches_an_attack_that_reads_the_scores_values(toy, toy_data):
     class Credulous(GradientAttack):
         """It leaves alone what scores little."""
 
@@ -122,14 +121,12 @@ def test_the_check_catches_an_attack_that_reads_the_scores_values(small_yolo_spe
         def objective(self, batch):
             def sure_logits(images):
                 found = self.estimator.query(images).candidates()
-                return torch.stack([(each.logits + 0.5).relu().sum() + 1e-9 * each.logits.sum() for each in found])
+                return torch.stack([(each.logits + 1.5).relu().sum() + 1e-9 * each.logits.sum() for each in found])
 
             return sure_logits
 
-    detector = art_od.load_detector(f"{small_yolo_spec},size=160")
-    attack = functools.partial(Credulous, max_iter=3)
     with pytest.raises(AssertionError, match=r"raise the breaking point: lowered-logits \(\d"):
-        check_false_defences(attack, detector, small_coco.select(range(6)), names=["lowered-logits"])
+        check_false_defences(Credulous, toy, toy_data, names=["lowered-logits"])
 
 
 @pytest.mark.long
