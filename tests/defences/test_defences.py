@@ -31,7 +31,8 @@ class Shaky(Step):
         self._batches = []
 
     def forward(self, x, y=None):
-        self._batches += [len(x)] * x.requires_grad
+        if x.requires_grad and x.shape[2:] != (64, 64):  # That is the probe for a straight-through gradient.
+            self._batches.append(len(x))
         return (x + 0.1 * torch.randn_like(x)).clamp(0, 1), y
 
 
@@ -60,7 +61,8 @@ def test_auto_sees_through_jpeg(yolo, coco):
 def test_the_adaptive_protocol_pays_for_averaging_over_a_random_defence(toy, toy_data, attack):
     defence, protocol = Shaky(), art_od.Protocol.adaptive(queries=12, samples=4)
     (row,) = art_od.evaluate(toy, attack, toy_data, limit=1, defences=defence, protocol=protocol).rows
-    assert defence._batches == [4] * 3 and row["queries_max"] == 12
+    checks = 1 if attack == "auto" else 0  # Of whether its gradient misleads.
+    assert defence._batches == [4] * (3 + checks) and row["queries_max"] == 12
     assert (row["standard"], row["protocol"], row["reasons"][0]) == (False, "adaptive", "the adaptive protocol")
 
 

@@ -1,6 +1,5 @@
 """No trick may raise the breaking point without a warning."""
 
-
 import numpy as np
 import onnx
 import pytest

@@ -62,7 +62,7 @@ def compare(
     """Pair two runs image by image: victims by their labels, and rows by attack, threat and budget.
 
     Each run is a folder or a `Result`. With `fail_if_worse`, the `verdict` is `pass` only if no figure can have fallen
-    by more points than that, nor a breaking point by more than `breaking_point_margin` percent, by default 10. Recall,
+    by more points than that, nor a breaking point by more than `breaking_point_margin` percent, by default 25. Recall,
     precision and false alarms are compared at `confidence`, by default the one that the runs were given. Runs that
     cannot be compared raise `UsageError`. With `out`, that folder gets `results.json` and `report.html`.
     """

@@ -17,7 +17,6 @@ from art_od.attacks.bases.soft_backward import SoftBackward
 from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.boxes import coverage
 from art_od.core.detections import Detections, stacked_objects
-from art_od.estimators.capabilities import stacked_candidates
 from art_od.estimators.detector import input_gradient
 from art_od.patches.on_objects import LARGEST_SHARE, centred, standard_side
 
@@ -74,7 +73,7 @@ class AutoPatch(Attack):
                 query = self.estimator.query(images)
                 query.candidates()  # The pass runs here; the objective keeps its exact gradient.
             if not index:
-                scale = RankScale.of(stacked_candidates(query.candidates()).logits)
+                scale = RankScale.of(query)
             value = ranked_survival(query, objects, scale)
             walk.step(input_gradient(value, images) * mask, _FIRST_STEP * left)
         return walk.images

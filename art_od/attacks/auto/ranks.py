@@ -14,8 +14,10 @@ import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import GradientEdge
+from torch.nn.functional import pad
 
-from art_od.estimators.capabilities import NEVER, Candidates
+from art_od.estimators.capabilities import NEVER, Candidates, stacked_candidates
+from art_od.estimators.query import Query
 
 TOP = 2.5
 PER_HALVING = 0.87
@@ -38,19 +40,16 @@ class RankScale:
     """(N,): how many levels one unit of the last learnt layers' output is worth."""
 
     @classmethod
-    def of(cls, logits: Tensor) -> "RankScale":
-        """From the clean images' stacked `logits` (N, A, C), which must still have their graph."""
-        clean = _best(logits).values
-        if not clean.shape[1]:
-            return cls(clean, logits.new_ones(len(logits)))
-        best, labels = logits.detach().max(2)
-        # Ties are spanned whole, so that a quantised score has the spacing of its levels.
-        above = (torch.searchsorted(-clean, -best) - 2).clamp(0, clean.shape[1] - 1)
-        below = (torch.searchsorted(-clean, -best, right=True) + 1).clamp(max=clean.shape[1] - 1)
-        spacing = (clean.gather(1, above) - clean.gather(1, below)) / (_level(above + 1.0) - _level(below + 1.0))
-        units = steepness(logits, labels) / spacing
-        is_typical = (above < _TYPICAL) & (clean.gather(1, below) > NEVER) & (units > 0) & units.isfinite()
-        return cls(clean, units.where(is_typical, torch.nan).nanmedian(1).values.nan_to_num(1))
+    def of(cls, query: Query) -> "RankScale":
+        """From a query of the clean images, as a mean over the defences' samples."""
+
+        def measured(own: Query) -> Tensor:
+            logits = stacked_candidates(own.candidates()).logits
+            clean = _best(logits).values
+            return torch.cat([_unit(logits, clean)[:, None], pad(clean, (0, _RANKED - clean.shape[1]), value=NEVER)], 1)
+
+        both = query.mean(measured)
+        return cls(both[:, 1:], both[:, 0])
 
     def __getitem__(self, images: Tensor) -> "RankScale":
         return RankScale(self.clean[images], self.unit[images])
@@ -60,7 +59,7 @@ class RankScale:
         best = _best(logits)
         ranks = torch.searchsorted(-self.clean, -best.values) + 1.0
         own_ranks = torch.arange(1, ranks.shape[1] + 1, device=logits.device)
-        risen = (best.values > self.clean[:, :1]).sum(1, keepdim=True) if self.clean.shape[1] else 0
+        risen = (best.values > self.clean[:, :1]).sum(1, keepdim=True)
         levels = _level(ranks * (own_ranks / (risen + 1)).clamp(max=1))
         everywhere = torch.full_like(logits.flatten(1), _UNRANKED).scatter_(1, best.indices, levels)
         return everywhere.view(logits.shape).where(logits > NEVER, NEVER)
@@ -82,6 +81,20 @@ class RankScale:
         chosen = logits.gather(2, labels[..., None])[..., 0]
         changes = (chosen - chosen.detach()) * weights.where(slopes > 0, 0).nan_to_num(0, 0, 0)
         return value + changes.nan_to_num().sum(1)
+
+
+def _unit(logits: Tensor, clean: Tensor) -> Tensor:
+    """(N,): the median, over the best candidates, of a logit's steepness over the logits' spacing for each level."""
+    if not clean.shape[1]:
+        return logits.new_ones(len(logits))
+    best, labels = logits.detach().max(2)
+    # Ties are spanned whole, so that a quantised score has the spacing of its levels.
+    above = (torch.searchsorted(-clean, -best) - 2).clamp(0, clean.shape[1] - 1)
+    below = (torch.searchsorted(-clean, -best, right=True) + 1).clamp(max=clean.shape[1] - 1)
+    spacing = (clean.gather(1, above) - clean.gather(1, below)) / (_level(above + 1.0) - _level(below + 1.0))
+    units = steepness(logits, labels) / spacing
+    is_typical = (above < _TYPICAL) & (clean.gather(1, below) > NEVER) & (units > 0) & units.isfinite()
+    return units.where(is_typical, torch.nan).nanmedian(1).values.nan_to_num(1)
 
 
 def steepness(logits: Tensor, labels: Tensor) -> Tensor:

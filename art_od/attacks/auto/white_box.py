@@ -19,7 +19,6 @@ from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.core.detections import stacked_objects
 from art_od.core.devices import sent
 from art_od.core.errors import UsageError
-from art_od.estimators.capabilities import stacked_candidates
 from art_od.estimators.detector import Detector, input_gradient
 from art_od.estimators.preprocessing import StraightThrough
 from art_od.estimators.query import Query
@@ -172,7 +171,7 @@ class _Search(Walk):
     def survival(self, query: Query, aim: Aim) -> Tensor:
         """(N,), to lower. The first query is of the clean images, and sets the scale."""
         if self._scale is None:
-            self._scale = RankScale.of(stacked_candidates(query.candidates()).logits)
+            self._scale = RankScale.of(query)
         return ranked_survival(query, self.objects, self._scale, aim)
 
     def note(self, shown: Tensor, value: Tensor) -> None:
