@@ -22,6 +22,8 @@ from scipy.special import expit, softmax
 
 import art_od
 
+FLOOR = art_od.Protocol.score_threshold
+"""In place of NanoDet's own 0.05, since the protocol scores every detector down to one floor."""
 MEAN = np.array([123.675, 116.28, 103.53], np.float32)
 STD = np.array([58.395, 57.12, 57.375], np.float32)
 
@@ -82,7 +84,7 @@ def nanodet(session: Any, bgr: np.ndarray) -> Found:
     distances = softmax(np.vstack(outputs[3:]).reshape(-1, 4, 8), 2) @ np.arange(8) * strides
     centres = (places + 0.5) * strides
     boxes = np.hstack([centres - distances[:, :2], centres + distances[:, 2:]]).clip(0, side)
-    found = suppressed(boxes, np.vstack(outputs[:3]), 0.05, 0.6, every_label=True)
+    found = suppressed(boxes, np.vstack(outputs[:3]), FLOOR, 0.6, every_label=True)
     boxes = ((found.boxes - np.tile(shift, 2)) / ratio).clip(0, np.tile(size, 2))
     return Found(boxes[:100], found.scores[:100], found.labels[:100])
 

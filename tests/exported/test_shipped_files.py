@@ -68,7 +68,8 @@ def test_the_layout_is_recognised_and_the_detections_are_those_expected(name, sh
     for each in expected:
         own, box = found[each["image_id"]], box_convert(torch.tensor([each["bbox"]]), "xywh", "xyxy")
         height, width = coco.records[list(found).index(each["image_id"])].size
-        box = box.clamp(min=0).minimum(torch.tensor([width, height] * 2))
+        if detector.layout.clips:
+            box = box.clamp(min=0).minimum(torch.tensor([width, height] * 2))
         matched += bool(((box_iou(box, own.boxes)[0] > 0.85) & ((own.scores - each["score"]).abs() < 0.05)).any())
     assert matched > 0.95 * len(expected) > 20
     floor = 0.4 if name in CLEAN_AP50 else 0.5

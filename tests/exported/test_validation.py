@@ -22,7 +22,9 @@ def test_the_detections_are_those_of_the_familys_validation(name, shipped, onnx_
         (ours,) = shipped(name).predict(sample.image[None].numpy() / np.float32(255))
         theirs = pipeline(as_opencv_reads(sample))
         order = np.argsort(-theirs.scores)[:10]
-        boxes = clip_boxes_to_image(torch.tensor(theirs.boxes[order]).float(), sample.image.shape[1:])
+        boxes = torch.tensor(theirs.boxes[order]).float()
+        if name != "fastestdet":
+            boxes = clip_boxes_to_image(boxes, sample.image.shape[1:])
         assert ours["scores"][: len(order)] == pytest.approx(theirs.scores[order], abs=1e-3)
         assert box_iou(torch.from_numpy(ours["boxes"][: len(order)]), boxes).diagonal().min() > 0.9
 

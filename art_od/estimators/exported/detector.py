@@ -28,7 +28,8 @@ _BEFORE_NMS = (2_000, 30_000)  # The last is the limit of Ultralytics' validatio
 class ExportedPass(Pass):
     @classmethod
     def frame(cls, detector: Any, size: Size) -> Frame:
-        return detector.preparation.frame(size)
+        frame = detector.preparation.frame(size)
+        return frame if detector.layout.clips else replace(frame, clips=())
 
     @cached_property
     def placement(self) -> Placement:
@@ -48,7 +49,7 @@ class ExportedPass(Pass):
 
     def predictions(self) -> list[Detections]:
         found = [each if isinstance(each, Detections) else self._chosen(each) for each in self.shipped]
-        return [replace(each, boxes=clip_boxes_to_image(each.boxes, self.size)) for each in found]
+        return self._clipped(found)
 
     def candidates(self) -> list[Candidates]:
         # Where no gradient is wanted, the run that gave the predictions may serve.
@@ -57,10 +58,15 @@ class ExportedPass(Pass):
         else:
             found = [self._decoded(t.before_nms if self.detector.reads_before_nms else t.outputs) for t in self.traces]
         spread = [each if isinstance(each, Candidates) else self._spread(each) for each in found]
-        return [replace(each, boxes=clip_boxes_to_image(each.boxes, self.size)) for each in spread]
+        return self._clipped(spread)
 
     def features(self) -> list[list[Tensor]]:
         return [trace.stages for trace in self.traces]
+
+    def _clipped(self, found: list[Any]) -> list[Any]:
+        if not self.detector.layout.clips:
+            return found
+        return [replace(each, boxes=clip_boxes_to_image(each.boxes, self.size)) for each in found]
 
     def _decoded(self, outputs: list[Tensor]) -> Candidates | Detections:
         height, width = self.placement.pixels.shape[-2:]

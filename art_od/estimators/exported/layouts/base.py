@@ -45,6 +45,8 @@ class Layout:
     std: Numbers = 255.0
     interpolation = "linear"
     """OpenCV's `linear`, `cubic` or `area`, or Pillow's `smooth` (bilinear) or `smooth-cubic`."""
+    clips = True
+    """Whether boxes end at the image's edge, which raises AP at a high IoU."""
     nms: float | None = 0.45
     """The IoU of non-maximum suppression, or `None` if the family has none."""
     every_label = True

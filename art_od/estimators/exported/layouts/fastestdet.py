@@ -12,6 +12,7 @@ class FastestDet(Layout):
     """FastestDet: one map of objectness, raw box and class probabilities."""
 
     size, order, every_label, confidence = 352, "bgr", False, 0.65
+    clips = False
 
     def decode(self, outputs: list[Tensor], size: Size) -> Candidates:
         maps, grid = outputs[0], tuple(side // _STRIDE for side in size)
