@@ -84,7 +84,9 @@ def nanodet(session: Any, bgr: np.ndarray) -> Found:
     distances = softmax(np.vstack(outputs[3:]).reshape(-1, 4, 8), 2) @ np.arange(8) * strides
     centres = (places + 0.5) * strides
     boxes = np.hstack([centres - distances[:, :2], centres + distances[:, 2:]]).clip(0, side)
-    found = suppressed(boxes, np.vstack(outputs[:3]), FLOOR, 0.6, every_label=True)
+    scores = np.vstack(outputs[:3])
+    floor = max(FLOOR, np.sort(scores, None)[-2000])  # OpenCV's NMS is slow on more, and only 100 are kept.
+    found = suppressed(boxes, scores, floor, 0.6, every_label=True)
     boxes = ((found.boxes - np.tile(shift, 2)) / ratio).clip(0, np.tile(size, 2))
     return Found(boxes[:100], found.scores[:100], found.labels[:100])
 
