@@ -46,10 +46,11 @@ class RoundedSides(Preparation):
 
 def as_expected(detector):
     """The expected detections come from a pipeline that differs from some families' validation."""
+    layout = copy.copy(detector.layout)
+    layout.clips = True
     if detector.layout_name in ("fastestdet", "nanodet"):
-        return detector.with_changes(preparation=replace(detector.preparation, interpolation="area"))
+        return detector.with_changes(layout=layout, preparation=replace(detector.preparation, interpolation="area"))
     if detector.layout_name == "yolox":
-        layout = copy.copy(detector.layout)
         layout.every_label = True
         preparation = RoundedSides(**vars(detector.preparation))
         return detector.with_changes(layout=layout, nms_threshold=0.45, preparation=preparation)
@@ -68,8 +69,7 @@ def test_the_layout_is_recognised_and_the_detections_are_those_expected(name, sh
     for each in expected:
         own, box = found[each["image_id"]], box_convert(torch.tensor([each["bbox"]]), "xywh", "xyxy")
         height, width = coco.records[list(found).index(each["image_id"])].size
-        if detector.layout.clips:
-            box = box.clamp(min=0).minimum(torch.tensor([width, height] * 2))
+        box = box.clamp(min=0).minimum(torch.tensor([width, height] * 2))
         matched += bool(((box_iou(box, own.boxes)[0] > 0.85) & ((own.scores - each["score"]).abs() < 0.05)).any())
     assert matched > 0.95 * len(expected) > 20
     floor = 0.4 if name in CLEAN_AP50 else 0.5

@@ -25,7 +25,9 @@ class YoloV8(Layout):
 
     def recognises(self, outputs: list[Tensor], size: Size) -> bool:
         columns = outputs[0]
-        return has_a_box_a_cell(columns[0], size) or len(strides_for(columns.shape[2], size)) > 1
+        if len(outputs) == 2 and outputs[1].shape == (*columns.shape[:2], 4):  # A DETR's boxes follow its logits.
+            return False
+        return has_a_box_a_cell(columns[0], size) or bool(strides_for(columns.shape[2], size))
 
     def is_named_by_metadata(self) -> bool:
         return "yolov8" in stated_layouts(self.metadata)
