@@ -1,5 +1,7 @@
 """What ART expects of an estimator, and the faults that users of such tools report."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -56,6 +58,12 @@ def test_numpy_defences_get_what_they_declare_and_pass_gradients(toy, photo, cha
     expected_scores, expected_gradient = toy.predict(defended)[0]["scores"], toy.loss_gradient(defended, Y)
     toy.set_params(preprocessing_defences=chain)
     np.testing.assert_allclose(toy.predict(photo)[0]["scores"], expected_scores, atol=1e-5)
+    assert not np.allclose(toy.loss_gradient(photo, Y), expected_gradient, atol=1e-5)  # ART's own have true gradients.
+
+    unknown = copy.deepcopy(chain)
+    for step in unknown:
+        step.__class__ = type("Unknown", (type(step),), {})
+    toy.set_params(preprocessing_defences=unknown)
     np.testing.assert_allclose(toy.loss_gradient(photo, Y), expected_gradient, atol=1e-5)
 
 
