@@ -188,16 +188,21 @@ class Attacker:
             self._finished(image, goal, replace(facts, queries=queries))
             for image, goal, queries in zip(accepted, goals, self._queries_of_each(count), strict=True)
         ]
-        for original, reference, result in zip(originals, references, results, strict=True):
-            if len(reference) and self._was_misled(original, result.facts):
-                result.facts.gradients_failed = True
+        if isinstance(self._attack, Auto):
+            pairs = zip(originals, references, results, strict=True)
+            self._test_gradient([(original, result.facts) for original, reference, result in pairs if len(reference)])
         return results
 
-    def _was_misled(self, original: Tensor, facts: AttackFacts) -> bool:
-        """Verdicts rest on `auto`, so its gradient is tested, unless an early win has shown that it is sound."""
-        if not isinstance(self._attack, Auto) or facts.gradients_failed or facts.queries < max(2, self._attack.queries):
-            return False
-        return self._gradient_check.misleads(sent(original, self._victim.device)[None] / 255)
+    def _test_gradient(self, attacked: list[tuple[Tensor, AttackFacts]]) -> None:
+        """Verdicts rest on `auto`, so its gradient is tested, unless early wins in most images show it to be sound."""
+        unfinished = [
+            (original, facts) for original, facts in attacked if facts.queries >= max(2, self._attack.queries)
+        ]
+        if 2 * len(unfinished) < len(attacked):
+            return
+        for original, facts in unfinished:
+            if not facts.gradients_failed:
+                facts.gradients_failed = self._gradient_check.misleads(sent(original, self._victim.device)[None] / 255)
 
     # Building the attack
 

@@ -25,7 +25,7 @@ class YoloV8(Layout):
 
     def recognises(self, outputs: list[Tensor], size: Size) -> bool:
         columns = outputs[0]
-        if len(outputs) == 2 and outputs[1].shape == (*columns.shape[:2], 4):  # A DETR's boxes follow its logits.
+        if len(outputs) > 1 and outputs[1].shape == (*columns.shape[:2], 4):  # A DETR's boxes follow its logits.
             return False
         return has_a_box_a_cell(columns[0], size) or bool(strides_for(columns.shape[2], size))
 
