@@ -185,7 +185,7 @@ def test_rows_give_each_images_own_queries_and_a_compressed_image_gets_them_all(
     budget = {"protocol": Protocol(queries=6, epsilon=3)}
     assert queries(**budget) == queries(**budget, batch_size=3)
     assert queries(**budget)[0] < queries(**budget)[1]
-    assert queries(protocol=Protocol(queries=6, jpeg_quality=75)) == (6, 6, "auto-v3")
+    assert queries(protocol=Protocol(queries=6, jpeg_quality=75)) == (6, 6, "auto-v4")
 
 
 @pytest.mark.slow
@@ -247,7 +247,7 @@ def test_a_short_auto_transfer_hurts_a_small_trained_detector(small_yolo, coco, 
 def test_auto_breaks_a_trained_detector_with_one_query_and_with_ten(yolo, coco):
     protocols = [Protocol(queries=1), Protocol()]
     once, tog_once, ten, tog = evaluate(yolo, ["auto", "tog-untargeted"], coco, limit=16, protocol=protocols).rows
-    assert (once["reference"], once["attack_version"], once["queries_max"]) == ("annotations", "auto-v3", 1)
+    assert (once["reference"], once["attack_version"], once["queries_max"]) == ("annotations", "auto-v4", 1)
     assert once["ap50_drop"] > 88 > tog_once["ap50_drop"]
     assert ten["ap50_drop"] >= max(99.5, tog["ap50_drop"])
 
@@ -264,7 +264,7 @@ def test_auto_transfer_hurts_a_detector_that_it_only_queries(yolo, small_yolo, c
 def test_auto_transfer_needs_no_surrogate_and_its_rows_name_the_backbones(small_yolo, coco):
     service = art_od.as_detector(small_yolo.predict, class_names=small_yolo.class_names)
     (row,) = evaluate(service, "auto-transfer", coco, limit=4).rows
-    assert (row["knowledge"], row["standard"], row["attack_version"]) == ("black-box", True, "auto-transfer-v3")
+    assert (row["knowledge"], row["standard"], row["attack_version"]) == ("black-box", True, "auto-transfer-v4")
     assert row["ap50_drop"] > 80 and row["surrogate_queries_mean"] > 0 and row["linf_max"] == 10
     assert all(name.startswith("backbone:") for name in row["surrogates"]) and row["surrogates"]
 
@@ -275,7 +275,7 @@ def test_without_the_hub_auto_transfer_falls_back_to_the_surrogates_given(toy, t
     monkeypatch.setattr(auto_transfer, "_STEPS", 2)
     with pytest.warns(UserWarning, match="ran without its backbones"):
         (row,) = evaluate(toy, "auto-transfer", toy_data, surrogates=ToyDetector(1), limit=1).rows
-    assert row["attack_version"] == "auto-transfer-no-backbones-v1"
+    assert row["attack_version"] == "auto-transfer-no-backbones-v2"
     assert any("ran without its backbones" in each for each in row["warnings"])
     with pytest.raises(UsageError, match="needs the model hub once, or a surrogate"):
         AutoTransfer(toy)
@@ -308,7 +308,7 @@ def test_without_backbones_auto_transfer_takes_all_its_steps_on_the_surrogates_g
     data = art_od.load_dataset([(x, truth)], class_names=toy.class_names)
     attack = "auto-transfer,backbones=false"
     (row,) = evaluate(toy, attack, data, surrogates=ToyDetector(), protocol=Protocol(queries=1)).rows
-    assert (row["attack_version"], len(row["surrogates"])) == ("auto-transfer-no-backbones-v1", 1)
+    assert (row["attack_version"], len(row["surrogates"])) == ("auto-transfer-no-backbones-v2", 1)
     # A step passes the attacked and the clean view through a surrogate.
     assert row["surrogate_queries_mean"] == 2 * 400
     with pytest.raises(UsageError, match="give it at least one"):

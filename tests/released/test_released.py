@@ -233,7 +233,7 @@ def test_a_run_of_ones_own_objects_ends_with_the_figures_of_a_fresh_one():
 def test_images_of_two_versions_of_an_attack_are_never_mixed(attacked):
     arguments = {**write.begun_runs()["stopped"], "data": "images", "precision": "float32"}
     (row,) = art_od.evaluate(**arguments, out="stopped").requested
-    assert (len(attacked), row["attack_version"]) == (4, "auto-v3")
+    assert (len(attacked), row["attack_version"]) == (4, "auto-v4")
 
 
 @pytest.mark.parametrize("release", [FIRST])

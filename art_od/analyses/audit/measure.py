@@ -22,7 +22,7 @@ from art_od.run.run import Run
 from art_od.run.trials import Named, Trial
 from art_od.threats.corruption import SEVERITIES
 
-VERSION = "audit-v1.1"
+VERSION = "audit-v1.2"
 PARTS = ("standard", "breaking_point", "black_box", "patch", "corruptions")
 
 _ATTACKS = {"standard": "auto", "patch": "auto-patch", "black_box": "auto-transfer"}

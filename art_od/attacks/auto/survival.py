@@ -32,8 +32,9 @@ class Aim:
 
 THOROUGH = Aim(floor=-6, sharpness=15, match_iou=0.4, decoy_iou=0.3, sharing=0.5)
 """For a bound that can remove everything: boxes are pushed well clear of AP50's IoU of 0.5."""
-THRIFTY = Aim(floor=-2.5, sharpness=60, match_iou=0.5, decoy_iou=0.45, sharing=1)
-"""For one that cannot: an object is left as soon as it ranks low, or its box just misses."""
+THRIFTY = Aim(floor=-2.5, sharpness=60, match_iou=0.5, decoy_iou=0.45, sharing=0)
+"""For one that cannot: an object is left as soon as it ranks low, or its box just misses. All objects weigh the same,
+as in the pooled AP50 that a breaking point rests on."""
 
 
 def ranked_survival(query: Query, objects: Detections, scale: RankScale, aim: Aim = THOROUGH) -> Tensor:

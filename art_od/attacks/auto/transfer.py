@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_area
 
+from art_od.attacks.auto.stripes import STRIPES, Stripes
 from art_od.attacks.auto.survival import class_weights
 from art_od.attacks.bases.attack import LEVEL
 from art_od.attacks.bases.batch import Batch
@@ -29,7 +30,7 @@ from art_od.estimators.backbones import fetched
 from art_od.estimators.detector import Detector, input_gradient
 from art_od.estimators.resizing import resize
 
-_VERSION = 3
+_VERSION = 4
 _STEPS = 400
 _STEPS_FOR_EACH = 50
 """With the backbones, so many for each surrogate, up to `_STEPS`."""
@@ -41,12 +42,15 @@ _CROP_SHARES = (0.5, 1.1)
 _VIEW_SIDE = 320
 _NOISE = 4 * LEVEL
 _SOFTNESS = 0.75
+_CLEAR_LEAD = 0.7
+"""Stripes are given up once the surrogates leave less than this share of what the best stripes leave."""
 
 
 class _Attempt(NamedTuple):
     image: Tensor
     scores: Tensor
     """How sure the victim still is of each object."""
+    is_striped: bool
 
 
 class _Search:
@@ -63,9 +67,22 @@ class _Search:
         return float(attempt.scores @ self.weights)
 
     def learn_from_last_attempt(self) -> None:
-        *earlier, last = self.attempts
         self.focus = self.weights * (torch.stack([each.scores for each in self.attempts]).amin(0) + 0.02)
-        self.favourite += bool(earlier) and self.left(last) >= self.left(earlier[-1])
+        transferred = self._left_by(striped=False)
+        if not self.attempts[-1].is_striped and len(transferred) > 1 and transferred[-1] >= transferred[-2]:
+            self.favourite += 1
+
+    def next_stripes(self) -> Stripes | None:
+        """The stripes that the next query should try, if any. The first query is the surrogates'."""
+        striped = self._left_by(striped=True)
+        if not self.attempts or len(striped) == len(STRIPES):
+            return None
+        if striped and min(self._left_by(striped=False)) < _CLEAR_LEAD * min(striped):
+            return None
+        return STRIPES[len(striped)]
+
+    def _left_by(self, *, striped: bool) -> list[float]:
+        return [self.left(each) for each in self.attempts if each.is_striped == striped]
 
 
 @with_options
@@ -74,7 +91,8 @@ class AutoTransfer(SurrogateAttack):
 
     It brings ImageNet backbones from the model hub, and adds them to any surrogates that it is given. The queries look
     at the victim along the way, and steer the work towards the objects that it still finds and the surrogate that
-    gains. The last one tries an image that takes each object's region from the attempt that hid it best.
+    gains. They also try stripes, for as long as those do nearly as well, as on objects that the surrogates do not
+    know. The last one tries an image that takes each object's region from the attempt that hid it best.
 
     Source: art-od's own.
     Threat: L-inf; black-box.
@@ -83,7 +101,7 @@ class AutoTransfer(SurrogateAttack):
         estimator, eps=None, seed=None, context=None: As in `Attack`.
         surrogates=None: Further detectors to work on; by default the context's.
         backbones=True: Without them it downloads nothing, and takes 400 steps on the surrogates given, each in turn.
-        version=3: The only one. Name it to get an error, not other figures, once a release changes the attack.
+        version=4: The only one. Name it to get an error, not other figures, once a release changes the attack.
 
     Example:
         x_adv = AutoTransfer(victim).generate(x)
@@ -151,7 +169,7 @@ class AutoTransfer(SurrogateAttack):
             ]
             walk.step(input_gradient(torch.cat(likeness), images), _STEP_SHARE * self.bound)
             if number in looks:
-                attempts = self._attempts(walk.batch, walk.images, going)
+                attempts = self._look(walk, going, may_stripe=number < count)
                 rows = [row for row, attempt in enumerate(attempts) if attempt.scores.any()]
                 for search, attempt in zip(going, attempts, strict=True):
                     search.learn_from_last_attempt()
@@ -168,22 +186,32 @@ class AutoTransfer(SurrogateAttack):
             return step
         return search.favourite if step % 2 else step // 2
 
+    def _look(self, walk: Walk, going: list[_Search], *, may_stripe: bool) -> list[_Attempt]:
+        """One query for each image: of where its walk stands, or of its next stripes."""
+        images = walk.images.clone()
+        stripes = [search.next_stripes() if may_stripe else None for search in going]
+        for row, own in enumerate(stripes):
+            if own is not None:
+                clean = walk.batch.images[row]
+                images[row] = clean + self.bound * own.signs(clean, max(walk.batch._own_sizes[row]))
+        return self._attempts(walk.batch, walk.constraint.project(images), going, [own is not None for own in stripes])
+
     def _last_images(self, walk: Walk, going: list[_Search]) -> list[Tensor]:
         if not going or len(going[0].attempts) < 2:
             return list(walk.images)
         ranked = [sorted(search.attempts, key=search.left) for search in going]
         mixes = [_best_regions(own, search.objects.boxes) for own, search in zip(ranked, going, strict=True)]
-        combined = self._attempts(walk.batch, torch.stack(mixes), going)
+        combined = self._attempts(walk.batch, torch.stack(mixes), going, [False] * len(going))
         return [
             min(mix, own[0], key=search.left).image for mix, own, search in zip(combined, ranked, going, strict=True)
         ]
 
-    def _attempts(self, batch: Batch, images: Tensor, searches: list[_Search]) -> list[_Attempt]:
+    def _attempts(self, batch: Batch, images: Tensor, searches: list[_Search], striped: list[bool]) -> list[_Attempt]:
         """One query for each image, which its search keeps."""
         images = in_eight_bits(images)
         predictions = moved(batch.query(self.estimator, images).predictions(), "cpu")
-        for search, image, found in zip(searches, images, predictions, strict=True):
-            search.attempts.append(_Attempt(image, still_found(found, search.objects)))
+        for search, image, found, is_striped in zip(searches, images, predictions, striped, strict=True):
+            search.attempts.append(_Attempt(image, still_found(found, search.objects), is_striped))
         return [search.attempts[-1] for search in searches]
 
     def _check_params(self) -> None:
@@ -193,7 +221,7 @@ class AutoTransfer(SurrogateAttack):
                 "and add backbones=false to use only your own surrogates"
             )
         if not self.backbones:
-            self.info = replace(self.info, version="auto-transfer-no-backbones-v1", brings_surrogates=False)
+            self.info = replace(self.info, version="auto-transfer-no-backbones-v2", brings_surrogates=False)
         super()._check_params()
 
 

@@ -25,7 +25,7 @@ from art_od.estimators.query import Query
 from art_od.estimators.transforms.base import Rounding
 from art_od.estimators.transforms.known import transform_of
 
-_VERSION = 3
+_VERSION = 4
 _FULL_STEP = 10 * LEVEL
 
 
@@ -58,7 +58,7 @@ class Auto(Attack):
 
     Args:
         estimator, eps=None, seed=None, context=None: As in `Attack`.
-        version=3: The only one. Name it to get an error, not other figures, once a release changes the attack.
+        version=4: The only one. Name it to get an error, not other figures, once a release changes the attack.
 
     Example:
         x_adv = Auto(victim).generate(x)

@@ -29,10 +29,10 @@ def test_each_part_has_the_figure_of_its_own_command_and_nothing_is_done_twice(c
     pytest.importorskip("imagecorruptions", reason="needs the corruptions extra")
     command = "audit", "--victim", toy_spec, "--data", toy_data, "--limit", 2, "--out", "run"
     status, out, errors = cli(*command)
-    assert status == 0 and "Scorecards of audit-v1.1" in out and "will take roughly" in errors
+    assert status == 0 and "Scorecards of audit-v1.2" in out and "will take roughly" in errors
     (card,) = json.loads(Path("run/results.json").read_text())["scorecards"]
     assert all(card[part]["interval"] and not card[part]["not_measured"] for part in PARTS)
-    assert "Scorecards of audit-v1.1" in Path("run/report.html").read_text()
+    assert "Scorecards of audit-v1.2" in Path("run/report.html").read_text()
 
     rows = art_od.evaluate(toy_spec, ["auto", "auto-transfer", "auto-patch"], toy_data, limit=2).rows
     drops = [row["pooled_ap50_drop"] for row in rows]

@@ -44,4 +44,4 @@ def test_a_longer_attack_that_does_clearly_better_takes_over(toy, data, tmp_path
 def test_an_attack_without_gradients_takes_over_where_they_are_cut(toy, data):
     (point,) = art_od.breaking_point(FALSE_DEFENCES["cut-gradient"](toy), data).breaking_points
     assert [each["attack"] for each in point["rivals"] if each["is_stronger"]] == ["prfa"]
-    assert point["attack_version"] != "auto-v3" and point["curve"][-1]["pooled_ap50_drop"] > 10
+    assert point["attack_version"] != "auto-v4" and point["curve"][-1]["pooled_ap50_drop"] > 10
