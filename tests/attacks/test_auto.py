@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.functional import scaled_dot_product_attention
+from torchvision.io import write_png
 from torchvision.ops import box_iou
 
 import art_od
@@ -269,6 +270,40 @@ def test_auto_transfer_needs_no_surrogate_and_its_rows_name_the_backbones(small_
     assert all(name.startswith("backbone:") for name in row["surrogates"]) and row["surrogates"]
 
 
+@pytest.mark.parametrize(("under_stripes", "expected"), [(0.5, 7), (0.9, 1)])
+def test_stripes_get_further_queries_only_while_they_do_nearly_as_well(monkeypatch, under_stripes, expected):
+    monkeypatch.setattr(auto_transfer, "_STEPS", 20)
+    striped = []
+
+    def predict(x):
+        striped.append(bool((np.abs(x - 0.4) > 9.5 / 255).all()))
+        return [{"boxes": [[5, 5, 25, 25]], "labels": [0], "scores": [under_stripes if striped[-1] else 0.55]}]
+
+    victim = art_od.as_detector(predict, class_names=["cat"])
+    attack = AutoTransfer(victim, surrogates=[ToyDetector()], backbones=False, eps=10 / 255)
+    result = attack.generate(np.full((1, 3, 120, 160), 0.4, np.float32), [objects([5, 5, 25, 25])])
+    assert sum(striped[:9]) == expected and not striped[0] and not striped[8]
+    assert predict(result)[0]["scores"] == [min(under_stripes, 0.55)]
+
+
+@pytest.mark.slow
+def test_stripes_hide_faces_that_the_surrogates_leave(onnx_files, coco, monkeypatch, tmp_path):
+    monkeypatch.setattr(auto_transfer, "_STEPS", 18)
+    victim = art_od.load_detector(f"onnx:{onnx_files}/ultraface-rfb.onnx", device="cpu")
+    photographs = [coco[index].image for index in range(40)]
+    faces = [each for each in photographs if (victim.predict(each[None].numpy() / 255)[0]["scores"] > 0.7).any()]
+    for number, face in enumerate(faces[1:7]):
+        write_png(face, str(tmp_path / f"{number}.png"))
+
+    def lost():
+        attack = "auto-transfer,backbones=false"
+        return evaluate(victim, attack, tmp_path, surrogates=ToyDetector()).rows[0]["outcomes"]["vanished"]
+
+    with_stripes = lost()
+    monkeypatch.setattr(auto_transfer, "STRIPES", ())
+    assert with_stripes >= 65 and with_stripes > lost() + 20
+
+
 def test_without_the_hub_auto_transfer_falls_back_to_the_surrogates_given(toy, toy_data, monkeypatch):
     monkeypatch.setattr(auto_transfer, "_BACKBONES", [("timm/not-in-the-cache", 224, 4)])
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
@@ -285,6 +320,7 @@ def test_without_the_hub_auto_transfer_falls_back_to_the_surrogates_given(toy, t
 def test_the_queries_keep_to_a_surrogate_while_it_gains(monkeypatch, photo, scores, expected):
     monkeypatch.setattr(auto_transfer, "_BACKBONES", [])
     monkeypatch.setattr(auto_transfer, "_STEPS", 24)
+    monkeypatch.setattr(auto_transfer, "STRIPES", ())  # They would take queries of their own.
     answers, surrogates, used, likeness = (
         iter([*scores, 1]),
         [ToyDetector(0), ToyDetector(1)],

@@ -7,7 +7,10 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 
 
 def converted(path, form, folder, examples=()):
-    """`form` is `float16`, `dynamic`, or `operators` for static quantisation in that form, calibrated on `examples`."""
+    """`form` is `float16`, `dynamic`, or a static quantisation that is calibrated on `examples`.
+
+    That is `operators`, or `pairs` of quantising and dequantising nodes around convolutions, with a scale a channel.
+    """
     result, model = folder / f"{path.stem}-{form}.onnx", onnx.load(path)
     unsigned = {"weight_type": quantization.QuantType.QUInt8}
     if form == "float16":
@@ -17,13 +20,12 @@ def converted(path, form, folder, examples=()):
     else:
         feeds = iter([{model.graph.input[0].name: pixels.contiguous().numpy()} for pixels in examples])
         reader = type("Reader", (quantization.CalibrationDataReader,), {"get_next": lambda _: next(feeds, None)})()
+        options = {"quant_format": quantization.QuantFormat.QOperator}
+        if form == "pairs":
+            onnx.save(onnx.version_converter.convert_version(model, 13), path := folder / "opset-13.onnx")
+            options = {"per_channel": True, "op_types_to_quantize": ["Conv"]}
         quantization.quantize_static(
-            path,
-            result,
-            reader,
-            quantization.QuantFormat.QOperator,
-            activation_type=quantization.QuantType.QUInt8,
-            **unsigned,
+            path, result, reader, activation_type=quantization.QuantType.QUInt8, **unsigned, **options
         )
     return result
 

@@ -72,6 +72,14 @@ def test_each_operator_passes_its_node_tests():
     assert sum(len(cases()[kind]) for kind in kinds) > 600
 
 
+def test_the_first_rounding_has_the_same_levels_and_is_steepest_at_their_boundaries():
+    x = torch.linspace(1, 2, 1001, requires_grad=True)
+    levels = OPERATORS["QuantizeLinear"](x, torch.tensor(1.0), is_first=True)
+    (slopes,) = torch.autograd.grad(levels.sum(), x)
+    assert levels.equal(x.round()) and slopes.argmax() == 500 and slopes[500] > 5 * slopes[0]
+    assert float(slopes.mean()) == pytest.approx(1, abs=0.01)
+
+
 def test_the_gradient_goes_through_rounding_but_not_past_the_range():
     x = torch.tensor([-3.0, 0.26, 7.4, 200.0], requires_grad=True)
     scale, zero = torch.tensor(0.5), torch.tensor(0, dtype=torch.uint8)

@@ -14,6 +14,7 @@ from torchvision.ops import box_convert, box_iou
 import art_od
 from art_od.core.classes import match_classes
 from art_od.defences import adversarial_fine_tuning
+from art_od.estimators.exported.onnx import simplifying
 from art_od.estimators.exported.onnx.network import OnnxNetwork
 from art_od.estimators.exported.preparation import Preparation
 from art_od.metrics.precision import average_precision
@@ -187,6 +188,28 @@ def test_auto_breaks_the_file_as_onnxruntime_scores_it(name, form, onnx_files, s
     (row,) = art_od.evaluate(f"onnx:{path}", "auto", coco, limit=4, device="cpu").rows
     assert row["clean"]["ap50"] > 10 and row["ap50_drop"] > 90 and not row["warnings"]
     assert any("int8" in note for note in row["notes"]) == (form in ("dynamic", "operators") or "qdq" in name)
+
+
+def test_only_the_first_rounding_of_learnt_values_is_aimed_at(shipped):
+    nodes = shipped("yolox-nano-qdq").model.twin.nodes
+    kinds = [node.kind for node in nodes]
+    (aimed,) = [place for place, node in enumerate(nodes) if node.attributes.get("is_first")]
+    assert aimed == kinds.index("QuantizeLinear", kinds.index("Conv"))
+
+
+@pytest.mark.long
+def test_aiming_at_the_first_rounding_strengthens_a_faint_attack(onnx_files, shipped, coco, tmp_path, monkeypatch):
+    examples = [
+        shipped("fastestdet").preparation.apply(coco[index].image[None] / 255).pixels for index in range(20, 36)
+    ]
+    path = converted(onnx_files / "fastestdet.onnx", "pairs", tmp_path, examples)
+
+    def drop():
+        return art_od.evaluate(f"onnx:{path}", "auto", coco, limit=16, rms=0.15).rows[0]["pooled_ap50_drop"]
+
+    aimed = drop()
+    monkeypatch.setattr(simplifying, "_with_first_rounding", lambda nodes: nodes)
+    assert aimed > drop() + 3
 
 
 @pytest.mark.slow

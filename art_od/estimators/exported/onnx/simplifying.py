@@ -1,6 +1,7 @@
 """Rewriting a graph into fewer and plainer operators, which the accelerated path and the soft backward pass know."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -26,7 +27,7 @@ def simplified(graph: Graph, outer: Mapping[str, Tensor]) -> Graph:
         else:
             nodes.append(node)
     nodes = needed(_with_activations(nodes, constants), graph.outputs)
-    return Graph(nodes, constants, graph.outputs, graph.opset)
+    return Graph(_with_first_rounding(nodes), constants, graph.outputs, graph.opset)
 
 
 def _in_floats(node: Node) -> Iterator[Node]:
@@ -59,6 +60,25 @@ def _in_floats(node: Node) -> Iterator[Node]:
     yield Node(kind, names, [f"{result}#float" if is_quantised else result], node.attributes)
     if is_quantised:
         yield Node("QuantizeLinear", [f"{result}#float", *back], [result])
+
+
+def _with_first_rounding(nodes: list[Node]) -> list[Node]:
+    """Marks where the results of learnt layers are first rounded.
+
+    That swallows most of a faint change, unless it is aimed at values near a boundary. Deeper down, the noise of
+    earlier roundings hides where the boundaries are, and aiming at them too weakens an attack.
+    """
+    learnt: set[str] = set()
+    rounded: set[str] = set()
+    marked = []
+    for node in nodes:
+        is_first = "QuantizeLinear" in node.kind and bool(node.reads & learnt) and not node.reads & rounded
+        if node.kind in ("Conv", "MatMul", "Gemm") or node.reads & learnt:
+            learnt.update(node.outputs)
+        if is_first or node.reads & rounded:
+            rounded.update(node.outputs)
+        marked.append(replace(node, attributes={**node.attributes, "is_first": True}) if is_first else node)
+    return marked
 
 
 def _with_activations(nodes: list[Node], constants: Mapping[str, Tensor]) -> list[Node]:

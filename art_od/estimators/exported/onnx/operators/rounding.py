@@ -1,6 +1,7 @@
 """Quantisation. Levels are kept as floats, and the gradient goes straight through the rounding.
 
-The true derivative of rounding is zero, and with it an int8 model would look robust when it is not.
+The true derivative of rounding is zero, and with it an int8 model would look robust when it is not. A rounding that
+`is_first` has a derivative that peaks at the boundaries between levels, so that an attack uses them.
 """
 
 from typing import Any
@@ -44,11 +45,19 @@ def round_to_even(x: Tensor) -> Tensor:
 
 @operator("QuantizeLinear")
 def quantise(
-    x: Tensor, scale: Tensor, zero: Tensor | None = None, axis: int = 1, block_size: int = 0, output_dtype: int = 2
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 2,
+    *,
+    is_first: bool = False,
 ) -> Tensor:
     limits = torch.iinfo(torch_type(output_dtype or 2) if zero is None else zero.dtype)
     offset = 0 if zero is None else _along(zero.float(), x, axis, block_size)
-    return _Rounded.apply(x / _along(scale, x, axis, block_size), offset, limits.min, limits.max)
+    steps = x / _along(scale, x, axis, block_size)
+    return _Rounded.apply(round_to_even(steps) if is_first else steps, offset, limits.min, limits.max)
 
 
 @operator("DequantizeLinear")
@@ -58,9 +67,9 @@ def dequantise(x: Tensor, scale: Tensor, zero: Tensor | None = None, axis: int =
 
 
 @operator("DynamicQuantizeLinear")
-def quantise_by_range(x: Tensor) -> list[Tensor]:
+def quantise_by_range(x: Tensor, *, is_first: bool = False) -> list[Tensor]:
     least, most = x.detach().aminmax()
     least, span = least.clamp(max=0), most.clamp(min=0) - least.clamp(max=0)
     scale = (span / 255).where(span > 0, 1)
     zero = (-least / scale).round().clamp(0, 255).byte()
-    return [quantise(x, scale, zero), scale, zero]
+    return [quantise(x, scale, zero, is_first=is_first), scale, zero]
