@@ -4,6 +4,7 @@ from .analyses.check.call import check
 from .analyses.comparison.call import compare
 from .analyses.evaluation.call import evaluate
 from .analyses.folder.result import Result
+from .analyses.verification.call import verify
 from .core.detections import Detections
 from .core.errors import UsageError
 from .core.plugins.hooks import hookimpl
@@ -42,4 +43,5 @@ __all__ = [
     "hookimpl",
     "load_dataset",
     "load_detector",
+    "verify",
 ]

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from art_od import __version__
-from art_od.cli import audit, breaking_point, check, compare, defend, evaluate, listing, patch, report, study
+from art_od.cli import audit, breaking_point, check, compare, defend, evaluate, listing, patch, report, study, verify
 from art_od.cli.options import StrictCommand, examples
 from art_od.core.addresses import public_spec, public_text
 from art_od.core.command import COMMAND
@@ -20,6 +20,11 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 _OURS = "--victim onnx:best.onnx --data mine/"
 _COMMANDS: dict[str, tuple[Any, ...]] = {
     "check": (check, f"check {_OURS}"),
+    "verify": (
+        verify,
+        "verify --init --data mine/ --tags tags.csv",
+        f"verify requirements.yaml {_OURS} --tags tags.csv --junit verify.xml",
+    ),
     "audit": (audit, f"audit {_OURS} --limit 100 --workers 2"),
     "evaluate": (
         evaluate,
@@ -44,7 +49,7 @@ for _command in (*app.registered_commands, *patch.app.registered_commands, *defe
 def _main_options(
     context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False
 ) -> None:
-    """How robust is your object detector? Start with `check`, and then `audit`."""
+    """How robust is your object detector? Start with `check`, and then `verify` or `audit`."""
     if version or context.invoked_subcommand is None:
         print(f"art-od {__version__}" if version else context.get_help())
         raise typer.Exit

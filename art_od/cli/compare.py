@@ -25,6 +25,9 @@ def command(
         float | None,
         Option(metavar="SCORE", help="The deployed threshold; by default that of the runs."),
     ] = None,
+    tags: Annotated[
+        Path | None, Option(metavar="FILE.csv", help="Tags to break recall down by, besides those of the runs.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON in place of Markdown.")] = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Also write results.json and report.html there.")] = None,
 ) -> None:
@@ -42,6 +45,7 @@ def command(
         fail_if_worse=fail_if_worse,
         breaking_point_margin=breaking_point_margin,
         confidence=confidence,
+        tags=tags,
         out=out,
     )
     print(json.dumps(comparison.to_dict(), indent=2) if as_json else comparison.to_markdown())

@@ -8,6 +8,7 @@ from typer import Argument, Option, Typer
 from art_od.cli import options
 from art_od.cli.options import of_training
 from art_od.core.errors import UsageError
+from art_od.core.options import number
 
 if TYPE_CHECKING:
     from art_od.analyses.flagging.measure import Flagger
@@ -287,7 +288,7 @@ def _levels(epsilon: str) -> int | None:
 
     if "," in epsilon:
         raise UsageError("--epsilon takes one number here")
-    levels: Any = options.number("--epsilon", epsilon, unit=255)
+    levels: Any = number("--epsilon", epsilon, unit=255)
     return Protocol(epsilon=levels).epsilon
 
 

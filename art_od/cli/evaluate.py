@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from art_od.cli import options
 from art_od.cli.options import of_threats, specs
-from art_od.core.options import listed
+from art_od.core.options import listed, number
 
 
 @options.taking()
@@ -38,7 +38,8 @@ def command(
         list[str] | None, of_threats(metavar="RADIUS", help="The same as a length, for values from 0 to 1.")
     ] = None,
     corruption: Annotated[
-        list[str] | None, of_threats(metavar="NAME", help="Some of COCO-C's, such as fog,snow, or all.")
+        list[str] | None,
+        of_threats(metavar="NAME", help="Such as fog,rain. all is COCO-C's fifteen, and camera what cameras meet."),
     ] = None,
     severity: Annotated[
         list[str] | None, of_threats(metavar="LEVELS", help="Of the corruptions; by default 1,2,3,4,5.")
@@ -79,4 +80,4 @@ def command(
 
 def _numbers(option: str, texts: list[str] | None, unit: int = 1) -> Any:
     """`Protocol` refuses a fraction where it takes whole numbers."""
-    return [options.number(option, text, unit) for text in listed(texts)] if texts else None
+    return [number(option, text, unit) for text in listed(texts)] if texts else None

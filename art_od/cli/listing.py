@@ -12,7 +12,9 @@ from art_od.core.errors import UsageError, unknown_name
 def command(
     kind: Annotated[
         str | None,
-        Argument(help="attacks, detectors, layouts, adapters, defences, datasets or studies; by default all."),
+        Argument(
+            help="attacks, detectors, layouts, adapters, defences, corruptions, datasets or studies; by default all."
+        ),
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print a list of objects.")] = False,
     where: Annotated[

@@ -101,15 +101,6 @@ def _value(field: dataclasses.Field[Any], typed: Any) -> Any:
     return option.parse(typed) if option.parse else typed
 
 
-def number(option: str, text: str, unit: int = 1) -> float:
-    """A number, or a fraction of `unit`: with 255, `10/255` is ten levels."""
-    count, slash, whole = text.partition("/")
-    try:
-        return float(count) * unit / float(whole) if slash else float(count)
-    except (ValueError, ZeroDivisionError):
-        raise UsageError(f"{option} takes a number such as 4 or 1/4, not {text!r}") from None
-
-
 def in_run_folder(keywords: dict[str, Any], victim: str, data: str | None) -> dict[str, Any]:
     """A command's keywords with progress bars, and a folder under `runs/` unless one is named."""
     default = Path("runs", f"{slug(victim)}--{slug(data or 'bundled')}")

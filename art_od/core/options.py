@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from art_od.core.errors import UsageError
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 MODELS = "Detectors and attacks"
@@ -42,6 +44,15 @@ def listed(given: str | Iterable[str]) -> list[str]:
     """The members of one list such as `person,car`, or of several."""
     texts = [given] if isinstance(given, str) else given
     return [part.strip() for text in texts for part in text.split(",") if part.strip()]
+
+
+def number(option: str, text: str, unit: int = 1) -> float:
+    """A number, or a fraction of `unit`: with 255, `10/255` is ten levels."""
+    count, slash, whole = text.partition("/")
+    try:
+        return float(count) * unit / float(whole) if slash else float(count)
+    except (ValueError, ZeroDivisionError):
+        raise UsageError(f"{option} takes a number such as 4 or 1/4, not {text!r}") from None
 
 
 def showing_keywords(options: type) -> Callable[[F], F]:

@@ -6,7 +6,7 @@ import contextlib
 import copy
 import functools
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -53,6 +53,7 @@ class Record:
         source=None: Its pixels, if `path` only names them, as for a frame of a video.
         moment=None: For a frame, where it lies in its clip.
         tracks=(): For a frame, the id of the object in each box of `truth`.
+        tags=None: What else is known of it, as text by name, such as `{"time": "night"}`.
 
     Example:
         truth = Detections.from_dict({"boxes": [[8, 8, 40, 40]], "labels": [0]})
@@ -67,6 +68,7 @@ class Record:
     source: Source | None = field(default=None, repr=False)
     moment: Moment | None = None
     tracks: tuple[str | None, ...] = ()
+    tags: Mapping[str, str] | None = None
     _as_spelled: Record | None = field(default=None, init=False, repr=False)
     """The record before classes were merged."""
 

@@ -49,7 +49,7 @@ def as_spelled(data: Dataset, record: Record) -> tuple[Detections | None, tuple[
 
 
 def _relabelled(record: Record, table: Tensor) -> Record:
-    known = {name: getattr(record, name) for name in ("id", "path", "source", "moment", "tracks")}
+    known = {name: getattr(record, name) for name in ("id", "path", "source", "moment", "tracks", "tags")}
     return DeferredRecord(functools.partial(_described, record, table), **known, _as_spelled=record)
 
 

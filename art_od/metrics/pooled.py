@@ -4,7 +4,7 @@
 """
 
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +14,8 @@ from art_od.core.detections import Detections
 from art_od.metrics.estimate import Figure, Units, mean_count, rate, share, unit_numbers
 from art_od.metrics.outcomes import MATCH_IOU
 
+SIZES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}
+"""COCO's groups by area. As there, an area on a boundary is in both."""
 _RECALLS = np.linspace(0, 1, 101)
 _CELLS_AT_ONCE = 2**16
 
@@ -107,18 +109,25 @@ class Matches:
         )
 
 
-def match_images(truths: Sequence[Detections], found: Sequence[Detections], cap: int = 100) -> Matches:
+def match_images(
+    truths: Sequence[Detections], found: Sequence[Detections], cap: int = 100, sizes: Collection[str] = ()
+) -> Matches:
     """Match each image's detections to its objects at IoU 0.5. As in COCO, the `cap` best of each class count.
 
     A detection of a class that has no object is false, even where no image has one. Otherwise a small sample, which
-    lacks most classes, would be spared most false detections.
+    lacks most classes, would be spared most false detections. With `sizes`, objects of other sizes are ignored,
+    and so are detections of other sizes that find nothing.
     """
     labels, scores, hits, object_labels, checksums = [], [], [], [], []
     for truth, reported in zip(truths, found, strict=True):
         objects = truth.to_dict()
         detections = _ranked(reported, cap)
         is_crowd, is_ignored = _ignored(objects)
+        if sizes:
+            is_ignored |= ~has_size(objects, sizes)
         is_hit, is_excused = _match(detections, objects, is_crowd, is_ignored)
+        if sizes:
+            is_excused |= ~is_hit & ~has_size(detections, sizes)
         labels.append(detections["labels"][~is_excused])
         scores.append(detections["scores"][~is_excused])
         hits.append(is_hit[~is_excused])
@@ -136,6 +145,12 @@ def match_images(truths: Sequence[Detections], found: Sequence[Detections], cap:
         object_label=_joined(object_labels, np.int32),
         checksum=np.frombuffer(b"".join(checksums), np.int64).copy(),
     )
+
+
+def has_size(objects: Mapping[str, np.ndarray], sizes: Collection[str]) -> np.ndarray:
+    """Which of the objects, as `Detections.to_dict` gives them, are in one of these groups."""
+    areas = objects["area"] if "area" in objects else _with_sides(objects["boxes"])[:, 2:].prod(1)
+    return np.any([(SIZES[name][0] <= areas) & (areas <= SIZES[name][1]) for name in sizes], 0)
 
 
 def pooled_ap50(matches: Matches, units: Units = None) -> Figure:

@@ -37,7 +37,12 @@ class Fold:
     is_open: bool = False
 
 
-Part = str | Table | Picture | BeforeAndAfter | Listing | Fold
+@dataclass(frozen=True)
+class Heading:
+    title: str
+
+
+Part = str | Heading | Table | Picture | BeforeAndAfter | Listing | Fold
 
 
 class _Section(NamedTuple):
@@ -53,20 +58,26 @@ class Page:
     subject: str
     """One line that says what was measured, on what, and when."""
     conclusion: Conclusion
+    verdict: str | None = None
+    """`pass`, `fail` or `inconclusive`, which then stands above all else."""
     chart: Picture | None = None
     results: Sequence[Part] = ()
+    weak_slices: Sequence[Part] = ()
     curves: Sequence[Part] = ()
     pictures: Sequence[Part] = ()
     breakdown: Sequence[Part] = ()
+    untested: Sequence[Part] = ()
     remarks: Sequence[Part] = ()
     sources: Sequence[Part] = ()
 
     def html(self) -> str:
         sections = [
             _Section("Results", self.results),
+            _Section("Where it fails", self.weak_slices),
             _Section("Curves", self.curves),
             _Section("Pictures", self.pictures),
             _Section("Sizes and classes", self.breakdown),
+            _Section("What was not tested", self.untested),
             _Section("Remarks", self.remarks),
             _Section("What was measured", self.sources),
         ]

@@ -20,6 +20,10 @@ LEGEND = (
     "Each clean detection is lost (a dashed box where it was), relabelled (dashes and dots) or kept (a solid box). "
     "An invented one (dots) matches none of them."
 )
+OBJECTS_LEGEND = (
+    "An object is missed (a dashed box) or found (a solid one), and a false detection has a dotted box. "
+    "Only those of the slice are drawn."
+)
 # In the units of a drawing: its longer side, and the height and width of a letter in a label.
 _SIDE = 640
 _LINE = 19
@@ -125,6 +129,36 @@ def before_and_after(
         times = f"multiplied by {127.5 / max(largest_change, 1):.3g}, on grey"
         panes.append(Pane("Change", f"{times}; its largest value is {largest_change:g} levels", jpegs[2]))
     return BeforeAndAfter(title, width, height, panes, fates)
+
+
+class Scene(NamedTuple):
+    """One image, set against its objects."""
+
+    name: str
+    jpeg: bytes
+    found: Detections
+    missed: Detections
+    false: Detections
+
+
+def against_objects(
+    title: str, size: Sequence[int], scenes: Sequence[Scene], class_names: Sequence[str], most: int = 12
+) -> BeforeAndAfter:
+    """A pane for each scene, with up to `most` boxes of each kind."""
+    height, width = (max(1, round(side * _SIDE / max(size))) for side in size)
+    panes = []
+    for scene in scenes:
+        kinds = [("lost", "missed", scene.missed), ("invented", "false", scene.false), ("kept", "found", scene.found)]
+        boxes = []
+        for fate, word, among in kinds:
+            corners = rescale(among.boxes[:most], size, (height, width)).tolist()
+            for label, own in zip(among.labels.tolist(), corners, strict=False):
+                boxes.append(_Box(fate, f"{word} {shown(class_names[label])[:24]}", own))
+        caption = ", ".join(f"{len(among)} {word}" for _, word, among in kinds if len(among)) or "nothing to find"
+        if len(boxes) < sum(len(among) for _, _, among in kinds):
+            caption += f"; {len(boxes)} are drawn"
+        panes.append(Pane(scene.name, caption, scene.jpeg, _placed(boxes, width, height)))
+    return BeforeAndAfter(title, width, height, panes, Counter())
 
 
 def _summary(fates: Counter[str]) -> str:

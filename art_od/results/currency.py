@@ -4,6 +4,9 @@ from collections.abc import Sequence
 
 from art_od.core.grouping import grouped
 from art_od.results.row import Row
+from art_od.results.store import RunStore
+
+_PART = "part"
 
 
 def of_earlier_versions(rows: Sequence[Row]) -> set[Row]:
@@ -22,10 +25,15 @@ def of_earlier_versions(rows: Sequence[Row]) -> set[Row]:
     return earlier
 
 
+def mark_as_part(store: RunStore, image_set_key: str) -> None:
+    """Images that were chosen from a larger set do not take its place, nor that of its other parts."""
+    store.put_document(_PART, image_set_key, True)
+
+
 def of_earlier_images(rows: Sequence[Row]) -> set[Row]:
     """The rows whose detector has since been measured on the same data with further or changed images."""
     earlier = set()
-    for own in _by_victim(rows):
+    for own in _by_victim([row for row in rows if not row.store.document(_PART, row.image_set_key, bool)]):
         last_place = {row.image_set_key: place for place, row in enumerate(own)}
         sets = [own[place].images for place in sorted(last_place.values())]
         replaced = set()

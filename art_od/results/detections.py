@@ -82,16 +82,16 @@ class RowDetections:
             outcomes.append(Outcome(before, after, goal))
         return outcomes
 
-    def matches(self, *, clean: bool) -> Matches:
+    def matches(self, *, clean: bool, sizes: Sequence[str] = ()) -> Matches:
         """Which detections found an object. Every interval comes from these, so the store keeps them."""
         row = self.row
+        key = ("matches", row.clean_key if clean else row.attacked_key, " ".join(self._keys), *sizes)
+        cap = row.protocol.max_detections
+        return self._store.cached(key, Matches, lambda: match_images(*self.side(clean=clean), cap, sizes))
 
-        def compute() -> Matches:
-            shown = (self.truths, self.clean) if clean else (self.attacked_truths, self.attacked)
-            return match_images(*shown, row.protocol.max_detections)
-
-        key = ("matches", row.clean_key if clean else row.attacked_key, " ".join(self._keys))
-        return self._store.cached(key, Matches, compute)
+    def side(self, *, clean: bool) -> tuple[list[Detections], list[Detections]]:
+        """The objects and the detections of the clean images, or of the attacked ones."""
+        return (self.truths, self.clean) if clean else (self.attacked_truths, self.attacked)
 
     def confident(self, image: str) -> tuple[Detections, Detections]:
         """One image's confident detections before and after, in the scorer's own labels."""

@@ -11,7 +11,7 @@ import torch
 from art_od import __version__
 from art_od.core.identity import digest
 
-FORMAT = 2
+FORMAT = 3
 """Of `results.json`."""
 _LIBRARIES = ("adversarial-robustness-toolbox", "numpy", "pycocotools", "torch", "torchvision", "transformers")
 

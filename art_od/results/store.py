@@ -209,6 +209,11 @@ class RunStore:
         query = "SELECT * FROM gallery WHERE attack_key = ? ORDER BY damage DESC, image"
         return [GalleryImage(*columns) for _, *columns in self._database.execute(query, (attack_key,))]
 
+    def gallery_image(self, attack_key: str, image: str) -> GalleryImage | None:
+        query = "SELECT * FROM gallery WHERE (attack_key, image) = (?, ?)"
+        found = self._database.execute(query, (attack_key, image)).fetchone()
+        return None if found is None else GalleryImage(*found[1:])
+
     def put_gallery(self, attack_key: str, images: list[GalleryImage]) -> None:
         self._database.execute("DELETE FROM gallery WHERE attack_key = ?", (attack_key,))
         for image in images:

@@ -35,6 +35,22 @@ def clip_key(attack_key: str) -> str:
     return f"{attack_key}:clip"
 
 
+def chosen_key(attack_key: str) -> str:
+    """In place of an attack's key: the pictures that an analysis has asked for."""
+    return f"{attack_key}:chosen"
+
+
+def keep_chosen(store: RunStore, attack_key: str, image: str, pixels: Tensor) -> None:
+    """The clean ones are kept once, under `CLEAN`, so each of these has only its `attacked` picture."""
+    with store.transaction():
+        store.put_gallery_image(chosen_key(attack_key), GalleryImage(image, 0, b"", thumbnail(pixels), b""))
+
+
+def chosen_picture(store: RunStore, attack_key: str, image: str) -> bytes | None:
+    found = store.gallery_image(chosen_key(attack_key), image)
+    return found.attacked if found else None
+
+
 def keep_frame(store: RunStore, attack_key: str, image: str, result: ScoredImage) -> None:
     before = thumbnail(result.original, _LONGEST_SIDE_OF_A_FRAME)
     after = thumbnail(result.image, _LONGEST_SIDE_OF_A_FRAME)

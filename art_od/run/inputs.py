@@ -46,6 +46,7 @@ class RunKeywords(WorkKeywords, total=False):
     class_map: Mapping[str, str] | None
     classes: str | Sequence[str] | None
     confidence: float | None
+    tags: str | os.PathLike[str] | None
     max_detections: int
     limit: int | None
     skip_bad_images: bool

@@ -43,6 +43,9 @@ class RunOptions:
     confidence: float | None = option(
         None, Option("The deployed threshold, for recall, precision and false alarms.", DATA, float, "SCORE")
     )
+    tags: str | os.PathLike[str] | None = option(
+        None, Option("A table with a file name in its first column, and a column for each tag.", DATA, Path, "FILE.csv")
+    )
     max_detections: int = option(
         100, Option("Score up to N detections an image; only 100 is standard.", DATA, int, "N")
     )

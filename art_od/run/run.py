@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from operator import methodcaller
 from pathlib import Path
@@ -22,11 +23,14 @@ from art_od.core.progress import progress_bars
 from art_od.datasets.base import Dataset
 from art_od.datasets.spellings import merged
 from art_od.estimators.acceleration.memory import keeping_freed_memory
+from art_od.results.conditions import LOOKS, save_tags
 from art_od.results.protocol import Protocol
 from art_od.results.provenance import Environment
 from art_od.results.row import Row, read_rows
 from art_od.results.store import CLEAN, FolderKind, RunStore, check_not_an_evaluation, is_run_folder, open_store
+from art_od.run.conditions import DataTags, look_at
 from art_od.run.feeding import Feeder
+from art_od.run.gallery import chosen_picture, keep_chosen
 from art_od.run.guesses import Guesses
 from art_od.run.inputs import Data, WorkKeywords, as_dataset, check_limit
 from art_od.run.observer import Observer
@@ -84,6 +88,7 @@ class Run:
         if self._all_data.spellings:  # Rare, so that loading a detector once more costs little on the whole.
             self._all_data = merged(self._all_data, *map(_class_names, detectors))
         self.dataset = as_dataset(self._all_data, options.limit)
+        self.tags = DataTags(self._all_data, options.tags)
         (self._defences,) = name_all(options.defences)
         self._stack = stack
         self.kind = kind
@@ -100,13 +105,31 @@ class Run:
 
     def plan(self, trials: Sequence[Trial]) -> Work:
         """The first half of `rows`. It raises for a user's mistake."""
-        check_trials(trials)
-        self._named += [each for trial in trials for each in (trial.attack, *trial.surrogates)]
-        with self.waiting("loading"):
-            plans = self._planner.plan([trial.behind(self._defences) for trial in trials])
+        plans = self.check(trials)
         row_ids = self._runner.register(plans)
         self.requested |= dict.fromkeys(row_ids)
         return Work(plans, row_ids, self._planner.unsuited)
+
+    def check(self, trials: Sequence[Trial]) -> list[Plan]:
+        """Raise for a user's mistake in `trials`, and store nothing."""
+        check_trials(trials)
+        self._named += [each for trial in trials for each in (trial.attack, *trial.surrogates)]
+        with self.waiting("loading"):
+            return self._planner.plan([trial.behind(self._defences) for trial in trials])
+
+    def part(self, keys: Collection[str], classes: Sequence[str] = ()) -> Run:
+        """A run of only the images with these keys, and of only these classes, in the same store and workers."""
+        is_whole = len(keys) == len(self.selection.images)
+        if is_whole and not classes:
+            return self
+        part = copy.copy(self)
+        part.options = replace(self.options, classes=classes or None)
+        for name in ("store", "training", "_executor", "_guesses"):
+            vars(part)[name] = getattr(self, name)
+        for name in ("_planner", "_runner"):
+            vars(part).pop(name, None)
+        part.selection = self.selection if is_whole else self.selection.part(keys)
+        return part
 
     def measure(self, work: Work) -> list[Row]:
         """The second half of `rows`."""
@@ -115,8 +138,7 @@ class Run:
 
     def rehearse(self, trial: Trial, images: list[SelectedImage]) -> list[Detections] | None:
         """What is found in a few attacked images, in the data's labels, without making a row. `None` if that fails."""
-        self._named.append(trial.attack)
-        (plan,) = self._planner.plan([trial.behind(self._defences)])
+        (plan,) = self.check([trial])
         scorer = self._planner.scorer(plan.trial.victim)
         key = digest("rehearsal", plan.attack_key, scorer.identity.key)
         done = self.store.observed(key)
@@ -132,6 +154,30 @@ class Run:
                 self.store.put_observation(key, image.key, found)
         table = torch.tensor(scorer.classes.labels)
         return [self.store.observation(key, image.key, Detections).relabelled(table) for image in images]
+
+    def keep_pictures(self, keys: Collection[str], trial: Trial | None = None) -> None:
+        """Store small pictures of these images for a report: clean, and also as `trial` has changed them.
+
+        An attacked image is made again from its seed. One that fails to is left out.
+        """
+        images = [image for image in self.selection.images if image.key in keys]
+        for image in images:
+            if not chosen_picture(self.store, CLEAN, image.key):
+                keep_chosen(self.store, CLEAN, image.key, self.selection.sample(image).image)
+        for plan in self.check([trial]) if trial and images else ():
+            for image in (each for each in images if not chosen_picture(self.store, plan.attack_key, each.key)):
+                samples = [self.selection.sample(image)]
+                references = [self._planner.reference(plan, image, self.store)]
+                with suppress(WorkFailed), self.waiting("making pictures"):
+                    call = methodcaller("attack", plan.attack_key, plan.trial, samples, references)
+                    keep_chosen(self.store, plan.attack_key, image.key, self._executor.call(call)[0].image)
+
+    def look_at_pictures(self) -> None:
+        """Store the brightness, contrast and sharpness of those that the store lacks."""
+        done = self.store.observed(LOOKS)
+        with self.store.transaction():
+            for image in (each for each in self.selection.images if each.key not in done):
+                self.store.put_observation(LOOKS, image.key, look_at(self.selection.sample(image).image))
 
     def clean_predictions(self, named: Named) -> list[Detections] | None:
         """For each image, in the data's labels. `None` if the detector fails, which its rows will then report."""
@@ -230,9 +276,11 @@ class Run:
     @functools.cached_property
     def _runner(self) -> Runner:
         machine = {**self.environment, "workers": self._executor.workers}
+        runner = Runner(self.options, self._planner, self.selection, Feeder(self._executor, self.progress), self.store)
         with self.store.transaction():
             self.store.put_document("environment", "", machine)
-        return Runner(self.options, self._planner, self.selection, Feeder(self._executor, self.progress), self.store)
+            save_tags(self.store, runner.image_set_key, self.tags.of(self.selection))
+        return runner
 
     @functools.cached_property
     def _executor(self) -> Executor:

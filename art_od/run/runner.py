@@ -44,7 +44,7 @@ class Runner:
         self._selection = selection
         self._feeder = feeder
         self._store = store
-        self._image_set_key = selection.save(store)
+        self.image_set_key = selection.save(store)
         self._rows: dict[tuple[Plan, Named], RowFacts] = {}
         clips = [(image, image.record.moment.clip) for image in selection.images if image.record.moment]
         self._shown_frames = {image for image, clip in clips[:CLIP_FRAMES] if clip == clips[0][1]}
@@ -56,7 +56,7 @@ class Runner:
             self._planner.keys.save(self._store)
             for plan in plans:
                 for named in plan.trial.scorers:
-                    row = self._dated(self._planner.row(plan, named, self._image_set_key))
+                    row = self._dated(self._planner.row(plan, named, self.image_set_key))
                     self._store.put_row(row)
                     self._rows[plan, named] = row
                     row_ids.append(row.id)

@@ -1,14 +1,17 @@
 """The images of a run, checked and identified by content before any model loads."""
 
 import contextlib
+import copy
 import functools
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from art_od.core.errors import UsageError, abridged
 from art_od.core.identity import digest
 from art_od.datasets.base import Dataset, Record, Sample, box_notes, content_keys, source_of
 from art_od.datasets.video import CutShort, VideoFrame
+from art_od.results.currency import mark_as_part
 from art_od.results.facts import ImageFacts
 from art_od.results.image_set import Frame, ImageSet
 from art_od.results.notices import Notice, trained_on
@@ -41,6 +44,7 @@ class Selection:
         `can_skip` says whether the command has the option to skip bad images, which an error then suggests.
         """
         self.dataset = dataset
+        self.is_part = False
         self.notes = [*dataset.notes, *box_notes(dataset, dataset.name)]
         self.images: list[SelectedImage] = []
         self.skipped: list[str] = []
@@ -71,6 +75,17 @@ class Selection:
             raise UsageError(f"{dataset.name}: no image can be used; the first: {self.skipped[0]}")
         self.notes += self._doubts_of_files()
         self.content_keys = content_keys(image.content for image in self.images)
+
+    def part(self, keys: Collection[str]) -> "Selection":
+        """The images with these keys, under a name of their own, so that their rows replace no others."""
+        part = copy.copy(self)
+        vars(part).pop("units", None)
+        part.images = [image for image in self.images if image.key in keys]
+        part.content_keys = content_keys(image.content for image in part.images)
+        part.dataset = copy.copy(self.dataset)
+        part.dataset.name += f" (part {digest(sorted(keys))[:6]})"
+        part.is_part = True
+        return part
 
     def sample(self, image: SelectedImage) -> Sample:
         return Sample(image.record.id, self.dataset.read(image.record), image.record.truth)
@@ -111,7 +126,10 @@ class Selection:
             for image in self.images:
                 facts = ImageFacts(image.record.id, image.record.path.name, image.size)
                 store.put_image(image.key, facts, image.record.truth)
-            return store.put_image_set(self.image_set())
+            key = store.put_image_set(self.image_set())
+            if self.is_part:
+                mark_as_part(store, key)
+        return key
 
     def _doubts_of_files(self) -> list[str]:
         doubted = defaultdict(list)

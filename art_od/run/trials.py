@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from art_od.attacks.noise import NoAttack
 from art_od.core.errors import UsageError
 from art_od.core.grouping import distinct
 from art_od.core.identity import files_digest
@@ -55,6 +56,9 @@ class Named:
             return []
         spec = Spec.parse(self.spec)
         return files_digest([spec.target, *spec.options.values()])
+
+
+NO_ATTACK = Named(NoAttack, "none")
 
 
 @dataclass(frozen=True, kw_only=True)

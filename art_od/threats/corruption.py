@@ -1,13 +1,17 @@
 """Corruptions: what weather, optics and compression do to a picture, with no attacker."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor
+from torchvision.ops import box_area
 
-from art_od.core.errors import UsageError, unknown_name
+from art_od.core.boxes import rescale
+from art_od.core.detections import Detections
+from art_od.core.errors import UsageError
 from art_od.threats.base import Evidence, Threat
+from art_od.threats.camera import distant_place
 
 CORRUPTIONS = (
     *("gaussian_noise", "shot_noise", "impulse_noise"),
@@ -16,7 +20,18 @@ CORRUPTIONS = (
     *("contrast", "elastic_transform", "pixelate", "jpeg_compression"),
 )
 """Those of COCO-C (Michaelis et al., Benchmarking Robustness in Object Detection, 2019)."""
+DISTANCE = "distance"
+CAMERA = ("low_light", "rain", "glare", "soiling", DISTANCE)
+GROUPS = {"all": CORRUPTIONS, "camera": CAMERA}
+"""By the names that stand for several."""
 SEVERITIES = (1, 2, 3, 4, 5)
+
+
+def family_of(corruption: str) -> str:
+    """Means are taken within a family, so that COCO-C's compare with published ones."""
+    if corruption in CORRUPTIONS:
+        return "COCO-C"
+    return "camera" if corruption in CAMERA else "own"
 
 
 @dataclass(frozen=True)
@@ -27,8 +42,6 @@ class CorruptionThreat(Threat):
     kind = "corruption"
 
     def __post_init__(self) -> None:
-        if self.corruption not in CORRUPTIONS:
-            raise unknown_name("corruption", self.corruption, CORRUPTIONS)
         if self.severity not in SEVERITIES:
             raise UsageError(f"a severity is a whole number from 1 to 5, not {self.severity:g}")
 
@@ -37,7 +50,16 @@ class CorruptionThreat(Threat):
         return f"{self.corruption} at severity {self.severity}"
 
     def check(self, original: Tensor, changed: Tensor, evidence: Evidence) -> None:
-        """It has no limit to break: the image is what the library makes of it."""
+        """It has no limit to break: the image is what the corruption makes of it."""
+
+    def moved(self, objects: Detections, size: Sequence[int], evidence: Evidence) -> Detections:
+        """Each keeps its area in the clean image, so that a size group has the same objects before and after."""
+        if self.corruption != DISTANCE:
+            return objects
+        place = distant_place(size, self.severity)
+        corner = objects.boxes.new_tensor([place.left, place.top] * 2)
+        area = box_area(objects.boxes) if objects.area is None else objects.area
+        return replace(objects, boxes=corner + rescale(objects.boxes, size, (place.height, place.width)), area=area)
 
     def fields(self, sizes: Sequence[Sequence[int]]) -> dict[str, Any]:
         return {"corruption": self.corruption, "severity": self.severity, "epsilon": None}
@@ -45,7 +67,7 @@ class CorruptionThreat(Threat):
 
 @dataclass(frozen=True)
 class OwnCorruptionThreat(Threat):
-    """Whatever a user's subclass of the corruption attack makes of the image. It is none of COCO-C's."""
+    """Whatever a user's subclass of the corruption attack makes of the image. It has no name or severity."""
 
     made_by: str
 

@@ -57,14 +57,16 @@ def compare(
     fail_if_worse: float | None = None,
     breaking_point_margin: float | None = None,
     confidence: float | None = None,
+    tags: str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
 ) -> Comparison:
     """Pair two runs image by image: victims by their labels, and rows by attack, threat and budget.
 
     Each run is a folder or a `Result`. With `fail_if_worse`, the `verdict` is `pass` only if no figure can have fallen
     by more points than that, nor a breaking point by more than `breaking_point_margin` percent, by default 25. Recall,
-    precision and false alarms are compared at `confidence`, by default the one that the runs were given. Runs that
-    cannot be compared raise `UsageError`. With `out`, that folder gets `results.json` and `report.html`.
+    precision and false alarms are compared at `confidence`, by default the one that the runs were given. Recall is also
+    compared by size and by tag: those of the runs, and those in the CSV file `tags`. Runs that cannot be compared
+    raise `UsageError`. With `out`, that folder gets `results.json` and `report.html`.
     """
     margins = _margins(fail_if_worse, breaking_point_margin)
     confidence = checked("--confidence", confidence, Share | None)
@@ -74,7 +76,7 @@ def compare(
     new_folder = _folder(new)
     is_same = old_folder.resolve() == new_folder.resolve()
     with open_store(old_folder) as before, nullcontext(before) if is_same else open_store(new_folder) as after:
-        decision = decide(Pairing(before, after), margins, confidence)
+        decision = decide(Pairing(before, after), margins, confidence, None if tags is None else Path(tags))
         runs = [FolderFigures.read(before, "old"), FolderFigures.read(after, "new")] if out else []
     comparison = Comparison(
         verdict=decision.verdict.outcome if decision.verdict else None,

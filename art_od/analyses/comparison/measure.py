@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Literal
 
 from art_od.analyses.breaking_point.measure import Ladder
 from art_od.analyses.comparison.objects import ObjectChange, changed_objects
 from art_od.analyses.comparison.pairing import Pair, Pairing
+from art_od.analyses.comparison.slices import PairRecalls, pair_recalls
+from art_od.analyses.slices.measure import Slice
 from art_od.core.errors import UsageError
 from art_od.core.grouping import distinct, grouped
 from art_od.metrics import pooled
@@ -47,12 +50,21 @@ class Difference:
     class_name: str | None = None
     classes: Sequence["Difference"] = ()
     """The same figure for each class."""
+    slice: Slice | None = None
+    slices: Sequence["Difference"] = ()
+    """The same recall for each size and tag."""
+    recalls: Sequence[PairRecalls] = field(default=(), repr=False)
+    """Of every slice, under each threat that a recall rests on."""
     objects: Sequence[ObjectChange] = field(default=(), repr=False)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.class_name is None and self.slice is None
 
     @property
     def can_only_fail(self) -> bool:
         """Such a figure may rest on a few objects however many images there are, so a pass does not wait for it."""
-        return self.class_name is not None or (self.measure == "precision" and self.condition != "clean")
+        return not self.is_whole or (self.measure == "precision" and self.condition != "clean")
 
     def within(self, margins: Margins) -> Change:
         if self.measure == "breaking_point":
@@ -77,15 +89,15 @@ class Decision:
     margins: Margins | None
     verdict: Verdict | None
     judged: list[Judged]
-    """The worst first. A class is listed only if it really fell."""
+    """The worst first. A class, size or tag is listed only if it really fell."""
 
 
-def decide(pairing: Pairing, margins: Margins | None, confidence: float | None) -> Decision:
-    """Without `margins` there is no gate. `confidence` takes the place of the runs' own."""
-    whole = _differences(pairing, confidence)
+def decide(pairing: Pairing, margins: Margins | None, confidence: float | None, tags: Path | None = None) -> Decision:
+    """Without `margins` there is no gate. `confidence` takes the place of the runs' own, and `tags` add to theirs."""
+    whole = _differences(pairing, confidence, tags)
     if not any(each.change for each in whole):
         raise UsageError("the runs cannot be compared: their images have no objects to find")
-    everything = [*whole, *(own for each in whole for own in each.classes)]
+    everything = [*whole, *(own for each in whole for own in (*each.classes, *each.slices))]
     _, at_no_margin = _gated(everything, Margins(), gaps=0)
     verdict, verdicts = _gated(everything, margins, gaps=len(pairing.gaps)) if margins else (None, {})
     judged = []
@@ -94,7 +106,7 @@ def decide(pairing: Pairing, margins: Margins | None, confidence: float | None) 
         own = verdicts.get(each)
         if own and each.can_only_fail and own.outcome != "fail":
             own = None
-        if each.class_name is None or is_worse:
+        if each.is_whole or is_worse:
             judged.append(Judged(each, "worse" if is_worse else _direction(each, len(whole)), own))
     return Decision(pairing=pairing, margins=margins, verdict=verdict, judged=sorted(judged, key=_worst_first))
 
@@ -124,27 +136,29 @@ def _worst_first(each: Judged) -> tuple[int, bool, bool, float]:
     gain = (own.new or 0) - (own.old or 0)
     if own.measure == "false_alarms":
         gain = -gain
-    return ["fail", "inconclusive", "pass"].index(outcome), each.direction != "worse", own.class_name is not None, gain
+    return ["fail", "inconclusive", "pass"].index(outcome), each.direction != "worse", not own.is_whole, gain
 
 
-def _differences(pairing: Pairing, confidence: float | None) -> list[Difference]:
+def _differences(pairing: Pairing, confidence: float | None, tags: Path | None) -> list[Difference]:
     def subject(pair: Pair) -> list[object]:
         return [(row.victim, row.defences, row.classes, row.data, row.scorer) for row in (pair.old, pair.new)]
 
     found = []
     for pairs in grouped(pairing.all_pairs, subject):
         thresholds = _thresholds(pairs, confidence)
-        clean = _compared([max(pairs, key=lambda pair: len(pair.images))], "clean", thresholds)
+        if tags and not thresholds:
+            raise UsageError("--tags breaks recall down, which needs --confidence")
+        clean = _compared([max(pairs, key=lambda pair: len(pair.images))], "clean", thresholds, tags)
         # Equal predictions under a threat may be chance, as when nothing is left. With equal clean ones they are not.
         is_same = all(each.change.is_exact for each in clean if each.change)
         found += clean
         rows = [pair for pair in pairs if pair in pairing.pairs]
         for pair in rows:
             if not pair.new.limits.corruption:
-                found += _compared([pair], "attacked", thresholds, may_be_same=is_same)
+                found += _compared([pair], "attacked", thresholds, tags, may_be_same=is_same)
         # Corruptions are compared by their mean, as they are reported.
         for corrupted in grouped((pair for pair in rows if pair.new.limits.corruption), lambda pair: pair.images):
-            found += _compared(corrupted, "corrupted", thresholds, may_be_same=is_same)
+            found += _compared(corrupted, "corrupted", thresholds, tags, may_be_same=is_same)
     return found + [_of_searches(*search) for search in pairing.searches]
 
 
@@ -161,7 +175,12 @@ def _thresholds(pairs: Sequence[Pair], confidence: float | None) -> tuple[float,
 
 
 def _compared(
-    pairs: list[Pair], condition: Condition, thresholds: tuple[float, float] | None, *, may_be_same: bool = True
+    pairs: list[Pair],
+    condition: Condition,
+    thresholds: tuple[float, float] | None,
+    tags: Path | None,
+    *,
+    may_be_same: bool = True,
 ) -> list[Difference]:
     """Each figure of the whole, as a mean over `pairs`, which have the same images."""
     first = pairs[0]
@@ -178,8 +197,12 @@ def _compared(
     doubts = distinct(doubt for pair in pairs for doubt in pair.doubts)
 
     def compared(measure: Measure, label: int | None) -> Difference:
-        before = mean([each[measure, label] for each in old_figures])
-        after = mean([each[measure, label] for each in new_figures])
+        own = between(measure, *([each[measure, label] for each in side] for side in (old_figures, new_figures)))
+        return replace(own, class_name=None if label is None else first.old.scored_names[label])
+
+    def between(measure: Measure, old: list[Figure], new: list[Figure]) -> Difference:
+        before = mean(old)
+        after = mean(new)
         is_exact = is_same and (measure == "pooled_ap50" or old_threshold == new_threshold)
         return Difference(
             measure=measure,
@@ -189,7 +212,6 @@ def _compared(
             new=value_of(after),
             change=estimate(difference(after, before), identical=is_exact and value_of(before) is not None),
             doubts=doubts,
-            class_name=None if label is None else first.old.scored_names[label],
         )
 
     keys = [key for key in old_figures[0] if all(key in each for each in (*old_figures, *new_figures))]
@@ -199,10 +221,26 @@ def _compared(
         whole = replace(compared(measure, None), classes=classes)
         if measure == "pooled_ap50" and condition != "corrupted" and first.old.images.annotated:
             whole = replace(whole, objects=changed_objects(first, old, new, clean=condition == "clean"))
+        if measure == "recall" and thresholds:
+            recalls = [pair_recalls(pair, thresholds, tags, clean=condition == "clean") for pair in pairs]
+            slices = [
+                replace(
+                    between(measure, [own.old[each] for own in recalls], [own.new[each] for own in recalls]), slice=each
+                )
+                for each in _gated_slices(recalls, old_figures[0][measure, None].objects)
+            ]
+            whole = replace(whole, slices=slices, recalls=recalls)
         # Without detections there is no precision. Recall and false alarms then tell what changed.
         if whole.change or measure != "precision":
             found.append(whole)
     return found
+
+
+def _gated_slices(recalls: Sequence[PairRecalls], objects: int) -> list[Slice]:
+    """The sizes and tags that all have, unless one holds all the `objects`."""
+    first = recalls[0]
+    shared = [each for each in first.slices if all(each in own.old and each in own.new for own in recalls)]
+    return [each for each in shared if each.kind != "class" and first.old[each].objects < objects]
 
 
 def _figures(matches: pooled.Matches, units: list[int], threshold: float | None) -> _Figures:

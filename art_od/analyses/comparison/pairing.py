@@ -9,6 +9,7 @@ from art_od.analyses.breaking_point.measure import Ladder, finished_ladders
 from art_od.analyses.evaluation.combining import with_figures
 from art_od.analyses.evaluation.measure import ScoredRow
 from art_od.core.classes import match_classes
+from art_od.core.detections import Detections
 from art_od.core.errors import UsageError, abridged
 from art_od.core.grouping import distinct
 from art_od.core.identity import digest
@@ -82,11 +83,17 @@ class Pair:
         if row.images.annotated:
             places = {key: place for place, key in enumerate(row.images.keys)}
             return RowDetections(row).matches(clean=clean).of_images([places[key] for key in self.images])
+        return match_images(*self.side(row, clean=clean), row.protocol.max_detections)
+
+    def side(self, row: Row, *, clean: bool) -> tuple[list[Detections], list[Detections]]:
+        """The objects and the detections that `matches` pairs."""
         own = RowDetections(row, self.images)
+        if row.images.annotated:
+            return own.side(clean=clean)
         objects = RowDetections(self.old, self.images).truths
         to_old = match_classes(row.class_names, self.old.class_names)
         found = [each.relabelled(to_old) for each in (own.clean if clean else own.attacked)]
-        return match_images(objects if clean else own.as_attacked(objects), found, row.protocol.max_detections)
+        return objects if clean else own.as_attacked(objects), found
 
 
 class Pairing:

@@ -7,14 +7,19 @@ from typing_extensions import NotRequired, TypedDict
 from art_od.analyses.comparison import sentences
 from art_od.analyses.comparison.measure import Decision, Difference, Judged
 from art_od.analyses.comparison.objects import MOST_NAMED, ObjectChange
-from art_od.metrics.estimate import interval_of, value_of
+from art_od.analyses.comparison.slices import PairRecalls
+from art_od.analyses.slices.measure import Slice
+from art_od.analyses.slices.present import shown_slices, slice_json
+from art_od.core.grouping import grouped
+from art_od.metrics.estimate import difference, estimate, interval_of, value_of
 from art_od.metrics.verdict import Outcome
-from art_od.report.cells import Cell, between, number, signed
+from art_od.report.cells import Cell, between, change, number, signed
 from art_od.report.charts import Bar, Panel, bar_chart
-from art_od.report.page import Page, Part, folded
+from art_od.report.page import Page, Part, first_open, folded
 from art_od.report.table import Table, markdown
 
 _MOST_ROWS = 30
+_THREATS_A_TABLE = 6
 _HEADER = ["Victim", "Figure", "Change", "Verdict", "Old", "New", "Difference", "95 % interval"]
 _METHOD = (
     "The intervals are paired image by image. Worse and better allow for how many figures and classes are compared."
@@ -31,6 +36,7 @@ class DifferenceJson(TypedDict):
     resampled: int
     figure: str
     class_name: str | None
+    slice: str | None
     old: float | None
     new: float | None
     difference: float | None
@@ -41,6 +47,7 @@ class DifferenceJson(TypedDict):
     fails: bool
     images_needed: int | None
     warnings: list[str]
+    slices: NotRequired[list[dict[str, Any]]]
     classes: NotRequired[list[dict[str, Any]]]
     objects: NotRequired[list[dict[str, Any]]]
 
@@ -60,6 +67,7 @@ def difference_json(judged: Judged) -> DifferenceJson:
         "resampled": len(set(own.pair.units)),
         "figure": own.measure if is_search else f"{own.condition}_{own.measure}",
         "class_name": own.class_name,
+        "slice": own.slice.label if own.slice else None,
         "old": own.old,
         "new": own.new,
         "difference": _difference(own),
@@ -71,6 +79,8 @@ def difference_json(judged: Judged) -> DifferenceJson:
         "images_needed": verdict.images_needed if verdict else None,
         "warnings": list(map(str, own.doubts)),
     }
+    if own.recalls:
+        content["slices"] = [_slice_json(recalls, each) for recalls in own.recalls for each in recalls.slices]
     if own.classes:
         content["classes"] = [
             {"class": each.class_name, "objects": _objects(each), "old": each.old, "new": each.new}
@@ -83,8 +93,20 @@ def difference_json(judged: Judged) -> DifferenceJson:
     return content
 
 
+def _slice_json(recalls: PairRecalls, which: Slice) -> dict[str, Any]:
+    old, new = recalls.old[which], recalls.new[which]
+    return {
+        **slice_json(which, old.objects),
+        "threat": None if recalls.is_clean else recalls.pair.new.threat.label,
+        "old": old.value,
+        "new": new.value,
+        "interval": interval_of(estimate(difference(new, old))),
+    }
+
+
 def as_markdown(decision: Decision) -> str:
     first, *details = _tables(decision, _MOST_ROWS)
+    details += _recall_tables(decision)[:1]
     heading, _, table = first.to_markdown().partition("\n\n")
     opening = [" ".join(sentences.reason(decision)), *sentences.cautions(decision)]
     parts = [f"{heading}\n", *(f"{markdown(text)}\n" for text in opening if text), table]
@@ -115,7 +137,7 @@ def page_of(decision: Decision, subject: str, sources: list[Part]) -> Page:
         subject=subject,
         conclusion=sentences.conclusion(decision),
         chart=bar_chart("New less old; below zero is worse", panels, "A hatched bar could be chance."),
-        results=[first, *folded(*details)],
+        results=[first, *folded(*details), *first_open(folded(*_recall_tables(decision)), 3, "tables of recall")],
         remarks=[*sentences.cautions(decision), *sentences.remarks(decision.pairing)],
         sources=sources,
     )
@@ -142,10 +164,44 @@ def _tables(decision: Decision, most: int) -> list[Table]:
     return tables
 
 
+def _recall_tables(decision: Decision) -> list[Table]:
+    """For each detector, a line for each slice and a column for each threat. Many threats take several tables."""
+    names = sentences.victim_names(decision)
+    with_recalls = [each.difference for each in decision.judged if each.difference.recalls]
+    tables = []
+    for group in grouped(with_recalls, names.get):
+        recalls = sorted((own for each in group for own in each.recalls), key=lambda own: not own.is_clean)
+        for start in range(0, len(recalls), _THREATS_A_TABLE):
+            tables.append(_recall_table(names[group[0]], recalls[start : start + _THREATS_A_TABLE]))
+    return tables
+
+
+def _recall_table(victim: str, recalls: list[PairRecalls]) -> Table:
+    def cell(own: PairRecalls, which: Slice) -> Cell:
+        return change(value_of(own.old.get(which)), value_of(own.new.get(which)), sides=("old", "new"))
+
+    def heading(own: PairRecalls) -> str:
+        row = own.pair.new
+        if own.is_clean:
+            return "Clean"
+        return row.threat.label if row.limits.corruption else f"{row.attack}, {row.threat.label}"
+
+    first = recalls[0]
+    lines: list[list[Cell]] = [
+        [each.label, first.old[each].objects, *(cell(own, each) for own in recalls)]
+        for each in shown_slices(first.slices)
+    ]
+    note = "Old → new. A slice that has really got worse is among the figures above, and the JSON has every slice."
+    title = f"Recall % by slice: {victim}, {heading(first).lower() if first.is_clean else heading(first)}"
+    if len(recalls) > 1:
+        title += f" and {len(recalls) - 1} more"
+    return Table(title, ["Slice", "Objects", *map(heading, recalls)], lines, note=note)
+
+
 def _cells(judged: Judged) -> list[Cell]:
     own = judged.difference
 
-    def change(value: float) -> str:
+    def in_unit(value: float) -> str:
         if own.measure == "false_alarms":
             return f"{value:+.2f}"
         return f"{signed(value)} %" if own.measure == "breaking_point" else signed(value)
@@ -157,8 +213,8 @@ def _cells(judged: Judged) -> list[Cell]:
         judged.verdict.outcome if judged.verdict else None,
         number(own.old, form),
         number(own.new, form),
-        number(_difference(own), change),
-        between(_interval(own), change),
+        number(_difference(own), in_unit),
+        between(_interval(own), in_unit),
     ]
 
 

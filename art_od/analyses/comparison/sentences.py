@@ -24,6 +24,8 @@ def figure_name(own: Difference) -> str:
     name = _MEASURES[own.measure]
     if own.class_name is not None:
         name += f" of {own.class_name}"
+    if own.slice:
+        name += f" with “{own.slice.label}”"
     row = own.pair.new
     if own.condition == "clean":
         return f"clean {name}"

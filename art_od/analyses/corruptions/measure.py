@@ -5,17 +5,21 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from art_od.analyses.evaluation.measure import ScoredRow
-from art_od.core.errors import UsageError
+from art_od.attacks.bases.attack import variant
+from art_od.attacks.corruption import Corrupt, Corruption, name_of
+from art_od.core.errors import UsageError, unknown_name
 from art_od.core.grouping import distinct, grouped
+from art_od.core.options import listed
+from art_od.core.plugins.manager import entries
 from art_od.metrics.estimate import Estimate, estimate, kept, mean, value_of
 from art_od.results.protocol import Protocol
 from art_od.run.trials import Named, Trial
-from art_od.threats.corruption import CORRUPTIONS, SEVERITIES, CorruptionThreat
+from art_od.threats.corruption import CORRUPTIONS, GROUPS, SEVERITIES, CorruptionThreat, family_of
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class CorruptionMeans:
-    """Of one detector on one set of images."""
+    """Of one detector on one set of images, under one family of corruptions."""
 
     rows: list[ScoredRow]
     score: Estimate | None
@@ -32,35 +36,63 @@ class CorruptionMeans:
         return 100 * self.mpc(name) / clean if clean else None
 
     @property
+    def family(self) -> str:
+        return family_of(self.rows[0].limits.corruption or "")
+
+    @property
     def is_complete(self) -> bool:
-        """Whether it has all 75 pairs of a corruption and a severity, as published figures do."""
-        return len(self.rows) == len(CORRUPTIONS) * len(SEVERITIES)
+        """Whether it has all 75 pairs of one of COCO-C's corruptions and a severity, as published figures do."""
+        return self.rows[0].limits.corruption in CORRUPTIONS and len(self.rows) == len(CORRUPTIONS) * len(SEVERITIES)
+
+
+def corruptions_among(given: str | Corrupt | Iterable[str | Corrupt]) -> list[str | Corrupt]:
+    """The names and functions in what a user gave, with the names of groups written out."""
+    found: list[str | Corrupt] = []
+    for each in [given] if isinstance(given, str) or callable(given) else given:
+        if callable(each):
+            found.append(each)
+        else:
+            found += [kind for name in listed(each) for kind in GROUPS.get(name, [name])]
+    return distinct(found)
 
 
 def corruption_trials(
-    detectors: Sequence[Named], names: Sequence[str], severities: int | Sequence[int], protocol: Protocol
+    detectors: Sequence[Named], kinds: Sequence[str | Corrupt], severities: int | Sequence[int], protocol: Protocol
 ) -> list[Trial]:
     """A trial for each corruption and severity. Each image is corrupted once, for all `detectors`."""
-    kinds = distinct(kind for name in names for kind in (CORRUPTIONS if name == "all" else [name]))
     levels = distinct(severities if isinstance(severities, Iterable) else [severities])
     if not levels:
         raise UsageError("severity is an empty list; leave it out for all five")
-    threats = [CorruptionThreat(kind, level) for kind in kinds for level in levels]
+    attacks = [corruption_attack(kind, level) for kind in corruptions_among(kinds) for level in levels]
+    if len({attack.label for attack in attacks}) < len(attacks):
+        raise UsageError("two functions have the same name, which their rows would share; give each its own")
     if not detectors:
         return []
     first, *others = detectors
-    attacks = [Named.of(f"corruption,name={each.corruption},severity={each.severity:g}") for each in threats]
     return [
         Trial(victim=first, attack=attack, protocol=protocol, score_on=tuple(others), is_shared=True)
         for attack in attacks
     ]
 
 
+def corruption_attack(kind: str | Corrupt, severity: int) -> Named:
+    if isinstance(kind, str):
+        installed = [entry.name for entry in entries("corruptions")]
+        if kind not in installed:
+            raise unknown_name("corruption", kind, [*installed, *GROUPS])
+    threat = CorruptionThreat(kind if isinstance(kind, str) else name_of(kind), severity)
+    spec = f"corruption,name={threat.corruption},severity={severity:g}"
+    if isinstance(kind, str):
+        return Named.of(spec)
+    return Named(variant(Corruption, Corruption.info, function=kind, severity=int(severity)), spec)
+
+
 def corruption_means(rows: Sequence[ScoredRow]) -> list[CorruptionMeans]:
-    """One for each detector and set of images, the sturdiest first."""
+    """One for each detector, set of images and family, the sturdiest first."""
 
     def subject(row: ScoredRow) -> list[object]:
-        return [row.victim, row.defences, row.data, row.images.digest, row.classes, row.scorer, row.seed]
+        family = family_of(row.limits.corruption or "")
+        return [row.victim, row.defences, row.data, row.images.digest, row.classes, row.scorer, row.seed, family]
 
     corrupted = [row for row in rows if row.score is not None and row.limits.corruption and not row.limits.jpeg_quality]
     found = []

@@ -1,21 +1,25 @@
 """What is kept under corruptions, as JSON, tables, bars and a conclusion."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from art_od.analyses.corruptions.distance import HalfSize, RowsHalfSize
 from art_od.analyses.corruptions.measure import CorruptionMeans
 from art_od.analyses.evaluation.measure import ScoredRow
 from art_od.analyses.evaluation.names import Names
 from art_od.analyses.evaluation.present import SubjectJson, subject_json
-from art_od.core.grouping import distinct, grouped
+from art_od.core.grouping import distinct, grouped, varies
 from art_od.metrics.estimate import interval_of, value_of
-from art_od.report.cells import Cell, between
+from art_od.report.cells import Cell, between, number
 from art_od.report.charts import Bar, Panel
-from art_od.report.sentences import Conclusion, how_sure, labelled, spread
+from art_od.report.sentences import Conclusion, how_sure, labelled, listed, spread
 from art_od.report.table import Table
+
+_MOST_TOLD = 3
 
 
 class CorruptionsJson(SubjectJson):
+    family: str
     seed: int
     clean_ap: float | None
     clean_ap50: float | None
@@ -31,10 +35,31 @@ class CorruptionsJson(SubjectJson):
     rows: list[str]
 
 
+class HalfSizeJson(SubjectJson):
+    confidence: float
+    half_lost_at: float | None
+    interval: list[float | None] | None
+    sizes_seen: list[float]
+    objects: int
+
+
+def half_size_json(own: RowsHalfSize) -> HalfSizeJson:
+    size = own.size
+    return {
+        **subject_json(own.row),
+        "confidence": own.row.confidence,
+        "half_lost_at": size.pixels,
+        "interval": size.interval,
+        "sizes_seen": [size.smallest_seen, size.largest_seen],
+        "objects": size.objects,
+    }
+
+
 def corruptions_json(means: CorruptionMeans) -> CorruptionsJson:
     first = means.rows[0]
     return {
         **subject_json(first),
+        "family": means.family,
         "seed": first.seed,
         "clean_ap": first.figures.clean.ap,
         "clean_ap50": first.figures.clean.ap50,
@@ -60,12 +85,12 @@ def corruption_tables(all_means: Sequence[CorruptionMeans], rows: Sequence[Score
         return {}
     names = Names([own[0] for own in shown.values()])
     labels = {
-        means: ", ".join([names.victim(own[0]), *names.setting(own[0], without=["epsilon"])])
+        means: ", ".join([_label(means, list(shown), names), *names.setting(own[0], without=["epsilon"])])
         for means, own in shown.items()
     }
     references = [means.rows[0].labels for means in shown]
     note = "mPC is the mean AP under corruption, and rPC that as a percentage of the clean AP. Higher is sturdier."
-    if not all(means.is_complete for means in all_means):
+    if not all(means.is_complete for means in all_means if means.family == "COCO-C"):
         note += " Published figures are means over all 75 pairs of a corruption and a severity."
     overall = Table.of(
         labelled("Corruptions", references),
@@ -92,25 +117,60 @@ def corruption_tables(all_means: Sequence[CorruptionMeans], rows: Sequence[Score
 
 def kept_panel(all_means: Sequence[CorruptionMeans], names: Names) -> Panel:
     bars = [
-        Bar(names.victim(means.rows[0]), means.kept.value, interval_of(means.kept)) for means in all_means if means.kept
+        Bar(_label(means, all_means, names), means.kept.value, interval_of(means.kept))
+        for means in all_means
+        if means.kept
     ]
     return Panel("Pooled AP50 kept under corruption %", bars)
 
 
 def corruption_conclusion(all_means: Sequence[CorruptionMeans], names: Names) -> Conclusion:
-    bars = kept_panel(all_means, names).bars
-    if not bars:
-        return Conclusion()
-    kept = spread([(bar.label, bar.value) for bar in bars])
-    subject = f"{bars[0].label} keeps {kept} of its" if len(bars) == 1 else f"the detectors keep {kept} of their"
-    own = Conclusion(
-        found=[f"Under corruptions such as noise, blur and weather, {subject} pooled AP50."],
-        sure=how_sure(f"what {bars[0].label} keeps", bars[0].interval),
-        advice=["Look for the corruptions that hurt most, and add such images to the training data."],
-    )
-    if not all(means.is_complete for means in all_means if means.kept):
-        own.doubts.append("Not all 75 corruptions were run, so this does not compare with published figures.")
+    own = Conclusion()
+    for family in grouped((means for means in all_means if means.kept), lambda means: means.family):
+        bars = kept_panel(family, names).bars
+        kept = spread([(bar.label, bar.value) for bar in bars])
+        subject = f"{bars[0].label} keeps {kept} of its" if len(bars) == 1 else f"the detectors keep {kept} of their"
+        kinds = listed(row.limits.corruption or "" for means in family for row in means.rows)
+        own.found.append(f"Under {kinds}, {subject} pooled AP50.")
+        own.sure = own.sure or how_sure(f"what {bars[0].label} keeps", bars[0].interval)
+        own.advice.append("Look for the corruptions that hurt most, and add such images to the training data.")
+        if family[0].family == "COCO-C" and not all(means.is_complete for means in family):
+            own.doubts.append("Not all 75 corruptions were run, so this does not compare with published figures.")
     return own
+
+
+def half_size_table(sizes: Sequence[RowsHalfSize], names: Names) -> Table | None:
+    note = (
+        "Of the objects that are found in the clean images, half are lost once distance has shrunk them to this size. "
+        "It is the side of a square with the area of the box, in pixels of these images."
+    )
+    columns: dict[str, Callable[[RowsHalfSize], Cell]] = {
+        "Victim": lambda own: names.victim(own.row),
+        "Confidence": lambda own: number(own.row.confidence, "{:g}".format),
+        "Objects": lambda own: own.size.objects,
+        "Half are lost at, in pixels": lambda own: number(own.size.pixels, missing=_beyond(own.size)),
+        "95 % interval": lambda own: between(own.size.interval),
+    }
+    return (
+        Table.of(labelled("Distance", (own.row.labels for own in sizes)), sizes, columns, note=note) if sizes else None
+    )
+
+
+def distance_conclusion(sizes: Sequence[RowsHalfSize], names: Names) -> Conclusion:
+    found = []
+    for own in sizes[:_MOST_TOLD]:
+        pixels = number(own.size.pixels, "{:.0f}".format, missing=_beyond(own.size))
+        found.append(f"With distance, {names.victim(own.row)} loses half of its objects at a size of {pixels} pixels.")
+    return Conclusion(found)
+
+
+def _beyond(size: HalfSize) -> str:
+    return f"under {size.smallest_seen:.0f}" if size.is_below_seen else f"over {size.largest_seen:.0f}"
+
+
+def _label(means: CorruptionMeans, among: Sequence[CorruptionMeans], names: Names) -> str:
+    victim = names.victim(means.rows[0])
+    return f"{victim}, {means.family}" if varies(among, lambda each: each.family) else victim
 
 
 def _mean_ap_by_kind(rows: list[ScoredRow]) -> dict[str | None, float]:

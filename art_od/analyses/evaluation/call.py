@@ -7,24 +7,22 @@ from dataclasses import replace
 from art.attacks.attack import EvasionAttack
 from typing_extensions import Unpack
 
-from art_od.analyses.corruptions.measure import corruption_trials
+from art_od.analyses.corruptions.measure import corruption_trials, corruptions_among
 from art_od.analyses.evaluation.budget import Budget
 from art_od.analyses.folder.files import result_of
 from art_od.analyses.folder.result import Result
-from art_od.attacks.noise import NoAttack
+from art_od.attacks.corruption import Corrupt
 from art_od.core.errors import UsageError
 from art_od.core.grouping import distinct
-from art_od.core.options import listed, showing_keywords
+from art_od.core.options import showing_keywords
 from art_od.registry.loading import attack_factory
 from art_od.registry.specs import Spec
 from art_od.results.protocol import Protocol, check_count
 from art_od.run.inputs import DEFAULT_ATTACK, DEFAULT_VICTIM, Attacks, Data, RunKeywords, Victims
 from art_od.run.options import RunOptions
 from art_od.run.run import open_run
-from art_od.run.trials import Named, Trial, name_all, name_each
+from art_od.run.trials import NO_ATTACK, Named, Trial, name_all, name_each
 from art_od.threats.corruption import SEVERITIES
-
-_NO_ATTACK = Named(NoAttack, "none")
 
 
 @showing_keywords(RunOptions)
@@ -39,7 +37,7 @@ def evaluate(
     rms: float | Sequence[float] | None = None,
     l2: float | Sequence[float] | None = None,
     jpeg_quality: int | None = None,
-    corruption: str | Sequence[str] = (),
+    corruption: str | Corrupt | Sequence[str | Corrupt] = (),
     severity: int | Sequence[int] | None = None,
     surrogates: Victims = (),
     score_on: Victims = (),
@@ -54,15 +52,16 @@ def evaluate(
     stored there, and a second call resumes. More than one of `workers`, or a `ray_address`, runs on Ray.
     `protocol` is a name, which `queries`, `jpeg_quality` and the bounds `epsilon`, `rms` and `l2` adjust; a list of
     numbers sweeps. `epsilon` and `rms` are in 8-bit levels. In their place `protocol` may be one `Protocol` or several.
-    `corruption` names some of COCO-C's, or `all`, to run at each `severity`, by default all five.
-    Only `classes` are attacked and scored, and recall and precision are taken at `confidence`.
+    `corruption` has names, `all` for COCO-C's, `camera`, or functions of an 8-bit image (H, W, 3) and a severity. Each
+    runs at each `severity`, by default all five. Only `classes` are attacked and scored. Recall and precision are taken
+    at `confidence`, and recall is broken down by class, size and the `tags` of a CSV file.
     `acceleration=False` attacks the model itself in place of its accelerated copy. `batch_size` is the most images
     in one pass; by default 1 on the CPU, and elsewhere as many as fit. The traceback of a failed row goes
     to `run.log` in `out`, and with `debug` to standard error too.
     """
     options = RunOptions(**keywords)
     victims, helpers, scorers = name_all(victim, surrogates, score_on)
-    corruptions = listed(corruption)
+    corruptions = corruptions_among(corruption)
     if severity is not None and not corruptions:
         raise UsageError("--severity goes with --corruption")
     attack_list = _attacks(attacks, has_corruptions=bool(corruptions))
@@ -71,7 +70,7 @@ def evaluate(
     check_count(len(victims) * len(protocols) * len(attack_list) * (1 + len(scorers)))
     options = replace(options, max_detections=protocols[0].max_detections)
     standard = Protocol(max_detections=options.max_detections)
-    real_attacks = [each for each in attack_list if each != _NO_ATTACK]
+    real_attacks = [each for each in attack_list if each != NO_ATTACK]
     if not real_attacks and (helpers or protocols != [standard]):
         raise UsageError("a bound, a budget or a surrogate is only for an attack; name one, such as --attack auto")
     trials = [
@@ -81,8 +80,8 @@ def evaluate(
         for attack in real_attacks
     ]
     detectors = distinct([*victims, *scorers])
-    if _NO_ATTACK in attack_list:
-        trials += [Trial(victim=each, attack=_NO_ATTACK, protocol=standard) for each in detectors]
+    if NO_ATTACK in attack_list:
+        trials += [Trial(victim=each, attack=NO_ATTACK, protocol=standard) for each in detectors]
     trials += corruption_trials(detectors, corruptions, SEVERITIES if severity is None else severity, standard)
     with open_run(data, detectors, options) as run:
         run.rows(trials)
@@ -95,8 +94,8 @@ def _attacks(given: Attacks | None, *, has_corruptions: bool) -> list[Named]:
     for each in given if isinstance(given, list | tuple) else [given]:
         if _is_data(each):
             raise UsageError("the order is evaluate(victim, attacks, data), and this attack is data; give it as data=")
-    attacks = [_NO_ATTACK if each.spec == _NO_ATTACK.label else each for each in name_each(given)]
-    return attacks if attacks or has_corruptions else [_NO_ATTACK]
+    attacks = [NO_ATTACK if each.spec == NO_ATTACK.label else each for each in name_each(given)]
+    return attacks if attacks or has_corruptions else [NO_ATTACK]
 
 
 def _is_data(given: object) -> bool:
@@ -105,5 +104,5 @@ def _is_data(given: object) -> bool:
     try:
         attack_factory(given)
     except UsageError:
-        return given != _NO_ATTACK.label and os.path.exists(Spec.parse(given).target)  # noqa: PTH110 - it never raises.
+        return given != NO_ATTACK.label and os.path.exists(Spec.parse(given).target)  # noqa: PTH110 - it never raises.
     return False

@@ -6,8 +6,9 @@ from collections.abc import Collection, Sequence
 from art_od.analyses.evaluation.measure import ScoredRow
 from art_od.analyses.evaluation.names import Names
 from art_od.core.errors import abridged
-from art_od.core.grouping import distinct
+from art_od.core.grouping import distinct, grouped
 from art_od.report.cells import shown
+from art_od.results.conditions import tags_of
 from art_od.results.notices import Kind
 from art_od.results.row import Row
 
@@ -15,8 +16,8 @@ _MOST_ALIKE = 3
 _SEARCHED = "A breaking point is found from rows with RMS bounds, which are not standard (†)."
 
 
-def remarks(rows: Sequence[ScoredRow], rungs: Collection[Row] = ()) -> list[str]:
-    """`rungs` are the rows that are steps of a search."""
+def remarks(rows: Sequence[ScoredRow], rungs: Collection[Row] = (), *, with_departures: bool = True) -> list[str]:
+    """`rungs` are the rows that are steps of a search. Ask while their store is open."""
     names = Names(rows)
     with_threshold = [row for row in rows if row.figures.lowest_score is not None]
     with_threshold.sort(key=lambda row: row.figures.lowest_score or 0, reverse=True)
@@ -25,7 +26,7 @@ def remarks(rows: Sequence[ScoredRow], rungs: Collection[Row] = ()) -> list[str]
     found = []
     for row in rows:
         found += _of_status(row, names)
-        for departure in row.departures:
+        for departure in row.departures if with_departures else ():
             is_searched = row in rungs and departure.kind is Kind.OTHER_NORM  # A search has many bounds.
             found.append(_SEARCHED if is_searched else f"Not standard (†): {departure}.")
         if row.limits.view_ranges:
@@ -36,6 +37,8 @@ def remarks(rows: Sequence[ScoredRow], rungs: Collection[Row] = ()) -> list[str]
             found.append(f"{names.victim(row)}, {subject}: {doubt}.")
         found += [f"{note}." for note in row.notes if note.kind is not Kind.OWN_THRESHOLD or lowest[row.victim] is row]
         found += _of_data(row, names.detectors[row.victim])
+    for own in grouped(rows, lambda row: (row.run, row.image_set_key)):
+        found += [f"{note}." for note in tags_of(own[0]).notes]
     return distinct(map(shown, found))
 
 

@@ -8,13 +8,13 @@ from art_od.analyses.evaluation.measure import ScoredRow
 from art_od.analyses.evaluation.names import Names, footnotes
 from art_od.core.grouping import distinct
 from art_od.metrics.estimate import estimate, interval_of, value_of
+from art_od.metrics.pooled import SIZES
 from art_od.report.cells import Cell, between, change, number, with_interval
 from art_od.report.sentences import labelled
 from art_od.report.table import Table
 
 Column = Callable[[ScoredRow], Cell]
 
-SIZES = ("small", "medium", "large")
 CLASS_MEANS = "AP50 and AP are COCO's means over classes. They compare only at equal numbers of images."
 _GAPS = "A tracker bridges a short gap, and not a long one. Runs count the frames that were evaluated."
 

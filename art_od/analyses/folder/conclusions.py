@@ -2,12 +2,13 @@
 
 from art_od.analyses.audit.present import audit_chart, audit_conclusion
 from art_od.analyses.breaking_point.present import breaking_chart, breaking_conclusion
-from art_od.analyses.corruptions.present import corruption_conclusion, kept_panel
+from art_od.analyses.corruptions.present import corruption_conclusion, distance_conclusion, kept_panel
 from art_od.analyses.evaluation.charts import drop_panel
 from art_od.analyses.evaluation.combining import Ranking
 from art_od.analyses.evaluation.conclusion import attack_conclusion
 from art_od.analyses.folder.report_data import ReportData
 from art_od.analyses.remedies.present import remedy_chart, remedy_conclusion
+from art_od.analyses.slices.present import weak_conclusion
 from art_od.report.charts import Picture, bar_chart
 from art_od.report.sentences import Conclusion, counted, listed
 from art_od.results.notices import FEW_IMAGES, Kind
@@ -35,6 +36,9 @@ def conclusion_of(data: ReportData) -> Conclusion:
         own = breaking_conclusion(data.points)
         own += attack_conclusion(data.headlines, data.chosen, _rankings(data), data.names)
         own += corruption_conclusion(data.corruptions, data.names)
+    own += distance_conclusion(data.half_sizes, data.names)
+    if own.found and not data.remedies:
+        own += weak_conclusion(data.searches, data.names)
     return Conclusion(
         found=own.found or ["No row has scores yet."],
         sure=_extent(data) + own.sure,

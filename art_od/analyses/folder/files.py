@@ -14,6 +14,9 @@ from art_od.analyses.folder.objects import objects_table
 from art_od.analyses.folder.present import page_of, tables_of
 from art_od.analyses.folder.report_data import ReportData
 from art_od.analyses.folder.result import Result, content_of
+from art_od.analyses.slices.photographs import images_to_show
+from art_od.analyses.slices.present import slices_table
+from art_od.analyses.slices.search import is_searched
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError
 from art_od.core.files import slug, write_atomically, write_json
@@ -30,13 +33,17 @@ _MOST_SCORED_IMAGES = 50_000  # Over all rows. Beyond it the list of objects tak
 def result_of(run: Run) -> Result:
     """All figures of the run's folder. If the user has named that, it gets `results.json`, the page and the objects."""
     with run.waiting("scoring"):
+        if is_searched(run.selection.image_set()):
+            run.look_at_pictures()
         figures = FolderFigures.read(run.store)
         content = content_of(figures)
         out = None if run.options.out is None else run.folder
         if out:
+            run.keep_pictures(images_to_show(figures.searches))
             data = ReportData([figures])
             page = page_of(data, tables_of(data), pictures_of(figures.rows, PAGE_BYTES))
             write_report(out, envelope(_KIND, figures.environment, content), page)
+            _write_slices(figures, out / "tables")
             objects = out / "tables" / "objects.csv"
             if sum(len(row.images) for row in figures.rows) <= _MOST_SCORED_IMAGES:
                 write_atomically(objects, objects_table(figures).to_spreadsheet())
@@ -59,18 +66,27 @@ def export(folders: Sequence[Path], out: Path) -> Page:
             own = f"{number}-{slug(folder.resolve().name)}" if name else ""
             _write_coco_results(figures, out / "coco" / own)
             write_atomically(out / "tables" / own / "objects.csv", objects_table(figures).to_spreadsheet())
+            _write_slices(figures, out / "tables" / own)
             runs.append(figures)
         data = ReportData(runs)
         tables = tables_of(data)
         page = page_of(data, tables, [each for run in runs for each in pictures_of(run.rows, PAGE_BYTES / len(runs))])
-    if len(runs) == 1:
-        write_json(out / "results.json", envelope(_KIND, runs[0].environment, content_of(runs[0])))
+        content = envelope(_KIND, runs[0].environment, content_of(runs[0])) if len(runs) == 1 else None
+    if content:
+        write_json(out / "results.json", content)
     write_atomically(out / "report.html", page.html())
     if data.attacked:
         tables["classes"] = classes_table(data.attacked)
     for stem, table in tables.items():
         table.write(out / "tables", stem)
     return page
+
+
+def _write_slices(figures: FolderFigures, folder: Path) -> None:
+    if figures.recalls:
+        write_atomically(folder / "slices.csv", slices_table(figures.recalls).to_spreadsheet())
+    else:
+        (folder / "slices.csv").unlink(missing_ok=True)
 
 
 def _names(folders: Sequence[Path]) -> list[str]:

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 
 from art_od.analyses.audit.measure import Scorecard, scorecards
 from art_od.analyses.breaking_point.measure import BreakingPoint, breaking_points, finished_ladders
+from art_od.analyses.corruptions.distance import RowsHalfSize, half_sizes
 from art_od.analyses.corruptions.measure import CorruptionMeans, corruption_means
 from art_od.analyses.evaluation.combining import Ranking, WorstCase, most_telling_ranking, with_figures, worst_cases
 from art_od.analyses.evaluation.measure import ScoredRow
 from art_od.analyses.remedies.measure import Finding, findings_by_study
+from art_od.analyses.slices.measure import RowRecalls, row_recalls
+from art_od.analyses.slices.search import RowSearch, row_searches
 from art_od.analyses.studies.measure import StudyRows, stored_studies
 from art_od.results.provenance import Environment
 from art_od.results.row import Row, read_rows
@@ -25,6 +28,9 @@ class FolderFigures:
     worst_cases: list[WorstCase]
     breaking_points: list[BreakingPoint]
     corruptions: list[CorruptionMeans]
+    half_sizes: list[RowsHalfSize]
+    recalls: list[RowRecalls]
+    searches: list[RowSearch]
     scorecards: list[Scorecard]
     studies: list[StudyRows]
     findings: dict[str, list[Finding]]
@@ -36,6 +42,8 @@ class FolderFigures:
         by_id = {row.id: row for row in rows}
         points = breaking_points(finished_ladders(store, by_id))
         corruptions = corruption_means(rows)
+        rungs = {row for point in points for row in point.ladder.rows.values()}
+        current = [row for row in rows if not row.is_of_earlier_version]
         return cls(
             name=name,
             environment=store.document("environment", "", Environment),
@@ -43,6 +51,9 @@ class FolderFigures:
             worst_cases=worst_cases(rows),
             breaking_points=points,
             corruptions=corruptions,
+            half_sizes=half_sizes(current),
+            recalls=row_recalls([row for row in rows if row not in rungs] or rows),
+            searches=row_searches(current),
             scorecards=scorecards(store, by_id, points, corruptions, name),
             studies=stored_studies(store, by_id),
             findings=findings_by_study(store, by_id),

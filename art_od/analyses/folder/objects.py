@@ -1,6 +1,5 @@
 """`tables/objects.csv`: what became of each object in each row."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,6 +8,7 @@ from torchvision.ops import box_area
 from art_od.analyses.breaking_point.measure import of_each_object
 from art_od.analyses.folder.measure import FolderFigures
 from art_od.metrics.outcomes import matched_scores, object_fates
+from art_od.metrics.pooled import SIZES
 from art_od.report.cells import Cell
 from art_od.report.table import Table
 from art_od.results.detections import RowDetections
@@ -18,7 +18,6 @@ _HEADER = [
     *("image", "class", "x1", "y1", "x2", "y2", "area", "size"),
     *("score_before", "score_after", "fate", "breaking_point"),
 ]
-_SIZES = {"small": 32**2, "medium": 96**2, "large": math.inf}  # COCO's.
 
 
 def objects_table(figures: FolderFigures) -> Table:
@@ -52,7 +51,7 @@ def _lines(found: RowDetections, points: dict[str, np.ndarray]) -> Iterator[list
                 found.images[place].file,
                 row.scored_names[label],
                 *(round(value, 1) for value in (*box, area)),
-                next(name for name, most in _SIZES.items() if area < most),
+                next(name for name, (_, most) in SIZES.items() if area < most),
                 *(round(float(side[index]), 4) for side in scores),
                 fates[index],
                 float(lost_at[index]) if has_point else None,

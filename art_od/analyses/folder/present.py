@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from art_od.analyses.audit.present import scorecard_table
 from art_od.analyses.breaking_point.present import breaking_curves, breaking_table
-from art_od.analyses.corruptions.present import corruption_tables
+from art_od.analyses.corruptions.present import corruption_tables, half_size_table
 from art_od.analyses.evaluation import tables
 from art_od.analyses.evaluation.charts import sweep_charts
 from art_od.analyses.evaluation.overviews import class_tables, transfer_table, worst_case_table
@@ -15,6 +15,7 @@ from art_od.analyses.folder.measure import FolderFigures
 from art_od.analyses.folder.report_data import ReportData
 from art_od.analyses.folder.sources import sources_of
 from art_od.analyses.remedies.present import remedy_tables
+from art_od.analyses.slices.present import recall_tables, weak_parts
 from art_od.analyses.studies.present import study_tables
 from art_od.report.charts import Picture
 from art_od.report.page import Fold, Page, Part, first_open, folded
@@ -22,12 +23,13 @@ from art_od.report.photographs import LEGEND
 from art_od.report.sources import subject
 from art_od.report.table import Table
 
-_ANSWERS = ("scorecards", "breaking-points", "study-", "corruptions")
+_ANSWERS = ("scorecards", "breaking-points", "study-", "corruptions", "distance")
 """The starts of the names of those tables that answer a run's own question."""
 _SHORT = 12
 _LONG = 48
 _MOST_SWEEPS = 24
 _LISTED_ROWS = 6
+_MOST_RECALL_TABLES = 40
 _CLIP = "The first frames, clean on the left and attacked on the right"
 
 
@@ -50,6 +52,7 @@ def tables_of(data: ReportData) -> dict[str, Table]:
         "breaking-points": breaking_table(data.points),
         "worst-cases": worst_case_table(data.worst_cases, data.names),
         **corruption_tables(data.corruptions, data.rows),
+        "distance": half_size_table(data.half_sizes, data.names),
         "scores": tables.scores_table(rows),
         "tracks": tables.tracks_table(rows),
         "each-track": tables.each_track_table(rows),
@@ -73,7 +76,8 @@ def page_of(data: ReportData, all_tables: dict[str, Table], pictures: Sequence[R
         subject=subject((row.victim for row in rows), (row.data for row in rows), (row.created for row in rows)),
         conclusion=conclusion_of(data),
         chart=chart_of(data),
-        results=_results(data, all_tables),
+        results=[*_results(data, all_tables), *_recalls(data)],
+        weak_slices=weak_parts(data.searches, data.names),
         curves=first_open(curves, 4, "charts"),
         pictures=_pictures(data, pictures),
         breakdown=[*folded(all_tables.get("sizes")), *_classes(data, pictures)],
@@ -95,6 +99,15 @@ def _results(data: ReportData, all_tables: dict[str, Table]) -> list[Part]:
         table = own.pop(name)
         parts += [table] if len(table.rows) <= _LONG else folded(table)
     return parts + folded(*own.values())
+
+
+def _recalls(data: ReportData) -> list[Part]:
+    all_tables = recall_tables(data.recalls, data.names)
+    first, others = all_tables[:1], all_tables[1:_MOST_RECALL_TABLES]
+    parts: list[Part] = [*first, *first_open(folded(*others), 2, "tables of recall")]
+    if len(all_tables) > _MOST_RECALL_TABLES:
+        parts.append("tables/slices.csv has the recall by slice of all other rows.")
+    return parts
 
 
 def _pictures(data: ReportData, pictures: Sequence[RowPictures]) -> list[Part]:

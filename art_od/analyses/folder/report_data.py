@@ -14,6 +14,9 @@ class ReportData:
         self.rows = [row for folder in folders for row in folder.rows]
         self.points = [point for folder in folders for point in folder.breaking_points]
         self.corruptions = [means for folder in folders for means in folder.corruptions]
+        self.half_sizes = [size for folder in folders for size in folder.half_sizes]
+        self.recalls = [own for folder in folders for own in folder.recalls]
+        self.searches = [own for folder in folders for own in folder.searches]
         self.scorecards = [card for folder in folders for card in folder.scorecards]
         self.remedies = [finding for folder in folders for finding in folder.remedies]
         self.rungs = {row for folder in folders for row in folder.rungs}

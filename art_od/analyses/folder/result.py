@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from art_od.analyses.audit.present import ScorecardJson, scorecard_json
 from art_od.analyses.breaking_point.present import BreakingPointJson, breaking_point_json
-from art_od.analyses.corruptions.present import CorruptionsJson, corruptions_json
+from art_od.analyses.corruptions.present import CorruptionsJson, HalfSizeJson, corruptions_json, half_size_json
 from art_od.analyses.evaluation.present import RowJson, WorstCaseJson, row_json, worst_case_json
 from art_od.analyses.folder.measure import FolderFigures, common_terms
 from art_od.analyses.remedies.present import RemedyJson, remedy_json
+from art_od.analyses.slices.present import RowRecallsJson, WeakSliceJson, recalls_json, weak_json
 from art_od.core.errors import UsageError, import_extra
 from art_od.core.files import Scratch
 from art_od.results.provenance import Environment
@@ -33,6 +34,9 @@ class Result:
         requested: The rows that this call asked for.
         breaking_points: One for each finished search, the sturdiest detector first.
         corruptions: The mean performance under corruption, for each detector.
+        distances: The size at which half of the objects are lost, for each detector that has met `distance`.
+        slices: Recall by class, size and tag, for each row with a given confidence or with tags.
+        weak_slices: The slices of the clean images that are really worse than the rest.
         scorecards: An audit's figures, for each detector.
         remedies: What a study of remedies found, one for each remedy and attack.
         scratch=None: The temporary folder of a run without `out`.
@@ -50,6 +54,9 @@ class Result:
     requested: list[RowJson]
     breaking_points: list[BreakingPointJson] = field(default_factory=list)
     corruptions: list[CorruptionsJson] = field(default_factory=list)
+    distances: list[HalfSizeJson] = field(default_factory=list)
+    slices: list[RowRecallsJson] = field(default_factory=list)
+    weak_slices: list[WeakSliceJson] = field(default_factory=list)
     scorecards: list[ScorecardJson] = field(default_factory=list)
     remedies: list[RemedyJson] = field(default_factory=list)
     scratch: Scratch | None = field(default=None, repr=False, compare=False)
@@ -81,6 +88,9 @@ def content_of(figures: FolderFigures) -> dict[str, Any]:
         "rows": [row_json(row) for row in figures.rows],
         "worst_cases": [worst_case_json(case) for case in figures.worst_cases],
         "corruptions": [corruptions_json(means) for means in figures.corruptions],
+        "distances": [half_size_json(each) for each in figures.half_sizes],
+        "slices": [recalls_json(each) for each in figures.recalls],
+        "weak_slices": weak_json(figures.searches),
         "breaking_points": [breaking_point_json(point) for point in figures.breaking_points],
         "remedies": [remedy_json(finding) for finding in figures.remedies],
         "scorecards": [scorecard_json(card) for card in figures.scorecards],

@@ -30,13 +30,15 @@ def sources_of(data: ReportData) -> list[Part]:
     parts += [_images(rows) for rows in grouped(data.rows, lambda row: (row.data, row.images.digest))]
     for folder in data.folders:
         parts += [_run(folder), sources.software(folder.environment)]
-    attacks = [
-        _attack(rows) for rows in grouped(data.attacked, lambda row: (row.attack, row.attack_version, row.surrogates))
-    ]
-    if attacks:
-        table = Table("Attacks", ["Attack", "What it does", "Source", "Surrogates", "Version"], attacks, text_columns=5)
-        parts.append(Fold(table.title, [table], is_open=len(attacks) <= _MOST_OPEN_ATTACKS))
+    attacks = attacks_of(data.attacked)
+    if attacks.rows:
+        parts.append(Fold(attacks.title, [attacks], is_open=len(attacks.rows) <= _MOST_OPEN_ATTACKS))
     return parts
+
+
+def attacks_of(rows: Sequence[Row]) -> Table:
+    lines = [_attack(own) for own in grouped(rows, lambda row: (row.attack, row.attack_version, row.surrogates))]
+    return Table("Attacks", ["Attack", "What it does", "Source", "Surrogates", "Version"], lines, text_columns=5)
 
 
 def _detector(name: str, rows: Sequence[Row]) -> Listing:

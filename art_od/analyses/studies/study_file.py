@@ -15,7 +15,7 @@ from art_od.core.errors import UsageError, one_line, unknown_name
 from art_od.core.grouping import distinct
 from art_od.core.settings import Seed
 from art_od.datasets.base import Dataset
-from art_od.datasets.reading.yaml_files import load_yaml
+from art_od.datasets.reading.yaml_files import StrictLoader, load_yaml
 from art_od.defences.hardening.recipe import Recipe
 from art_od.registry.catalogue import describe
 from art_od.registry.loading import attack_factory, detector_downloads, load_defence
@@ -204,24 +204,12 @@ def find_study(name_or_file: str | Path) -> Path:
     return built_in_studies()[str(name_or_file)]
 
 
-class _Loader(yaml.SafeLoader):
-    """It refuses a repeated key, which would otherwise drop an attack or a detector in silence."""
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.YAMLError(f"line {key.start_mark.line + 1}: the key {key.value!r} is given twice")
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
 def read_study(path: Path) -> Study:
     """Read a study and check its own consistency. Errors name the key."""
     if path.stat().st_size > _LARGEST_FILE:
         raise UsageError(f"{path}: a study file has at most {_LARGEST_FILE:,} bytes")
     try:
-        content = load_yaml(path.read_bytes(), _Loader)
+        content = load_yaml(path.read_bytes(), StrictLoader)
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise UsageError(f"{path}: this is not valid YAML: {one_line(error)}") from error
     if not isinstance(content, dict):

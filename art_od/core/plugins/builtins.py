@@ -105,6 +105,32 @@ def art_od_defences() -> Factories:
 
 
 @hookimpl
+def art_od_corruptions() -> Factories:
+    return {
+        "gaussian_noise": "art_od.threats.coco_c:gaussian_noise",
+        "shot_noise": "art_od.threats.coco_c:shot_noise",
+        "impulse_noise": "art_od.threats.coco_c:impulse_noise",
+        "defocus_blur": "art_od.threats.coco_c:defocus_blur",
+        "glass_blur": "art_od.threats.coco_c:glass_blur",
+        "motion_blur": "art_od.threats.coco_c:motion_blur",
+        "zoom_blur": "art_od.threats.coco_c:zoom_blur",
+        "snow": "art_od.threats.coco_c:snow",
+        "frost": "art_od.threats.coco_c:frost",
+        "fog": "art_od.threats.coco_c:fog",
+        "brightness": "art_od.threats.coco_c:brightness",
+        "contrast": "art_od.threats.coco_c:contrast",
+        "elastic_transform": "art_od.threats.coco_c:elastic_transform",
+        "pixelate": "art_od.threats.coco_c:pixelate",
+        "jpeg_compression": "art_od.threats.coco_c:jpeg_compression",
+        "low_light": "art_od.threats.camera:low_light",
+        "rain": "art_od.threats.camera:rain",
+        "glare": "art_od.threats.camera:glare",
+        "soiling": "art_od.threats.camera:soiling",
+        "distance": "art_od.threats.camera:distance",
+    }
+
+
+@hookimpl
 def art_od_datasets() -> Factories:
     return {
         "apricot": "art_od.datasets.formats.apricot:load",

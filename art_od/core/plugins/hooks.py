@@ -58,6 +58,16 @@ def art_od_defences() -> Factories:
 
 
 @_hookspec
+def art_od_corruptions() -> Factories:
+    """Corruptions, for `--corruption NAME`. `function(image, severity)` returns the changed image.
+
+    Both images are NumPy arrays of 8-bit RGB values, shaped (height, width, 3), and `severity` is from 1 to 5. Objects
+    must stay where they are. The global generators of Python, NumPy and torch are seeded for each image, and a function
+    with a parameter `seed` also gets that seed.
+    """
+
+
+@_hookspec
 def art_od_datasets() -> Factories:
     """Data formats. For the spec `name:path`, `factory(path, **options)` returns an `art_od.Dataset`.
 

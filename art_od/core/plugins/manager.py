@@ -20,6 +20,7 @@ KINDS = {
     "layouts": "layout",
     "adapters": "adapter",
     "defences": "defence",
+    "corruptions": "corruption",
     "datasets": "data format",
 }
 _OWN_PLUGINS = {"darknet": "art-od-darknet", "ultralytics": "art-od-ultralytics"}

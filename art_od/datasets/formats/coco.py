@@ -24,8 +24,11 @@ from art_od.datasets.reading.labels import Classes
 from art_od.datasets.reading.layout import annotation_folders, any_image_folders, split_of
 from art_od.datasets.reading.orientation import is_sideways, set_upright, settle_orientation
 from art_od.datasets.reading.splits import choose_split, is_split, kind_of
+from art_od.datasets.tags import tags_of_fields
 
 _USUAL_NAME = re.compile(r"instances_.*|_annotations\.coco", re.IGNORECASE)
+_OWN_FIELDS = {"id", "file_name", "width", "height", "license", "flickr_url", "coco_url", "date_captured"}
+"""Those that the format gives an image. Any others are its tags."""
 _Id = int | str | FiniteFloat
 
 
@@ -37,6 +40,7 @@ class _Image:
     height: Any = None
     neg_category_ids: Any = None
     not_exhaustive_category_ids: Any = None
+    tags: Any = None
 
 
 @dataclass(slots=True)
@@ -127,7 +131,12 @@ def load(
             raise UsageError(f"{file}: two images have the id {key}")
         where = f"{file}: image {key}"
         entry = ImageAnnotation(
-            id=_plain(image.id), path=file, where=where, boxes=drawn.pop(key, []), fault=faults.get(key)
+            id=_plain(image.id),
+            path=file,
+            where=where,
+            boxes=drawn.pop(key, []),
+            fault=faults.get(key),
+            tags=image.tags,
         )
         try:
             entry.path, entry.size = _path(image, finder), _size(image)
@@ -206,6 +215,8 @@ def _parse(file: Path) -> _File:
             f"{file}: this is an LVIS file, in which each image is checked for only some classes, so COCO's AP would "
             "count true detections as false; give annotations that cover every class, or folder:PATH for none"
         )
+    for image, fields in zip(parsed.images, content["images"], strict=True):
+        image.tags = tags_of_fields({name: value for name, value in fields.items() if name not in _OWN_FIELDS})
     return parsed
 
 

@@ -31,6 +31,7 @@ from art_od.datasets.reading.image_annotation import ImageAnnotation
 from art_od.datasets.reading.kinds import xml_tags
 from art_od.datasets.reading.layout import annotation_folders, split_of
 from art_od.datasets.reading.splits import choose_split, kind_of, named_every
+from art_od.datasets.tags import TRUE, Tags
 
 MAX_XML_BYTES = 512 * 2**20
 _SHAPES = ("box", "polygon", "ellipse", "mask")
@@ -123,6 +124,8 @@ class _Export:
         for name, image in zip(names, images, strict=True):
             where = f"{self.file}: image {name}"
             annotations.append(annotation := ImageAnnotation(id=name, path=self.file, where=where))
+            for tag in image.iterfind("tag"):
+                annotation.tags |= _tags(tag)
             try:
                 if is_video:
                     timeline.place(annotation, int(re.sub(r"\D", "", name.partition(".")[0])))
@@ -151,6 +154,10 @@ class _Export:
             raise UsageError(f"{self.file}: a track is on frame {min(stray)}, which is not among its task's frames")
         for frame, annotation in annotations.items():
             annotation.boxes = whole_objects(parts[frame])
+        for tag in self._root.iterfind("tag"):
+            frame = int(number(tag.get("frame"), f"{self.file}: <tag> frame"))
+            if frame in annotations:
+                annotations[frame].tags |= _tags(tag)
         deleted = ((unexported | skipped) & annotations.keys()) - written
         listed = abridged([*map(str, sorted(deleted))], 3)
         self.notes += notes + [f"left out the frames that were deleted from the task: {listed}"] * bool(deleted)
@@ -233,6 +240,11 @@ class _Timeline:
         if self._in_subset > 1:
             raise UsageError(f"{self._file}: cannot tell the images of its several tasks apart; {EXPORT_APART}")
         return by_order(task, pictures, self._file)
+
+
+def _tags(tag: Element) -> Tags:
+    """Its label is a flag, unless one of its attributes has the same name."""
+    return {tag.get("label", ""): TRUE} | {each.get("name", ""): each.text or "" for each in tag.iterfind("attribute")}
 
 
 def _skipped(marks: dict[int, tuple[Element, _Part | None]]) -> Iterable[int]:

@@ -6,6 +6,7 @@ import math
 import os
 from collections import Counter, defaultdict
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, FiniteFloat, ValidationError
 
@@ -18,6 +19,7 @@ from art_od.datasets.reading.files import absolute, first_problem, read_json, wa
 from art_od.datasets.reading.image_annotation import ImageAnnotation
 from art_od.datasets.reading.kinds import json_kind
 from art_od.datasets.reading.splits import is_split
+from art_od.datasets.tags import tags_of_fields
 
 _BOXES = ("rectangle", "oriented_rectangle", "rotation")
 _OUTLINES = ("polygon", "quadrilateral", "circle", "mask")
@@ -39,6 +41,7 @@ class _File(BaseModel):
     imageData: str | None = None
     imageHeight: int | None = None
     imageWidth: int | None = None
+    flags: Any = None
 
 
 def load(path: Path, *, split: str | None = None, images: str | None = None, rotated: Rotated = "refuse") -> Dataset:
@@ -94,8 +97,9 @@ def _read(file: Path, boxless: Counter[str]) -> ImageAnnotation:
             )
     size = (content.imageHeight, content.imageWidth) if content.imageHeight and content.imageWidth else None
     source = Picture(file, functools.partial(_embedded, file)) if content.imageData else None
+    tags = tags_of_fields(content.flags) if isinstance(content.flags, dict) else {}
     return ImageAnnotation(
-        id="", path=Path(content.imagePath or ""), boxes=whole_objects(parts), size=size, source=source
+        id="", path=Path(content.imagePath or ""), boxes=whole_objects(parts), size=size, source=source, tags=tags
     )
 
 

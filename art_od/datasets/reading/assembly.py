@@ -8,10 +8,12 @@ from art_od.datasets.reading.image_annotation import ImageAnnotation
 from art_od.datasets.reading.labels import Classes, to_detections
 from art_od.datasets.reading.orientation import settle_orientation
 from art_od.datasets.spellings import merged
+from art_od.datasets.tags import with_flags_filled
 
 
 def records_of(annotations: Sequence[ImageAnnotation], classes: Classes, validator: BoxValidator) -> list[Record]:
     labelled = [classes.labelled(annotation.boxes) for annotation in annotations]
+    all_tags = with_flags_filled([annotation.tags for annotation in annotations])
     return [
         Record(
             id=annotation.id,
@@ -22,8 +24,9 @@ def records_of(annotations: Sequence[ImageAnnotation], classes: Classes, validat
             source=annotation.source,
             moment=annotation.moment,
             tracks=tuple(box.track for box, _ in own) if annotation.moment else (),
+            tags=tags or None,
         )
-        for annotation, own, truth in zip(annotations, labelled, to_detections(labelled), strict=True)
+        for annotation, own, truth, tags in zip(annotations, labelled, to_detections(labelled), all_tags, strict=True)
     ]
 
 

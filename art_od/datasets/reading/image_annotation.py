@@ -9,6 +9,7 @@ from art_od.core.errors import abridged
 from art_od.datasets.base import Moment
 from art_od.datasets.boxes import Box
 from art_od.datasets.images import Source
+from art_od.datasets.tags import Tags
 
 
 @dataclass(kw_only=True, slots=True)
@@ -24,6 +25,7 @@ class ImageAnnotation:
     fault: str | None = None
     source: Source | None = None
     moment: Moment | None = None
+    tags: Tags = field(default_factory=dict)
 
 
 def once_each(annotations: Sequence[ImageAnnotation], *, are_opinions: bool) -> tuple[list[ImageAnnotation], list[str]]:

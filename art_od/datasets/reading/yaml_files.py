@@ -8,6 +8,24 @@ MOST_VALUES = 1_000_000
 DEEPEST = 50
 
 
+class StrictLoader(yaml.SafeLoader):
+    """It refuses a repeated key, which would otherwise drop what was given first in silence."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.YAMLError(f"line {key.start_mark.line + 1}: the key {key.value!r} is given twice")
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+class TextLoader(StrictLoader):
+    """Every value stays the text that was typed, so that `no`, `010` and `12:30` can be names."""
+
+    yaml_implicit_resolvers = {"<": yaml.SafeLoader.yaml_implicit_resolvers["<"]}  # noqa: RUF012 - only `<<` is special.
+
+
 def load_yaml(text: str | bytes, loader: Any = yaml.SafeLoader) -> Any:
     """The content, or a `yaml.YAMLError`. `loader` is a safe one."""
     total, sizes, open_nodes = 0, {}, []

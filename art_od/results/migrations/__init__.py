@@ -5,9 +5,9 @@ A step is written in SQL and plain JSON, so that it keeps its meaning when the p
 
 import sqlite3
 
-from art_od.results.migrations import to_format_2
+from art_od.results.migrations import to_format_2, to_format_3
 
-_STEPS = {2: to_format_2.migrate}
+_STEPS = {2: to_format_2.migrate, 3: to_format_3.migrate}
 FORMAT = max(_STEPS)
 
 

@@ -15,6 +15,7 @@ from art_od.attacks.auto.patch import AutoPatch
 from art_od.attacks.auto.white_box import Auto
 from art_od.attacks.bases.attack import Attack, AttackContext
 from art_od.attacks.bases.taxonomy import info_of
+from art_od.attacks.corruption import Corruption
 from art_od.core.batching import FIRST_BATCH, LARGE, AdaptiveBatchSize, Size, in_unit_range, largest_batch, on_canvas
 from art_od.core.detections import Detections
 from art_od.core.devices import has_bfloat16, sent, true_float32
@@ -327,7 +328,8 @@ class Attacker:
         profiles = [self._models.profile(each) for each in surrogates]
         if named.spec is None or not all(each.weights and each.code for each in profiles):
             return None
-        source = source_digest([self._attack, self._factory])
+        functions = [self._attack.made_by] if isinstance(self._attack, Corruption) else []
+        source = source_digest([self._attack, self._factory, *functions])
         return digest(source, named.files(), [each.code for each in profiles], Spec.parse(named.spec).target)
 
     def _uses_bfloat16(self, surrogates: Sequence[Named]) -> bool:

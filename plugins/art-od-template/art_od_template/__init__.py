@@ -9,5 +9,10 @@ def art_od_attacks() -> dict[str, str]:
 
 
 @art_od.hookimpl
+def art_od_corruptions() -> dict[str, str]:
+    return {"template-flicker": "art_od_template.corruption:flicker"}
+
+
+@art_od.hookimpl
 def art_od_detectors() -> dict[str, str]:
     return {"template": "art_od_template.detector:load"}

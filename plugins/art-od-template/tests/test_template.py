@@ -1,7 +1,7 @@
 import numpy as np
 
 import art_od
-from art_od.testing import check_attack, check_detector
+from art_od.testing import check_attack, check_corruption, check_detector
 
 
 def test_detector_conforms():
@@ -10,6 +10,10 @@ def test_detector_conforms():
 
 def test_attack_conforms():
     check_attack("template-dim")
+
+
+def test_corruption_conforms():
+    check_corruption("template-flicker")
 
 
 def test_detector_finds_a_red_cell():

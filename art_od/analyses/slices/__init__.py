@@ -1,0 +1,1 @@
+"""Which objects does a detector miss: by class, size and tag, and where is it really weaker?"""

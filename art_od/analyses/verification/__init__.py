@@ -1,0 +1,1 @@
+"""Does a detector meet its requirements?"""
