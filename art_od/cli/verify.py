@@ -30,7 +30,7 @@ def command(
 ) -> None:
     """Say whether a detector meets its requirements, and write the evidence.
 
-    The exit status is 0 if all pass, 1 if one fails, 3 if the evidence does not decide, and 2 for a mistake in the input.
+    The exit status is 0 if all pass, 1 if one fails, 3 if the evidence does not decide, and 2 for wrong input.
     """
     if data is None:
         raise UsageError("name your images with --data")

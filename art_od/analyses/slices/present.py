@@ -171,9 +171,9 @@ def weak_conclusion(searches: Sequence[RowSearch], names: Names) -> Conclusion:
 
 def weak_table(own: RowSearch, names: Names) -> Table:
     note = (
-        f"Of {counted(own.search.searched, 'slice')} that were searched, these are really worse than the rest, allowing "
-        "for that number and for the sizes of their objects. Brightness, contrast and sharpness are of the grey picture, "
-        f"and crowding is its number of objects. {_SIZES}"
+        f"Of {counted(own.search.searched, 'slice')} that were searched, these are really worse than the rest, "
+        "allowing for that number and for the sizes of their objects. Brightness, contrast and sharpness are of the "
+        f"grey picture, and crowding is its number of objects. {_SIZES}"
     )
     return Table.of(
         f"Weak slices of {names.victim(own.row)}, at a confidence of {own.row.confidence:g}",

@@ -126,7 +126,6 @@ def _check_confidence(requirements: Requirements, confidence: float | None) -> N
 
 def _check_with_detector(run: Run, victim: Named, requirements: Requirements, trials: list[list[Trial]]) -> None:
     """An attack may not suit it. Corruptions suit any, and are only built, which finds a missing package."""
-    run.share(*(each.attack.source for own in trials for each in own if each.attack.spec is None))
     run.check([clean_trial(run, victim)])
     for index, (own, threats) in enumerate(zip(requirements.listed, trials, strict=True)):
         with requirements.at("requirements", index, "under" if threats else "measure"):

@@ -15,8 +15,8 @@ from art_od.results.row import Row
 from art_od.threats.corruption import CAMERA, CORRUPTIONS
 
 METHOD = (
-    "A requirement passes if the one-sided 95 % bound of its figure is within its limit, and fails if the opposite bound "
-    "is beyond it. Otherwise it is inconclusive."
+    "A requirement passes if the one-sided 95 % bound of its figure is within its limit, and fails if the opposite "
+    "bound is beyond it. Otherwise it is inconclusive."
 )
 NO_CONFORMITY = (
     "This is a measurement against the requirements as written. It claims conformity with no standard or law."
@@ -134,7 +134,7 @@ def _how_to_decide(checked: Sequence[Checked], images: int) -> str:
     if None in needed:
         return "Read under each inconclusive requirement what it lacks."
     most = max(filter(None, needed))
-    return f"About {most - images:,} more images like these would decide all that is open, if the figures stay as they are."
+    return f"About {most - images:,} more images like these would decide, if the figures stay as they are."
 
 
 def not_tested(evidence: Evidence, tags: Mapping[str, list[str]]) -> list[str]:
