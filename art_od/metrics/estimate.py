@@ -17,6 +17,8 @@ Units = Sequence[int] | np.ndarray | None
 
 _TWO_SIDED = 0.025
 _ROUNDING = 1e-9
+_UNSEEN_PULL = 1.25
+_COUNTS_IN_AN_UNSEEN_IMAGE = 3
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,6 +38,8 @@ class Figure:
     objects: int
     trials: float
     """The objects, if each unit had one image. Further frames or placements show the same objects again."""
+    least_skew: float = 0
+    """What is assumed on either side, if the sample shows less."""
 
 
 class Bounded(Protocol):
@@ -171,6 +175,23 @@ def drop(changed: Figure, clean: Figure) -> Figure:
     )
 
 
+def cautious(figure: Figure, *, seldom_above: float = math.inf) -> Figure:
+    """For a bound that must hold by itself in a small sample. Plain bounds are right on average, and not on each side.
+
+    A sample may lack the rare images that pull a figure down, so this assumes one that pulls a little harder than any
+    that was seen. A share that is kept is `seldom_above` 100, and so is skewed near that as any share is.
+    """
+    pulls = np.abs(figure.left_out - figure.left_out.mean()) if figure.units else np.zeros(1)
+    near_ceiling = max(figure.scale - 2 * max(seldom_above - figure.value, 0), 0) / max(figure.trials, 1)
+    is_count = figure.scale == 1
+    return replace(
+        figure,
+        least_skew=max(_UNSEEN_PULL * float(pulls.max()), near_ceiling),
+        scale=_COUNTS_IN_AN_UNSEEN_IMAGE if is_count else figure.scale,
+        units=min(figure.units, math.ceil(figure.trials)),
+    )
+
+
 def estimate(figure: Figure, *, identical: bool = False) -> Estimate | None:
     """The figure with its interval; `None` if it is undefined.
 
@@ -220,7 +241,7 @@ class Spread:
         if self.error <= _ROUNDING:
             return self.figure.scale * (1 - chance ** (1 / self.figure.units))
         t = float(stdtrit(self.figure.units - 1, 1 - chance))
-        shift = t**2 * skew / 2
+        shift = t**2 * max(skew, self.figure.least_skew) / 2
         return shift + math.hypot(shift, t * self.error)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from art_od.analyses.verification.requirements import Requirement
 from art_od.metrics import pooled
-from art_od.metrics.estimate import Figure, Units, estimate, kept
+from art_od.metrics.estimate import Figure, Units, cautious, estimate, kept
 from art_od.metrics.verdict import Verdict, judge
 
 _AT_THE_CONFIDENCE = {"recall": pooled.recall, "precision": pooled.precision, "false_alarms": pooled.false_alarms}
@@ -26,6 +26,8 @@ def decide(
 ) -> Verdict:
     """`changed` are the matches under the threat, or the clean ones again. Both are of the same images."""
     figure = figure_of(requirement.measure, changed, units, confidence)
-    if requirement.keeps is not None:
-        figure = kept(figure, figure_of(requirement.measure, clean, units, confidence))
+    if requirement.keeps is None:
+        figure = cautious(figure)
+    else:
+        figure = cautious(kept(figure, figure_of(requirement.measure, clean, units, confidence)), seldom_above=100)
     return judge(estimate(figure), requirement.limit, doubts)
