@@ -41,7 +41,9 @@ def main() -> None:
         victim = shapes.trained()
         data, training = shapes.dataset(folder, range(48)), shapes.dataset(folder, range(100, 300))
         print_scores(art_od.evaluate(victim, ATTACKS, data, train_data=training, out=folder / "attacks"))
-        hardened = adversarial_fine_tuning(victim, training, eps=6 / 255, steps=200, batch=2, learning_rate=1e-3)
+        hardened = adversarial_fine_tuning(
+            victim, training, method="both", keep=0, eps=6 / 255, steps=200, batch=2, learning_rate=1e-3
+        )
         protocol = art_od.Protocol(epsilon=6)
         print_scores(art_od.evaluate([victim, hardened], "auto", data, protocol=protocol, out=folder / "hardened"))
 

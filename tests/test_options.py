@@ -165,10 +165,10 @@ def test_check_scores_only_the_chosen_classes_under_the_map(cli, toy, toy_spec, 
 def test_harden_tests_the_chosen_classes_and_advises_only_its_own_options(cli, toy, toy_spec, toy_data):
     name = art_od.load_dataset(toy_data).class_names[art_od.load_dataset(toy_data)[3].truth.labels[0]]
     command = ("defend", "harden", "--victim", toy_spec, "--data", toy_data, "--out", "hard.safetensors", "--steps", 1)
-    status, _, errors = cli(*command, "--test-images", 1, "--classes", "unicorn")
+    status, _, errors = cli(*command, "--test-images", 2, "--classes", "unicorn")
     assert status == 2 and "unicorn" in errors and not Path("hard.safetensors").exists()
     status, output, _ = cli(*command, "--batch", 1, "--test-images", 2, "--classes", name)
-    rows = json.loads(Path("hard-test/results.json").read_text())["rows"]
+    rows = json.loads(Path("hard-test/new/results.json").read_text())["rows"]
     assert status == 0 and {tuple(row["classes"]) for row in rows} == {(name,)}
     assert "could be chance" in " ".join(output.split())
     assert set(re.findall(r"--[a-z][a-z-]+", output)) <= flags_of("defend", "harden")

@@ -13,8 +13,10 @@ def command(
 ) -> None:
     """Rank detectors by the smallest change, as an RMS in 8-bit levels, that takes half of their AP50."""
     from art_od.analyses.breaking_point.call import breaking_point
-    from art_od.cli.printing import end_with_breaking_points
+    from art_od.analyses.breaking_point.present import breaking_table
+    from art_od.cli.printing import end_with
     from art_od.run.inputs import DEFAULT_VICTIM
 
     victims = victim or [DEFAULT_VICTIM]
-    end_with_breaking_points(breaking_point(victims, data, **options.in_run_folder(keywords, victims[0], data)))
+    result = breaking_point(victims, data, **options.in_run_folder(keywords, victims[0], data))
+    end_with(result, lambda figures: [breaking_table(figures.breaking_points)])

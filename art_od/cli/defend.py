@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from art_od.cli import options
-from art_od.cli.options import of_training
+from art_od.cli import harden, options
 from art_od.core.errors import UsageError
 from art_od.core.options import number
 
@@ -173,87 +172,13 @@ def fit(
     print(f"Wrote {out}; use it as --defence {defence},file={out}")
 
 
-@app.command(
+app.command(
+    "harden",
     epilog=options.examples(
-        "defend harden --victim darknet:yolo.cfg --method free --data photographs/ --out hard.safetensors"
-    )
-)
-@options.taking("classes", "seed", "device")
-def harden(
-    victim: Victim,
-    data: Annotated[str, Option(metavar="PATH", help="Training images, with or without annotations.")],
-    out: File,
-    # `Recipe` has the defaults of these, and some depend on the method.
-    method: Annotated[
-        str | None,
-        of_training(
-            help="free is the one to try first. Others: components, class-wise, both (default), robustdet, context."
-        ),
-    ] = None,
-    epsilon: Annotated[
-        str | None, of_training(metavar="LEVELS", help="The attacks' L-inf bound in 8-bit levels; by default 10.")
-    ] = None,
-    rms: Annotated[float | None, of_training(metavar="LEVELS", help="An RMS bound in its place; 1 for free.")] = None,
-    distil: Annotated[
-        bool | None,
-        of_training(help="Learn from the original detector; the default for free, and without annotations."),
-    ] = None,
-    attack_steps: Annotated[int | None, of_training(help="Of each attack in training; by default 1.")] = None,
-    steps: Annotated[int | None, of_training(help="By default 2000, and 300 for context and robustdet.")] = None,
-    batch: Annotated[
-        int | None, of_training(help="Images a step; by default 8, and 2 for free, context and robustdet.")
-    ] = None,
-    learning_rate: Annotated[
-        float | None, of_training(help="By default 0.0001; 0.001 for free, 0.0005 for robustdet, 0.0002 for context.")
-    ] = None,
-    test_data: Annotated[
-        str | None, Option(metavar="PATH", help="Images for the test at the end; by default the last fifth of --data.")
-    ] = None,
-    test_images: Annotated[
-        int | None, Option(metavar="N", min=0, help="How many to test on; by default up to 50. 0 skips the test.")
-    ] = None,
-    *,
-    classes: list[str] | None,
-    seed: int,
-    device: str,
-) -> None:
-    """Fine-tune a detector against attacks, and compare it with the original. If it is stopped, it resumes.
-
-    With --classes, the comparison attacks and scores only those; the training still keeps up every class.
-    """
-    from art_od.analyses.hardening.measure import check_testable, harden_into, held_out
-    from art_od.analyses.hardening.present import what_was_written
-    from art_od.defences.hardening.recipe import Recipe
-
-    recipe = Recipe.of(
-        method=method,
-        epsilon=None if epsilon is None else _levels(epsilon),
-        rms=rms,
-        distil=distil,
-        attack_steps=attack_steps,
-        steps=steps,
-        batch=batch,
-        learning_rate=learning_rate,
-        seed=seed,
-    )
-    split = held_out(_new_file_and_data(out, data), _data(test_data) if test_data else None, test_images)
-    if split.test is None and (classes is not None or test_data):
-        raise UsageError("--classes and --test-data are for the test at the end, which has no images")
-    if split.test is not None:
-        check_testable(victim, split.test, classes)
-    harden_into(out, victim, split.training, recipe, device)
-    print(*what_was_written(out, split), sep="\n")
-    if split.test is None:
-        return
-
-    from art_od.analyses.hardening.call import before_and_after
-    from art_od.cli.printing import end_with_breaking_points
-
-    folder = out.with_name(f"{out.stem}-test")
-    result = before_and_after(
-        out, victim, split.test, classes=classes, seed=seed, device=device, out=folder, progress=True
-    )
-    end_with_breaking_points(result)
+        "defend harden --victim onnx:best.onnx --data photographs/ --out hard.onnx",
+        "defend harden --victim onnx:best.onnx --data photographs/ --out hard.onnx --against corruptions",
+    ),
+)(harden.command)
 
 
 @app.command(epilog=options.examples("defend certify --victim onnx:best.onnx --data mine/ --sigma 0.05 --radius 0.1"))

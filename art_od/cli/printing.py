@@ -6,7 +6,6 @@ from typing import NoReturn
 
 from typer import Exit
 
-from art_od.analyses.breaking_point.present import breaking_table
 from art_od.analyses.corruptions.present import corruption_tables
 from art_od.analyses.evaluation import tables
 from art_od.analyses.evaluation.remarks import remarks
@@ -57,7 +56,3 @@ def end_with(result: Result, leading: Leading = lambda figures: [], *, is_whole:
     if failed:
         raise Exit(EXIT_STATUS["fail"])
     raise Exit(EXIT_STATUS["pass" if is_whole else "inconclusive"])
-
-
-def end_with_breaking_points(result: Result) -> NoReturn:
-    end_with(result, lambda figures: [breaking_table(figures.breaking_points)])

@@ -2,31 +2,41 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import ClassVar, TypedDict
+from typing import TypedDict
 
 import torch
 from torch import Tensor
-from torchvision.ops import box_area, clip_boxes_to_image
 
 from art_od.core.artefacts import Artefact
-from art_od.core.detections import Detections
 from art_od.core.draws import Draws
 from art_od.core.errors import UsageError
 from art_od.core.identity import derive_seed, digest
 from art_od.core.progress import tracked
 from art_od.core.settings import Count, Positive, Whole, check_fields
 from art_od.datasets.base import Dataset, content_keys_of
-from art_od.datasets.sampling import example, shuffled
-from art_od.defences.distilling import EARLY_SHARE, Taught, disagreement, feature_distance, taught_by
+from art_od.datasets.sampling import shuffled
+from art_od.defences.accuracy import AccuracyCheck, AccuracyLost
+from art_od.defences.distilling import EARLY_SHARE
+from art_od.defences.stepping import Stepper, measured_bases
+from art_od.defences.training_method import Example, TrainingMethod, cropped, taught
 from art_od.estimators.detector import Detector
 from art_od.estimators.frames import MixedPass
-from art_od.estimators.query import frozen
 
 _STATE = "fine-tuning state"
 _SAVE_EVERY = 25  # Batches.
+_TIMED_BATCHES = 5
+_MEASURED_IMAGES = 8
+_CHECKS = 6
+_LEAST_STEPS_A_CHECK = 50
+_AVERAGED_SHARE = 0.02  # Of all steps.
+_RETREATS = (1, 0.6, 0.3)
+"""The shares of the way from the last weights that held to the new ones, in the order in which they are tried."""
+
+Say = Callable[[str], None]
 
 
 class ScheduleOptions(TypedDict, total=False):
@@ -49,51 +59,6 @@ class Schedule:
         check_fields(self)
 
 
-@dataclass(frozen=True, eq=False)
-class Example:
-    image: Tensor
-    """(1, 3, H, W)"""
-    objects: Detections
-    """Its annotations, or if it is `taught` the original detector's confident predictions."""
-    taught: Taught | None = None
-
-
-class TrainingMethod:
-    """What is learnt from each batch. This one lowers the loss on the images as they are."""
-
-    updates: ClassVar[int] = 1
-    """How many steps one batch gives."""
-    smallest_crop: ClassVar[float] = 0.7
-
-    def prepared(self, tuned: Detector) -> Detector:
-        """The private copy, with any changes to its layers."""
-        return tuned
-
-    def weights(self, tuned: Detector, share: float) -> list[Tensor]:
-        """Those to train: the first `share` of the network's."""
-        own = [each for each in tuned.model.parameters() if each.is_floating_point()]
-        return own[: math.ceil(share * len(own))]
-
-    def steps(self, tuned: Detector, examples: list[Example], draws: Draws) -> Iterator[None]:
-        """Leave gradients in the weights, and yield whenever they should take a step."""
-        for each in examples:
-            training_loss(MixedPass(tuned, [each.image]), [each]).backward()
-        yield
-
-
-def training_loss(shown: MixedPass, examples: Sequence[Example]) -> Tensor:
-    """Summed over `shown`, which has a version of each example's image. Unlike a query, it reaches the weights."""
-    taught = [each.taught for each in examples if each.taught]
-    if candidates := [each.candidates for each in taught if each.candidates]:
-        terms = [disagreement(shown.answer("candidates"), candidates)]
-    else:
-        losses = shown.answer("loss", [each.objects for each in examples])
-        terms = [part.sum() for parts in losses for part in parts.values()]
-    if stages := [each.stages for each in taught if each.stages]:
-        terms += map(feature_distance, shown.answer("features"), stages)
-    return torch.stack(terms).sum()
-
-
 @torch.inference_mode(False)
 @torch.enable_grad()
 def fine_tune(
@@ -104,10 +69,13 @@ def fine_tune(
     *,
     distil: bool = False,
     state: Path | None = None,
+    check: AccuracyCheck | None = None,
+    say: Say = lambda text: None,
 ) -> Detector:
     """Adam with a warm-up and a falling rate, on random crops and flips. The norms keep their statistics.
 
-    With `distil` it learns from `detector` itself. With a `state` file, a second call goes on from the first.
+    With `distil` it learns from `detector` itself. With a `state` file, a second call goes on from the first. With a
+    `check`, it gives the last weights that kept the accuracy, and raises `AccuracyLost` if none did.
     """
     detector.require("loss", needed_by="fine-tuning")
     if not (data.annotated or distil):
@@ -115,92 +83,171 @@ def fine_tune(
     method = method or TrainingMethod()
     batches = -(-schedule.steps // method.updates)
     order = list(itertools.islice(shuffled(data, Draws.seeded(schedule.seed)), batches * schedule.batch))
-    seen = content_keys_of(data.select(sorted(set(order))))
+    used = [data.select(sorted(set(order))), *([check.images] if check else [])]
     tuned = method.prepared(detector.with_changes(model=detector.copied_model().eval()))
-    identity = digest(detector.fingerprint, vars(schedule), type(method).__name__, vars(method), distil, sorted(seen))
+    terms = [vars(schedule), type(method).__name__, vars(method), distil, check and (check.keep, check.confidence)]
+    identity = digest(detector.fingerprint, terms, order, list(map(_identity, used)))
+
+    def examples(number: int, draws: Draws) -> list[Example]:
+        chosen = order[number * schedule.batch :][: schedule.batch]
+        crops = [cropped(data, index, tuned, method.smallest_crop, draws) for index in chosen]
+        return taught(detector, crops) if distil else crops
+
     with tuned.changing_weights():
-        for each in tuned.model.parameters():
-            each.requires_grad_(False)
-        training = _Training(tuned, method, schedule, identity, method.weights(tuned, EARLY_SHARE if distil else 1))
+        training = _Training(tuned, method, schedule, identity, EARLY_SHARE if distil else 1, data, check)
         done = training.resume(state) if state and state.exists() else 0
+        started = time.perf_counter()
+        checks = min(_CHECKS, math.ceil(schedule.steps / _LEAST_STEPS_A_CHECK)) if check else 0
+        checked_after = {math.ceil(batches * (each + 1) / checks) for each in range(checks)}
         for number in tracked(range(done, batches), "fine-tuning", batches, done=done):
             # Each batch has its own generator, so a resumed run draws what an unbroken one does.
             draws = Draws.seeded(derive_seed(schedule.seed, number))
-            chosen = order[number * schedule.batch :][: schedule.batch]
-            examples = [_cropped(data, index, tuned, method.smallest_crop, draws) for index in chosen]
-            training.learn(number, _taught(detector, examples) if distil else examples, draws)
-            if state and ((number + 1) % _SAVE_EVERY == 0 or number + 1 == batches):
+            training.learn(number, examples(number, draws), draws)
+            if number + 1 == min(done + _TIMED_BATCHES, batches - 1):
+                minutes = (time.perf_counter() - started) / (number + 1 - done) * (batches - number - 1) / 60
+                say(f"The training will take about {math.ceil(minutes)} more minutes, and its checks a little longer.")
+            if number + 1 in checked_after:
+                say(f"After {100 * (number + 1) // batches} % of the steps, {training.look_back()}.")
+            if state and ((number + 1) % _SAVE_EVERY == 0 or number + 1 in (*checked_after, batches)):
                 training.save(state, number + 1)
-        for each in training.weights:
-            each.requires_grad_(False)
-    tuned.trained_on |= seen
+        training.finish()
+    tuned.trained_on = tuned.trained_on.union(*map(content_keys_of, used))
     return tuned
 
 
+def _identity(data: Dataset) -> str:
+    contents = [(data.inspect(record), record.truth and vars(record.truth)) for record in data.records]
+    return digest(contents, data.class_names)
+
+
+@dataclass
+class _Record:
+    """Of the checks so far."""
+
+    setbacks: int = 0
+    has_held: bool = False
+    last_kept: dict[str, float] = field(default_factory=dict)
+
+
 class _Training:
+    """With a check it keeps three sets of weights: those that learn, their running average, and the last that held."""
+
     def __init__(
-        self, tuned: Detector, method: TrainingMethod, schedule: Schedule, identity: str, weights: list[Tensor]
+        self,
+        tuned: Detector,
+        method: TrainingMethod,
+        schedule: Schedule,
+        identity: str,
+        share: float,
+        data: Dataset,
+        check: AccuracyCheck | None,
     ) -> None:
-        self._tuned, self._method, self._schedule, self._identity = tuned, method, schedule, identity
-        self.weights = [each.requires_grad_() for each in weights]
-        if not self.weights:
+        self._tuned = tuned
+        self._method = method
+        self._schedule = schedule
+        self._identity = identity
+        self._check = check
+        self._record = _Record()
+        for each in tuned.model.parameters():
+            each.requires_grad_(False)
+        self._weights = method.weights(tuned, share)
+        if not self._weights:
             raise UsageError(
                 f"{tuned.name} has no weights that can be trained; a frozen module keeps them as constants"
             )
-        self._optimiser = torch.optim.Adam(self.weights)
+        bases = measured_bases(self._weights, lambda: self._pass_some(data)) if method.is_whitened else None
+        self._stepper = Stepper(self._weights, bases)
+        self._average, self._held = ([each.clone() for each in self._weights if check] for _ in range(2))
+        for each in self._weights:
+            each.requires_grad_()
 
     def learn(self, number: int, examples: list[Example], draws: Draws) -> None:
-        steps = range(number * self._method.updates, self._schedule.steps)
-        for step, _ in zip(steps, self._method.steps(self._tuned, examples, draws), strict=False):
-            if not torch.nn.utils.clip_grad_norm_(self.weights, 1).isfinite():
-                raise UsageError(f"fine-tuning diverged at step {step + 1}; lower the learning rate")
+        method = self._method
+        for _ in range(self._record.setbacks):
+            method = method.eased()
+        steps = range(number * method.updates, self._schedule.steps)
+        for step, _ in zip(steps, method.steps(self._tuned, examples, draws), strict=False):
             done = (step + 0.5) / self._schedule.steps
-            self._optimiser.param_groups[0]["lr"] = self._schedule.learning_rate * min(10 * done, 1, 2 * (1 - done))
-            self._optimiser.step()
-            self._optimiser.zero_grad()
+            rate = self._schedule.learning_rate * min(10 * done, 1, 2 * (1 - done)) / 2**self._record.setbacks
+            # With a check, the next one brings back weights that held.
+            if not self._stepper.step(rate) and not self._check:
+                raise UsageError(f"fine-tuning diverged at step {step + 1}; lower the learning rate")
+            for average, weight in zip(self._average, self._weights, strict=False):
+                average.lerp_(weight.detach(), min(1, 1 / (_AVERAGED_SHARE * self._schedule.steps)))
+
+    def look_back(self) -> str:
+        """Check the average. If it has lost too much, go back towards the last that held, and go on more gently."""
+        assert self._check is not None
+        learning = [each.detach().clone() for each in self._weights]
+        for share in _RETREATS:
+            tried = [held.lerp(average, share) for held, average in zip(self._held, self._average, strict=True)]
+            with self._tuned.changing_weights():
+                _assign(self._weights, tried)
+            kept = self._check.kept(self._tuned)
+            if share == 1:
+                self._record.last_kept = kept
+            if min(kept.values()) >= self._check.keep:
+                self._held = tried
+                self._record.has_held = True
+                break
+        found = f"the held-out images keep {_in_words(self._record.last_kept)}"
+        if min(self._record.last_kept.values()) >= self._check.keep:
+            _assign(self._weights, learning)
+            return found
+        self._record.setbacks += 1
+        self._stepper.forget()
+        _assign(self._weights, self._held)
+        _assign(self._average, self._held)
+        return f"{found}, which is too little, so it backs off"
+
+    def finish(self) -> None:
+        if self._check and not self._record.has_held:
+            raise AccuracyLost(
+                f"no trained weights kept {self._check.keep:g} % of the clean accuracy on {len(self._check.images)} "
+                f"held-out images; the last kept {_in_words(self._record.last_kept)}"
+            )
+        if self._check:
+            _assign(self._weights, self._held)
+        for each in self._weights:
+            each.requires_grad_(False)
 
     def save(self, path: Path, done: int) -> None:
-        tensors = {f"{place}/weight": each for place, each in enumerate(self.weights)}
-        for place, each in enumerate(self.weights):
-            tensors |= {f"{place}/{name}": value for name, value in self._optimiser.state[each].items()}
-        Artefact("detector", _STATE, tensors, {"identity": self._identity, "done": done}).save(path)
+        tensors = {f"adam/{key}": value for key, value in self._stepper.state().items()}
+        for name, group in self._groups().items():
+            tensors |= {f"{name}/{place}": each for place, each in enumerate(group)}
+        settings = {"identity": self._identity, "done": done, "checks": asdict(self._record)}
+        Artefact("detector", _STATE, tensors, settings).save(path)
 
     def resume(self, path: Path) -> int:
         """Gives the number of batches that are done."""
         saved = Artefact.load(path, _STATE)
         if saved.settings["identity"] != self._identity:
-            raise UsageError(f"{path}: this holds other training; delete it, or choose another --out")
-        for key, value in saved.tensors.items():
-            place, _, name = key.partition("/")
-            weight = self.weights[int(place)]
-            if name == "weight":
-                weight.data.copy_(value)
-            else:
-                self._optimiser.state[weight][name] = value if name == "step" else torch.empty_like(weight).copy_(value)
+            raise UsageError(
+                f"{path}: this holds other training, or its detector, images or annotations have changed; "
+                "delete it, or choose another --out"
+            )
+        for name, group in self._groups().items():
+            _assign(group, [saved.tensors[f"{name}/{place}"] for place in range(len(group))])
+        moments = {key.removeprefix("adam/"): value for key, value in saved.tensors.items() if key.startswith("adam/")}
+        self._stepper.restore(moments)
+        self._record = _Record(**saved.settings["checks"])
         return saved.settings["done"]
+
+    def _groups(self) -> dict[str, list[Tensor]]:
+        return {"weights": self._weights, "average": self._average, "held": self._held}
+
+    def _pass_some(self, data: Dataset) -> None:
+        draws = Draws.seeded(self._schedule.seed)
+        for index in itertools.islice(shuffled(data, draws), min(_MEASURED_IMAGES, self._schedule.steps)):
+            own = cropped(data, index, self._tuned, self._method.smallest_crop, draws)
+            MixedPass(self._tuned, [own.image]).answer("loss", [own.objects])
 
 
 @torch.no_grad()
-def _taught(teacher: Detector, examples: list[Example]) -> list[Example]:
-    with frozen(teacher.model):
-        shown = MixedPass(teacher, [each.image for each in examples])
-        answers = zip(examples, shown.answer("predictions"), taught_by(teacher, shown), strict=True)
-    return [
-        Example(each.image, found.above(teacher.confidence).to(teacher.device), own) for each, found, own in answers
-    ]
+def _assign(weights: Sequence[Tensor], values: Sequence[Tensor]) -> None:
+    for weight, value in zip(weights, values, strict=True):
+        weight.copy_(value)
 
 
-def _cropped(data: Dataset, index: int, tuned: Detector, smallest: float, draws: Draws) -> Example:
-    image, truth = example(data, index, tuned.class_names)
-    truth = Detections.empty() if truth is None else truth
-    height, width = (max(1, round(side * draws.uniform(smallest, 1))) for side in image.shape[-2:])
-    top, left = (int(draws.uniform(0, room)) for room in (image.shape[-2] - height, image.shape[-1] - width))
-    image = image[..., top : top + height, left : left + width]
-    boxes = clip_boxes_to_image(truth.boxes - truth.boxes.new_tensor([left, top] * 2), (height, width))
-    if draws.uniform(0, 1) < 0.5:
-        image, boxes = (
-            image.flip(-1),
-            torch.stack([width - boxes[:, 2], boxes[:, 1], width - boxes[:, 0], boxes[:, 3]], 1),
-        )
-    kept = replace(truth, boxes=boxes)[box_area(boxes) > 0.3 * box_area(truth.boxes)]
-    return Example(image.to(tuned.device), kept.to(tuned.device))
+def _in_words(kept: dict[str, float]) -> str:
+    return ", ".join(f"{value:.0f} % of the {name}" for name, value in kept.items())

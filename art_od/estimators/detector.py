@@ -7,6 +7,7 @@ import copy
 import itertools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -74,6 +75,10 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
     """The content keys of the images that it was fine-tuned on here."""
     file_sha256: str | None = None
     """Of the file that it was loaded from, if that one holds all of it."""
+    file_suffixes: tuple[str, ...] = ()
+    """Of the kind of file that it was loaded from, if it can `write` one."""
+    file_option: str | None = None
+    """The option of its spec that names that file, unless the spec's target does."""
     loading_notes: tuple[str, ...] = ()
     """What its rows should say about how it was loaded."""
     loading_doubts: tuple[str, ...] = ()
@@ -132,6 +137,10 @@ class Detector(ObjectDetectorMixin, PyTorchEstimator):
     def changing_weights(self) -> contextlib.AbstractContextManager[None]:
         """Training and loading change `self.model` inside this, for a back end that keeps its weights elsewhere too."""
         return contextlib.nullcontext()
+
+    def write(self, path: Path) -> None:
+        """Write the file that it was loaded from anew, with its present weights. Any further ones go beside it."""
+        raise NotImplementedError
 
     # The tensor interface.
 

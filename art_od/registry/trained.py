@@ -65,7 +65,7 @@ def load_tuned(
     seen = frozenset(stored.settings.get("images", ()))
     # However its input is prepared, it was trained so.
     return detector.with_changes(
-        class_names=tuple(stored.settings["class_names"]), trained_on=seen, guessed=frozenset()
+        class_names=tuple(stored.settings["class_names"]), trained_on=seen, guessed=frozenset(), file_suffixes=()
     )
 
 

@@ -9,6 +9,7 @@ from art_od.datasets.sampling import example
 from art_od.defences import adversarial_fine_tuning, fine_tuning
 from art_od.defences.hardening.context import shares_outside
 from art_od.defences.hardening.routing import routed, router_of
+from art_od.defences.stepping import Stepper, measured_bases
 from art_od.estimators.frames import MixedPass
 
 
@@ -32,6 +33,54 @@ def test_stopped_training_resumes_to_the_same_weights(toy, toy_data, tmp_path, m
     assert batches[3] == 2 and resumed.fingerprint == whole.fingerprint != toy.fingerprint
     with pytest.raises(art_od.UsageError, match="holds other training"):
         adversarial_fine_tuning(toy, data, state=state, **settings, seed=1)
+
+
+def test_training_does_not_resume_once_the_annotations_have_changed(toy, toy_data, tmp_path):
+    settings = {"method": "both", "steps": 2, "batch": 2, "state": tmp_path / "state.safetensors"}
+    adversarial_fine_tuning(toy, art_od.load_dataset(toy_data), **settings)
+    changed = art_od.load_dataset(toy_data)
+    changed.records[0].truth.boxes[0, 2] -= 1
+    with pytest.raises(art_od.UsageError, match="annotations have changed"):
+        adversarial_fine_tuning(toy, changed, **settings)
+
+
+def test_a_step_changes_the_outputs_alike_however_a_layers_channels_are_scaled():
+    """An exporter may fold any scale into a layer, and its inverse into the next."""
+
+    def change(scales):
+        torch.manual_seed(0)
+        first, second, x = torch.nn.Conv2d(3, 4, 3), torch.nn.Conv2d(4, 2, 3), torch.rand(1, 3, 48, 48)
+        first.weight.data *= scales[:, None, None, None]
+        first.bias.data *= scales
+        second.weight.data /= scales[:, None, None]
+        network = torch.nn.Sequential(first, torch.nn.ReLU(), second)
+        weights = list(network.parameters())
+        stepper = Stepper(weights, measured_bases(weights, lambda: network(x)))
+        before = network(x)
+        before.square().mean().backward()
+        stepper.step(0.01)
+        return (network(x) - before).detach()
+
+    plain, scaled = change(torch.ones(4)), change(torch.tensor([300.0, 900, 500, 1000]))
+    assert (plain - scaled).norm() < 0.1 * plain.norm()
+
+
+@pytest.mark.slow
+def test_short_training_flattens_a_deployed_files_gradient_and_keeps_its_accuracy(onnx_files, coco):
+    original = art_od.load_detector(f"onnx:{onnx_files}/fastestdet.onnx", device="cpu")
+    hardened = adversarial_fine_tuning(original, coco.select(range(60, 113)), steps=120)
+
+    def steepness(detector):
+        lengths = []
+        for sample in coco.select(range(8)):
+            x = (sample.image[None] / 255).requires_grad_()
+            best = detector.query(x).candidates()[0].logits.flatten().topk(10).values
+            lengths.append(torch.autograd.grad(best.sum(), x)[0].norm())
+        return torch.stack(lengths).log().mean().exp()
+
+    before, after = art_od.evaluate([original, hardened.with_changes(name="hard")], "none", coco, limit=24).rows
+    assert steepness(original) > 1.15 * steepness(hardened)
+    assert after["clean"]["pooled_ap50"] > 0.9 * before["clean"]["pooled_ap50"]
 
 
 @pytest.mark.slow

@@ -233,7 +233,7 @@ def test_a_twin_serves_as_a_surrogate(shipped, coco):
 def test_hardened_weights_reach_onnxruntime_and_survive_saving(onnx_files, shipped, coco, photo, tmp_path):
     original = shipped("fastestdet")
     before = original.predict(photo)[0]["scores"][:5]
-    tuned = adversarial_fine_tuning(original, coco.select(range(4)), steps=3, batch=1, learning_rate=1e-3)
+    tuned = adversarial_fine_tuning(original, coco.select(range(4)), steps=3, batch=1, learning_rate=1e-2, keep=0)
     after = tuned.predict(photo)[0]["scores"][:5]
     (twin,) = tuned.query(torch.from_numpy(photo)).candidates()
     assert abs(after - before).max() > 0.005 and after[0] == pytest.approx(float(twin.scores.max()), abs=1e-4)
@@ -242,7 +242,7 @@ def test_hardened_weights_reach_onnxruntime_and_survive_saving(onnx_files, shipp
     loaded = pickle.loads(pickle.dumps(art_od.load_detector(f"tuned:{tmp_path}/hard.safetensors", device="cpu")))
     np.testing.assert_array_equal(loaded.predict(photo)[0]["scores"][:5], after)
     with pytest.raises(art_od.UsageError, match="int8 cannot be trained"):
-        adversarial_fine_tuning(shipped("yolox-nano-qdq"), coco, steps=1)
+        adversarial_fine_tuning(shipped("yolox-nano-qdq"), coco, steps=1, keep=0)
 
 
 def with_unknown_operator(path, folder):

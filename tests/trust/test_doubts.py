@@ -180,8 +180,8 @@ def test_thirty_images_need_no_caution(rcnn, drawn_training):
 
 
 def test_a_detector_is_not_tested_on_its_training_images_in_silence(cli, toy_spec, toy_data):
-    training = "--victim", toy_spec, "--data", toy_data, "--steps", 1, "--batch", 3, "--out", "hard.safetensors"
-    assert cli("defend", "harden", *training)[0] == 0
+    training = "--victim", toy_spec, "--data", toy_data, "--steps", 1, "--batch", 2, "--out", "hard.safetensors"
+    assert cli("defend", "harden", *training)[0] == 0  # Two images train it, and a third chooses its weights.
     tuned = "--victim", "tuned:hard.safetensors,trust=true"
     assert "trained on 3 of these 4 images" in cli("evaluate", *tuned, "--data", toy_data)[1]
     assert "trained on 3 of these 4 images" in cli("defend", "certify", *tuned, "--data", toy_data, "--samples", 3)[1]

@@ -94,7 +94,8 @@ class _Bench:
                     )
                 spec += f",file={file}"
             return _Pair(victim, victim.behind([Named(spec, name)]))
-        recipe = Recipe.of(**{"seed": options.seed, **(remedy.harden or {})})
+        # A study shows what a remedy costs, so it holds no accuracy unless it is asked to.
+        recipe = Recipe.of(**{"seed": options.seed, "keep": 0, **(remedy.harden or {})})
         if not file.exists():
             harden_into(file, victim.source, data, recipe, options.device)
         hardened = Named(f"tuned:{file},trust=true", f"{victim.label} + {name}")

@@ -10,7 +10,7 @@ detectors:
 victims: DETR
 
 remedies:
-  free: {harden: {method: free}}
+  free: {harden: {method: free, keep: 90}}
   both: {harden: {method: both, rms: 1, distil: true, steps: 300, batch: 2, learning_rate: 0.001}}
   robustdet: {harden: {method: robustdet, distil: true}}
   jpeg: {defence: jpeg}

@@ -44,7 +44,7 @@ def plan(run: Run, victim: Named, requirements: Requirements, functions: Mapping
     trials = []
     for index, own in enumerate(requirements.listed):
         with requirements.at("requirements", index, "under"):
-            trials.append(_trials(own.under, victim, run.protocol, functions) if own.under else [])
+            trials.append(threat_trials(own.under, victim, run.protocol, functions) if own.under else [])
         if not run.dataset.annotated and own.keeps is None:
             with requirements.at("requirements", index, "at_most" if own.at_least is None else "at_least"):
                 raise UsageError("the data has no annotations, so only a relative limit can be checked; use keeps")
@@ -95,7 +95,7 @@ def _classes(requirements: Requirements, names: Sequence[str]) -> list[list[str]
     return [distinct(known[name] for name in own.classes) for own in requirements.listed]
 
 
-def _trials(under: Under, victim: Named, standard: Protocol, functions: Mapping[str, Corrupt]) -> list[Trial]:
+def threat_trials(under: Under, victim: Named, standard: Protocol, functions: Mapping[str, Corrupt]) -> list[Trial]:
     of_an_attack = [key for key in _OF_AN_ATTACK if key in under.model_fields_set]
     if under.corruption and of_an_attack:
         raise UsageError(f"{of_an_attack[0]} does not go with a corruption; give each its own requirement")

@@ -13,7 +13,7 @@ from torchvision.ops import box_iou
 from art_od.core.boxes import coverage, rescale
 from art_od.core.detections import Detections
 from art_od.core.draws import Draws
-from art_od.defences.fine_tuning import Example, TrainingMethod, training_loss
+from art_od.defences.training_method import Example, TrainingMethod, training_loss
 from art_od.estimators.detector import Detector
 from art_od.estimators.frames import MixedPass, frame_of
 

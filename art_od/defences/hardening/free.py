@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from art_od.attacks.bases.loop import Walk
 from art_od.core.draws import Draws
-from art_od.defences.fine_tuning import Example, training_loss
 from art_od.defences.hardening.strongest import UnderAttack
+from art_od.defences.training_method import Example, training_loss
 from art_od.estimators.detector import Detector
 from art_od.estimators.frames import MixedPass
 
@@ -17,6 +17,7 @@ class Free(UnderAttack):
 
     updates = 4
     smallest_crop = 0.4
+    is_whitened = True
 
     def steps(self, tuned: Detector, examples: list[Example], draws: Draws) -> Iterator[None]:
         walks = [Walk(self.allowed(each, draws)) for each in examples]

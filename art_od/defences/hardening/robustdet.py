@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn.functional import nll_loss
 
 from art_od.core.draws import Draws
-from art_od.defences.fine_tuning import Example, training_loss
 from art_od.defences.hardening.routing import mixing, routed, router_of
 from art_od.defences.hardening.strongest import Strongest
+from art_od.defences.training_method import Example, training_loss
 from art_od.estimators.detector import Detector
 from art_od.estimators.frames import MixedPass
 

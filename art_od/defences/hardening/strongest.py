@@ -1,7 +1,8 @@
 """Training on the strongest of a few attacks, after Zhang and Wang (ICCV 2019) and Chen et al. (CVPR 2021)."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -11,12 +12,15 @@ from art_od.attacks.bases.constraints import LInf, Rms
 from art_od.attacks.bases.loop import descend
 from art_od.core.detections import Detections
 from art_od.core.draws import Draws
-from art_od.defences.fine_tuning import Example, TrainingMethod, training_loss
+from art_od.defences.training_method import Example, TrainingMethod, training_loss
 from art_od.estimators.detector import Detector
 from art_od.estimators.frames import MixedPass
 from art_od.estimators.query import Query
 
 CLASS_WISE = "class-wise"
+_EASED = 0.7
+
+U = TypeVar("U", bound="UnderAttack")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +29,9 @@ class UnderAttack(TrainingMethod):
 
     bound: float
     rms: float | None = None
+
+    def eased(self: U) -> U:
+        return replace(self, bound=_EASED * self.bound, rms=self.rms and _EASED * self.rms)
 
     def allowed(self, example: Example, draws: Draws) -> LInf:
         batch = Batch(images=example.image, references=[example.objects], generators=[draws.generator])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -123,6 +124,7 @@ class ExportedDetector(Detector):
         self.nms_threshold, self.uses_nms = nms, nms is not None or network.has_nms  # type: ignore[assignment]
         self.has_own_threshold, self._has_stages = network.has_nms, network.has_stages
         self.reports_best_label = not layout.every_label and not network.has_nms
+        self.file_suffixes = network.suffixes
         self.lacks_gradients, self.rounds_inside = network.no_gradient, network.precision == "int8"
 
     @property
@@ -136,3 +138,6 @@ class ExportedDetector(Detector):
 
     def changing_weights(self) -> AbstractContextManager[None]:
         return self.model.changing_weights()
+
+    def write(self, path: Path) -> None:
+        self.model.write(path)

@@ -2,6 +2,7 @@
 
 import json
 import warnings
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,26 @@ class ModuleNetwork(Network):
         return Trace([each.float() if each.is_floating_point() else each for each in outputs], [], [])
 
 
+class ScriptNetwork(ModuleNetwork):
+    suffixes = (".torchscript", ".pt", ".pth", ".ts", ".jit")
+
+    def __init__(self, module: nn.Module, metadata: Mapping[str, Any], source: Path) -> None:
+        super().__init__(module, metadata=metadata)
+        self._source = source.absolute()
+
+    def write(self, path: Path) -> None:
+        """The source is read again, since this one has been converted to float32."""
+        with zipfile.ZipFile(self._source) as archive:
+            extra = {
+                name.partition("/extra/")[2]: archive.read(name) for name in archive.namelist() if "/extra/" in name
+            }
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*is deprecated")
+            module = torch.jit.load(self._source, map_location="cpu")
+            module.load_state_dict(self.module.state_dict())
+            torch.jit.save(module, path, extra)
+
+
 def from_module(module: nn.Module, options: Options) -> Detector:
     """Ultralytics' and YOLOv5's modules hold their `names`, and transformers' hold them in their configuration."""
     names = getattr(module, "names", None) or getattr(getattr(module, "config", None), "id2label", None)
@@ -67,7 +88,7 @@ def load_torchscript(path: Path, options: Options) -> Detector:
         raise UsageError(f"cannot read this TorchScript: {last_line(error)}") from error
     for parameter in module.parameters():
         parameter.requires_grad_(False)
-    return assemble(ModuleNetwork(module.eval().float(), metadata=read_metadata(metadata)), options, name=path.stem)
+    return assemble(ScriptNetwork(module.eval().float(), read_metadata(metadata), path), options, name=path.stem)
 
 
 @file_loader

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -35,6 +36,8 @@ class Network(nn.Module):
     """Why it cannot be traced."""
     is_traced_apart = False
     """Whether `shipped` runs other code than `forward`."""
+    suffixes: tuple[str, ...] = ()
+    """Of the files that `write` writes."""
 
     def forward(self, pixels: Tensor) -> Trace:
         raise NotImplementedError
@@ -48,3 +51,6 @@ class Network(nn.Module):
 
     def changing_weights(self) -> AbstractContextManager[None]:
         return nullcontext()
+
+    def write(self, path: Path) -> None:
+        raise NotImplementedError

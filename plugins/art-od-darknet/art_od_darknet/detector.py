@@ -75,6 +75,8 @@ class DarknetPass(Pass):
 class DarknetDetector(Detector):
     pass_type = DarknetPass
     confidence = 0.2
+    file_suffixes = (".weights",)
+    file_option = "weights"
 
     def __init__(self, network: Network, *, class_names: list[str], letterbox: bool, nms: float, config: Any) -> None:
         super().__init__(network, class_names=class_names)
@@ -82,6 +84,9 @@ class DarknetDetector(Detector):
 
     def settings(self) -> dict[str, Any]:
         return {"letterbox": self.letterbox, "config": self._config}
+
+    def write(self, path: Path) -> None:
+        self.model.write_weights(path)
 
     def replayable_modules(self) -> list[nn.Module]:
         return [self.model]

@@ -72,6 +72,7 @@ class Network(nn.Module):
         self._sources: list[list[int]] = []
         self._head_outputs: list[int] = []
         self._channels = [3]
+        self._header = b""
         for section in layers:
             self._add(section)
         if not self.heads:
@@ -159,15 +160,7 @@ class Network(nn.Module):
             data = path.read_bytes()
         except OSError as error:
             raise UsageError(f"{path}: cannot read the weights: {error.strerror}") from error
-        tensors: list[Any] = []
-        for layer in self.layers:
-            if isinstance(layer, nn.Sequential) and isinstance(convolution := layer[0], nn.Conv2d):
-                norm = layer[1]
-                has_norm = isinstance(norm, nn.BatchNorm2d)
-                tensors += (
-                    [norm.bias, norm.weight, norm.running_mean, norm.running_var] if has_norm else [convolution.bias]
-                )
-                tensors.append(convolution.weight)
+        tensors = self._stored_tensors()
         sizes = [tensor.numel() for tensor in tensors]
         major, minor = (int.from_bytes(data[start : start + 4], "little") for start in (0, 4))
         header = 20 if major * 10 + minor >= 2 and major < 1000 and minor < 1000 else 16
@@ -179,6 +172,24 @@ class Network(nn.Module):
         values = torch.from_numpy(np.frombuffer(data, "<f4", offset=header).astype(np.float32))
         for tensor, part in zip(tensors, values.split(sizes), strict=True):
             tensor.data.copy_(part.view_as(tensor))
+        self._header = data[:header]
+
+    def write_weights(self, path: Path) -> None:
+        values = torch.cat([tensor.detach().cpu().flatten() for tensor in self._stored_tensors()])
+        path.write_bytes(self._header + values.numpy().astype("<f4").tobytes())
+
+    def _stored_tensors(self) -> list[Any]:
+        """In the order of a .weights file."""
+        tensors: list[Any] = []
+        for layer in self.layers:
+            if isinstance(layer, nn.Sequential) and isinstance(convolution := layer[0], nn.Conv2d):
+                norm = layer[1]
+                has_norm = isinstance(norm, nn.BatchNorm2d)
+                tensors += (
+                    [norm.bias, norm.weight, norm.running_mean, norm.running_var] if has_norm else [convolution.bias]
+                )
+                tensors.append(convolution.weight)
+        return tensors
 
 
 def _convolution(section: Section, channels: int) -> nn.Sequential:

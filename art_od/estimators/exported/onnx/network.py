@@ -16,12 +16,13 @@ from art_od.estimators.exported.onnx import structure
 from art_od.estimators.exported.onnx.file import Runtime, read_model
 from art_od.estimators.exported.onnx.graph import Graph, as_tensor, needed
 from art_od.estimators.exported.onnx.inputs import Inputs
-from art_od.estimators.exported.onnx.layers import weights_of
 from art_od.estimators.exported.onnx.twin import Twin, unknown_operators
+from art_od.estimators.exported.onnx.writing import with_weights_of
 
 
 class OnnxNetwork(Network):
     is_traced_apart = True
+    suffixes = (".onnx",)
 
     def __init__(self, path: Path) -> None:
         super().__init__()
@@ -59,18 +60,20 @@ class OnnxNetwork(Network):
     @contextmanager
     def changing_weights(self) -> Iterator[None]:
         """onnxruntime goes on scoring, with the twin's new weights in the graph."""
-        if self.precision != "float32":
-            raise UsageError(f"a file in {self.precision} cannot be trained; train the float32 one, and convert that")
+        if self.precision == "int8":
+            raise UsageError(
+                "a file in int8 cannot be trained; harden the float32 file that it was made from, quantise the result "
+                "as before, and then measure that with `art-od breaking-point`"
+            )
         yield
-        model = onnx.inliner.inline_local_functions(onnx.load_from_string(self._runtime.content))
-        makers = {node.output[0]: node for node in model.graph.node}
-        for place, layer in self.twin.layers.items():
-            node = makers[self.twin.nodes[int(place)].outputs[0]]
-            for number, weight in enumerate(weights_of(layer) if node.op_type != "If" else (), 1):
-                node.input[number] = f"trained {len(model.graph.initializer)}"
-                values = weight.detach().cpu().numpy()
-                model.graph.initializer.append(onnx.numpy_helper.from_array(values, node.input[number]))
-        self._runtime = Runtime(model)
+        self._runtime = Runtime(with_weights_of(self.twin, self._runtime.content))
+
+    def write(self, path: Path) -> None:
+        if self.is_one_file:
+            path.write_bytes(self._runtime.content)
+        else:
+            model = onnx.load_from_string(self._runtime.content)
+            onnx.save(model, path, "protobuf", save_as_external_data=True, location=f"{path.name}.data")
 
     def _build_twin(self, graph: Graph) -> None:
         graph.nodes = needed(graph.nodes, graph.outputs)
