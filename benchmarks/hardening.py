@@ -78,8 +78,8 @@ def main() -> None:
         if arguments.whole or not hard.exists():
             started = time.perf_counter()
             _, _, usage = os.wait4(subprocess.Popen(command).pid, 0)
-            minutes = f"{(time.perf_counter() - started) / 60:.1f} minutes, {(usage.ru_utime + usage.ru_stime) / 60:.1f} of CPU"
-            print(f"{file.stem}: {minutes}, {usage.ru_maxrss / 2**20:.2f} GB", flush=True)
+            wall, cpu = (time.perf_counter() - started) / 60, (usage.ru_utime + usage.ru_stime) / 60
+            print(f"{file.stem}: {wall:.1f} minutes, {cpu:.1f} of CPU, {usage.ru_maxrss / 2**20:.2f} GB", flush=True)
         if arguments.whole:
             continue
         victims = [Named.of(f"onnx:{each}") for each in (file, hard)]

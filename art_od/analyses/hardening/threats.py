@@ -54,7 +54,7 @@ def _of_requirements(file: str) -> Threats:
         if own.under is None:
             continue
         with requirements.at("requirements", index, "under"):
-            trials = threat_trials(own.under, Named.of("the detector"), Protocol(), {})
+            trials = threat_trials(own.under, Named(None, "any detector"), Protocol(), {})
         severities = own.under.severity or SEVERITIES
         corruptions += [
             (str(name), int(level)) for name in corruptions_among(own.under.corruption) for level in severities

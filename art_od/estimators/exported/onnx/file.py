@@ -25,7 +25,8 @@ def read_model(path: Path) -> tuple[onnx.ModelProto, bool]:
         raise UsageError("this is not a whole ONNX file; it may be cut short, or of another format") from None
     if not model.graph.node or not model.graph.output or not model.opset_import:
         raise UsageError("this is not a whole ONNX file: it has no graph")
-    has_external_data = any(map(onnx.external_data_helper.uses_external_data, model.graph.initializer))
+    tensors = [*model.graph.initializer, *(each.t for node in model.graph.node for each in node.attribute)]
+    has_external_data = any(map(onnx.external_data_helper.uses_external_data, tensors))
     try:
         onnx.load_external_data_for_model(model, str(path.absolute().parent))
     except Exception as error:

@@ -73,7 +73,14 @@ class OnnxNetwork(Network):
             path.write_bytes(self._runtime.content)
         else:
             model = onnx.load_from_string(self._runtime.content)
-            onnx.save(model, path, "protobuf", save_as_external_data=True, location=f"{path.name}.data")
+            onnx.save(
+                model,
+                path,
+                "protobuf",
+                save_as_external_data=True,
+                location=f"{path.name}.data",
+                convert_attribute=True,
+            )
 
     def _build_twin(self, graph: Graph) -> None:
         graph.nodes = needed(graph.nodes, graph.outputs)
