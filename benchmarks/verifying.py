@@ -47,7 +47,15 @@ def timed(arguments: argparse.Namespace, folder: Path, times: int, threats: list
     lines = [["file", *(f"tag {number}" for number in range(3 * times))]]
     lines += [[each.path.name, *map(str, random.integers(3, size=3 * times))] for each in dataset(arguments).records]
     (folder / "tags.csv").write_text("\n".join(map(",".join, lines)))
-    command = [sys.executable, "-m", "art_od", "verify", folder / "requirements.yaml", "--tags", folder / "tags.csv"]
+    command: list[Any] = [
+        sys.executable,
+        "-m",
+        "art_od",
+        "verify",
+        folder / "requirements.yaml",
+        "--tags",
+        folder / "tags.csv",
+    ]
     command += ["--victim", arguments.victim, "--data", arguments.data, "--out", folder / "run", *arguments.further]
     started = time.perf_counter()
     process = subprocess.Popen([*command, "--limit", str(arguments.limit)], stdout=subprocess.DEVNULL)

@@ -35,7 +35,7 @@ def test_evaluate_prints_and_stores(cli, toy_spec, toy_data):
     page = Path("run/report.html").read_text("utf-8")
     assert all(text in page for text in ("[red]hiss", "AP small", "PSNR", "SSIM", "Queries", "Seconds"))
     results = json.loads(Path("run/results.json").read_text())
-    assert (results["format"], results["protocol"]["name"], results["protocol"]["epsilon"]) == (2, "survey-v1", 10)
+    assert (results["format"], results["protocol"]["name"], results["protocol"]["epsilon"]) == (3, "survey-v1", 10)
     for row in results["rows"]:
         assert sorted(path.name for path in Path("run", row["images_dir"]).iterdir()) == [
             f"picture{n}.png" for n in (1, 2, 3, 4)

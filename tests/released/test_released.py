@@ -14,6 +14,7 @@ from tests.released import write
 
 FIRST = "d9bd792"
 SECOND = "a6bbe26"
+THIRD = "b180a25"
 
 # Fields that rest on intervals, which are estimated afresh and are not a part of what was stored.
 ESTIMATED = {"intervals", "interval", "beats_control"}
@@ -84,6 +85,15 @@ def fields(entries, *names):
 
 def figures(rows):
     return fields(rows, "status", "attack_version", "images", "clean", "adversarial", "outcomes", "l1")
+
+
+@pytest.mark.parametrize("release", [THIRD])
+def test_a_folder_of_format_2_gives_all_its_figures_again(cli, attacked):
+    before = results("rows")
+    after = reported(cli, "rows")
+    assert (before.pop("format"), after["format"]) == (2, 3) and before["breaking_points"] and before["corruptions"]
+    assert_kept(before, after)
+    assert after["slices"] and not attacked
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Writes what users store. The folders here come from it, each with the art-od of the commit that it is named after.
 
 With that art-od importable, in a new folder: `python -m tests.released.write COMMIT`. Their content never changes.
-The files of a6bbe26's run folders are compressed, and `unpack` restores them.
+The files of the later run folders are compressed, and `unpack` restores them.
 """
 
 import contextlib
@@ -80,6 +80,10 @@ COMMANDS = [
     "study study.yaml --out study",
     "study remedies.yaml --out remedies",
     f"evaluate --victim {SHAPES} --data walk --class-map disc=person --attack auto --out video",
+]
+FORMAT_2_COMMANDS = [
+    f"breaking-point {_SMALL} --limit 2 --confidence 0.6 --out rows",
+    f"evaluate {_SMALL} --corruption fog --severity 2 --limit 2 --confidence 0.6 --out rows",
 ]
 STOPPED = f"evaluate {_SMALL} --attack noise --attack tog-untargeted --out stopped"
 PATCH_TEST = f"patch test {_SMALL} --patch patch.png --patch hiding.png --placements 2 --device cpu --out patch-test"
@@ -312,6 +316,15 @@ def write_a6bbe26():
     pack()
 
 
+def write_b180a25():
+    write_small_scenes(Path("small"), range(4))
+    with data_named_relatively():
+        for command in FORMAT_2_COMMANDS:
+            assert run(command, *ON_ANY_PROCESSOR) == 0, command
+    Path("expected.json").write_text("{}")
+    pack()
+
+
 def pack():
     """Drops what is derived or names this folder, and compresses the rest."""
     for store in Path().glob("*/run.sqlite"):
@@ -338,4 +351,4 @@ def unpack(release, folder):
 
 
 if __name__ == "__main__":
-    {"d9bd792": write_d9bd792, "a6bbe26": write_a6bbe26}[sys.argv[1]]()
+    {"d9bd792": write_d9bd792, "a6bbe26": write_a6bbe26, "b180a25": write_b180a25}[sys.argv[1]]()

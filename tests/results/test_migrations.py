@@ -63,7 +63,7 @@ def test_a_migration_that_is_killed_loses_nothing(folder, statement):
     assert dump(folder) == dump(unbroken)
 
 
-@pytest.mark.parametrize(("release", "name"), [("d9bd792", "study"), ("a6bbe26", "rows")])
+@pytest.mark.parametrize(("release", "name"), [("d9bd792", "study"), ("a6bbe26", "rows"), ("b180a25", "rows")])
 def test_a_migrated_store_has_the_schema_of_a_fresh_one(tmp_path, release, name):
     write.unpack(release, tmp_path)
     with open_store(tmp_path / name), open_store(tmp_path / "fresh", create=True):

@@ -195,7 +195,7 @@ def test_all_results_share_one_envelope(cli, toy, toy_spec, toy_data):
     rows = {}
     for kind in ("evaluation", "patch-test", "certificate", "flagging"):
         content = json.loads(Path(kind, "results.json").read_text())
-        assert (content["format"], content["kind"], content["environment"]["art-od"]) == (2, kind, art_od.__version__)
+        assert (content["format"], content["kind"], content["environment"]["art-od"]) == (3, kind, art_od.__version__)
         assert all(row[key] for row in content["rows"] for key in PROVENANCE)
         rows[kind] = content["rows"][0]
     assert len({row["victim_digest"] for row in rows.values()}) == 1

@@ -8,7 +8,7 @@ import numpy as np
 from torchvision.ops import box_area
 
 from art_od.core.grouping import grouped
-from art_od.metrics.estimate import Units, crossing, rate
+from art_od.metrics.estimate import crossing, rate
 from art_od.metrics.outcomes import match
 from art_od.results.detections import RowDetections
 from art_od.results.row import Row
@@ -69,26 +69,26 @@ def _measured(rows: Sequence[Row]) -> list[HalfSize]:
 
 
 def half_size(
-    images: np.ndarray, sides: np.ndarray, is_found: np.ndarray, units: Units, objects: int
+    images: np.ndarray, sides: np.ndarray, is_found: np.ndarray, units: Sequence[int], objects: int
 ) -> HalfSize | None:
     """The arrays have an entry for each object at each distance. Sizes are grouped by their power of two."""
-    assert units is not None
     places = -np.log2(np.maximum(sides, 1))  # A crossing is searched for from the lowest place, the largest size.
-    groups = []
+    middles, figures = [], []
     for octave in np.unique(np.floor(places)):
         is_in = np.floor(places) == octave
         hits, totals = (np.bincount(images[chosen], minlength=len(units)) for chosen in (is_in & is_found, is_in))
         figure = rate(hits, totals, units)
         if figure.units >= _LEAST_UNITS:
-            groups.append((float(places[is_in].mean()), figure))
-    point = crossing(*map(list, zip(*groups, strict=True)), _HALF) if len(groups) > 1 else None  # type: ignore[call-overload]
+            middles.append(float(places[is_in].mean()))
+            figures.append(figure)
+    point = crossing(middles, figures, _HALF) if len(figures) > 1 else None
     if point is None:
         return None
     return HalfSize(
         pixels=_pixels(point.value),
         interval=point.interval and [_pixels(end) for end in reversed(point.interval)],
-        smallest_seen=2 ** -groups[-1][0],
-        largest_seen=2 ** -groups[0][0],
+        smallest_seen=2 ** -middles[-1],
+        largest_seen=2 ** -middles[0],
         is_below_seen=math.isinf(point.value),
         objects=objects,
     )

@@ -28,7 +28,7 @@ from art_od.defences.accuracy import AccuracyLost
 from art_od.defences.fine_tuning import Say
 from art_od.defences.hardening.recipe import Recipe
 from art_od.estimators.detector import Detector
-from art_od.report.page import Fold, Page, write_report
+from art_od.report.page import Fold, Page, Part, write_report
 from art_od.report.table import Table
 from art_od.results.provenance import envelope
 from art_od.results.store import open_store
@@ -134,7 +134,7 @@ def _proved(hardening: Hardening, output: Output, threats: Threats, keep: float,
         runs = [FolderFigures.read(old, "old"), FolderFigures.read(new, "new")]
         compared = page_of(proof.decision, f"{output.path} against its original", sources_of(ReportData(runs)))
     table = proof_table(proof)
-    results = [table, Fold("The comparison, as `art-od compare` gives it", compared.results)]
+    results: list[Part] = [table, Fold("The comparison, as `art-od compare` gives it", compared.results)]
     page = replace(compared, title="Hardening", conclusion=conclusion(proof), results=results)
     write_report(output.folder, envelope("hardening", runs[1].environment, proof_json(proof)), page)
     if proof.is_wrecked:

@@ -72,7 +72,7 @@ class Confident:
 
 def tag_slices(all_tags: Sequence[Tags]) -> dict[Slice, np.ndarray]:
     """For each value of each tag, which of the images have it."""
-    slices = {}
+    slices: dict[Slice, np.ndarray] = {}
     for name, values in values_by_name(all_tags).items():
         if len(values) <= MOST_VALUES:
             column = np.array([tags.get(name, "") for tags in all_tags], object)

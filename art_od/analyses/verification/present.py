@@ -193,7 +193,7 @@ def _details(checked: Checked, images: int, most_bytes: float) -> list[Part]:
     if len(checked.findings) > 1:
         lines: list[list[Cell]] = [
             [
-                each.row and sentences.threat_name(each.row),
+                sentences.threat_name(each.row) if each.row else None,
                 each.verdict.outcome,
                 _figure(checked, each),
                 _interval(checked, each),

@@ -24,7 +24,7 @@ def test_differences_are_those_of_the_two_runs_own_figures(good_and_bad, cli):
     old, new = (json.loads((each / "results.json").read_text())["rows"][0] for each in good_and_bad)
     result = json.loads(cli("compare", *good_and_bad, "--json", "--fail-if-worse", 2)[1])
     found = {each["figure"]: each for each in result["differences"] if each["class_name"] is None}
-    assert (result["kind"], result["format"], result["verdict"], result["passed"]) == ("comparison", 2, "fail", False)
+    assert (result["kind"], result["format"], result["verdict"], result["passed"]) == ("comparison", 3, "fail", False)
     assert len(found) == 2
     for figure, side in (("clean_pooled_ap50", "clean"), ("attacked_pooled_ap50", "adversarial")):
         own = found[figure]

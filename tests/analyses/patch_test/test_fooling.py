@@ -17,7 +17,7 @@ def test_the_commands_train_test_and_report(cli, toy_spec, toy_data):
     page, results = Path("test/report.html").read_text(), json.loads(Path("test/results.json").read_text())
     assert (
         status == 0
-        and results["format"] == 2
+        and results["format"] == 3
         and {row["count"] for row in results["rows"] if row["group"] == "all"} == {8}
     )
     for text in ("random (control)", "Armory", "was trained on 4 of these 4 images"):
