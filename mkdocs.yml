@@ -14,9 +14,13 @@ nav:
   - tutorial.md
   - leaderboard.md
   - Guides:
+      - requirements.md
       - reading.md
+      - slices.md
+      - corruptions.md
       - audit.md
       - ranking.md
+      - hardening.md
       - defences.md
       - patches.md
       - studies.md

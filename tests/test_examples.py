@@ -45,9 +45,13 @@ def test_the_ci_job_passes_an_unchanged_model(shared, coco_path, tmp_path):
     for root in (tmp_path, tmp_path / "base"):
         (model := root / job["env"]["MODEL"]).parent.mkdir(parents=True)
         shutil.copyfile(shared / "models" / "onnx" / "fastestdet.onnx", model)
-    script = "\n".join(step["run"] for step in job["jobs"]["gate"]["steps"] if "name" in step)
+    shutil.copyfile(Path(__file__).parents[1] / "examples" / "requirements.yaml", tmp_path / job["env"]["REQUIREMENTS"])
     variables = {"DATA": str(coco_path), "GITHUB_STEP_SUMMARY": "summary.md"}
     variables["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    command = ["bash", "-ec", script.replace(" --out", " --limit 4 --out")]
-    subprocess.run(command, cwd=tmp_path, env={**os.environ, **job["env"], **variables}, check=True)
-    assert (tmp_path / "summary.md").read_text().startswith("## Passed")
+    statuses = []
+    for step in (step for step in job["jobs"]["gate"]["steps"] if "name" in step):
+        command = ["bash", "-ec", step["run"].replace(" --out", " --limit 4 --out")]
+        statuses.append(subprocess.run(command, cwd=tmp_path, env={**os.environ, **job["env"], **variables}).returncode)
+    summary = (tmp_path / "summary.md").read_text()
+    # Four images cannot show that the requirements are met.
+    assert statuses[0] in (1, 3) and statuses[1:] == [0, 0] and "Door camera" in summary and "## Passed" in summary

@@ -42,8 +42,7 @@ def test_every_command_in_the_manual_and_in_the_help_parses():
 
 @pytest.mark.long
 def test_the_tutorial_works_word_for_word(cli, shared, coco_path):
-    for name in ("best.onnx", "new.onnx"):
-        shutil.copy(shared / "models" / "onnx" / "fastestdet.onnx", name)
+    shutil.copy(shared / "models" / "onnx" / "fastestdet.onnx", "best.onnx")
     content = json.loads((coco_path / "annotations" / "instances_val2017.json").read_text())
     for folder, images in {"mine": content["images"][:3], "training": content["images"][3:30]}.items():
         Path(folder).mkdir()
@@ -56,9 +55,10 @@ def test_the_tutorial_works_word_for_word(cli, shared, coco_path):
     )
 
     steps = commands((ROOT / "docs" / "tutorial.md").read_text("utf-8"))
-    outputs = {arguments[0]: cli(*arguments) for arguments in steps}
-    assert {name: status for name, (status, *_) in outputs.items()} == dict.fromkeys(
-        ("check", "audit", "defend", "breaking-point", "compare"), 0
-    )
-    assert "not measured" not in outputs["audit"][1] and "tuned:hard.safetensors" in outputs["defend"][1]
-    assert "Passed" in outputs["compare"][1] and Path("runs/gate/report.html").is_file()
+    statuses = [cli(*arguments)[0] for arguments in steps]
+    # Three images cannot show that a requirement is met, or that another file is no worse.
+    for arguments, status in zip(steps, statuses, strict=True):
+        decides = arguments[0] == "compare" or (arguments[0] == "verify" and "--init" not in arguments)
+        assert status in ((1, 3) if decides else (0,)), arguments
+    assert Path("hard.onnx").stat().st_size == Path("best.onnx").stat().st_size
+    assert all(Path("runs", each, "report.html").is_file() for each in ("verify", "verify-hard", "gate"))

@@ -329,7 +329,9 @@ def pack():
     """Drops what is derived or names this folder, and compresses the rest."""
     for store in Path().glob("*/run.sqlite"):
         with contextlib.closing(sqlite3.connect(store, isolation_level=None)) as database:
-            database.execute("UPDATE documents SET body = replace(body, ?, '')", [f"{Path.cwd()}/"])
+            for table, column in (("documents", "body"), ("rows", "facts")):
+                if column in [each[1] for each in database.execute(f"PRAGMA table_info({table})")]:
+                    database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, '')", [f"{Path.cwd()}/"])
             database.execute("VACUUM")
     for derived in (*Path().glob("*/report.html"), *Path().glob("*/run.lock"), *Path().glob("*/run.log")):
         derived.unlink()
