@@ -228,7 +228,7 @@ class Spread:
         lowest, highest = self.figure.limits
         low = value - self._reach(chance, max(-self.skew, self._skew_near_limit(highest - value)))
         high = value + self._reach(chance, max(self.skew, self._skew_near_limit(value - lowest)))
-        return max(low, lowest), min(high, highest)
+        return float(max(low, lowest)), float(min(high, highest))
 
     def _skew_near_limit(self, distance: float) -> float:
         """A sample near a limit may lack the rare images that pull away from it, and then shows no skew of its own.

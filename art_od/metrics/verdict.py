@@ -221,6 +221,10 @@ def _images_needed(estimate: Estimate, bounds: tuple[float, float], limit: Limit
             factor = max(factor, ((bound - estimate.value) / (end - estimate.value)) ** 2)
     if not math.isfinite(factor) or math.isinf(estimate.value):
         return None
-    needed = max(estimate.images + 1, math.ceil(estimate.images * factor))
-    step = 10 ** max(0, len(str(needed)) - 2)
-    return math.ceil(needed / step) * step
+    return roughly(max(estimate.images + 1, math.ceil(estimate.images * factor)))
+
+
+def roughly(count: int) -> int:
+    """Rounded up to two digits."""
+    step = 10 ** max(0, len(str(count)) - 2)
+    return math.ceil(count / step) * step

@@ -16,7 +16,7 @@ from art_od.core.grouping import distinct
 from art_od.metrics.estimate import value_of
 from art_od.metrics.ladder import Curve
 from art_od.metrics.pooled import Matches
-from art_od.metrics.verdict import Outcome, Verdict, judge
+from art_od.metrics.verdict import Outcome, Verdict, judge, roughly
 from art_od.results.detections import RowDetections
 from art_od.results.row import doubts_of
 from art_od.run.run import Run
@@ -208,9 +208,9 @@ class _Gatherer:
         """Its number of images is that of the slice, and only a share of any further ones would fall into that."""
         if verdict.images_needed is None:
             return verdict
-        return replace(
-            verdict, images_needed=math.ceil(verdict.images_needed * len(self._clean_row.images) / len(places))
-        )
+        images = len(self._clean_row.images)
+        more = math.ceil(verdict.images_needed * images / len(places)) - images
+        return replace(verdict, images_needed=images + roughly(more))
 
     def _worst_images(self, planned: Planned, clean: Matches, changed: Matches, *, is_clean: bool) -> list[str]:
         before, after = (each.above(self._clean_row.confidence) for each in (clean, changed))

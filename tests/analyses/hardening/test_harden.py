@@ -103,7 +103,9 @@ def without_weights(model):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "form"), [("fastestdet", "float16"), ("picodet-xs-nms", "external")])
+@pytest.mark.parametrize(
+    ("name", "form"), [("fastestdet", "float16"), ("fastestdet", "external"), ("picodet-xs-nms", None)]
+)
 def test_an_onnx_file_comes_back_with_only_its_weights_changed(cli, onnx_files, photographs, tmp_path, name, form):
     source = tmp_path / "best.onnx"
     model = onnx.load(
