@@ -33,6 +33,7 @@ nav:
       - backends/endpoints.md
       - data.md
       - video.md
+      - maite.md
       - devices.md
       - ray.md
   - Reference:

@@ -1,3 +1,4 @@
+from . import maite
 from .analyses.audit.call import audit
 from .analyses.breaking_point.call import breaking_point
 from .analyses.check.call import check
@@ -43,5 +44,6 @@ __all__ = [
     "hookimpl",
     "load_dataset",
     "load_detector",
+    "maite",
     "verify",
 ]

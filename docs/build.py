@@ -14,7 +14,7 @@ from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).parents[1]
 _BORROWED = {"README.md": "index.md", "CONTRIBUTING.md": "contributing.md", "CHANGELOG.md": "changelog.md"}
-_MODULES = ("art_od", "art_od.attacks", "art_od.defences", "art_od.apricot", "art_od.testing")
+_MODULES = ("art_od", "art_od.attacks", "art_od.defences", "art_od.apricot", "art_od.maite", "art_od.testing")
 _LINK = re.compile(r"\[([^\]]+)\]\((?!https?:|#)([^)#]+)(#[^)]*)?\)")
 
 

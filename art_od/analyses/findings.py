@@ -75,6 +75,7 @@ def findings_of(
     models: Mapping[str, str],
     data: Sequence[Selection],
     terms: Mapping[str, object] | None = None,
+    further_sources: Sequence[Part] = (),
 ) -> Findings[Row]:
     """`models` has their digests by name, and `terms` the settings that the page lists.
 
@@ -92,7 +93,7 @@ def findings_of(
         results=[*tables[:1], *folded(*tables[1:])],
         pictures=[*gallery, *(each for each in pictures if each is not chart)],
         remarks=[*remarks, *notes],
-        sources=_sources(models, data, terms or {}, run.environment),
+        sources=[*further_sources, *_sources(models, data, terms or {}, run.environment)],
     )
     return Findings(
         title=title,

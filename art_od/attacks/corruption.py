@@ -40,7 +40,7 @@ def name_of(function: Corrupt) -> str:
     return f"own {name}" if any(entry.name == name for entry in entries("corruptions")) else name
 
 
-def corrupted(function: Corrupt, image: np.ndarray, severity: int, seed: int) -> np.ndarray:
+def corrupted(function: Corrupt, image: np.ndarray, severity: int | None, seed: int) -> np.ndarray:
     """`image` is (H, W, 3) in 8 bits, and so is the result."""
     own = {"seed": seed} if "seed" in inspect.signature(function).parameters else {}
     with seeded(seed, torch.device("cpu")):
@@ -64,7 +64,7 @@ class Corruption(Attack):
     Args:
         estimator, eps=None, seed=None, context=None: As in `Attack`.
         name="gaussian_noise": One of `art-od list corruptions`.
-        severity=3: From 1 to 5.
+        severity=3: From 1 to 5, or `None` for a function that has one strength.
         function=None: Your own, in place of `name`. It gets an 8-bit image, (H, W, 3), and the severity.
 
     Example:
@@ -72,7 +72,7 @@ class Corruption(Attack):
     """
 
     name: str = "gaussian_noise"
-    severity: int = 3
+    severity: int | None = 3
     function: Corrupt | None = None
 
     info = AttackInfo(
@@ -123,3 +123,5 @@ class Corruption(Attack):
         CorruptionThreat(self.name, self.severity)  # It checks the severity.
         if self.function is None:
             corruption_named(self.name)
+            if self.severity is None:
+                raise UsageError(f"{self.name} needs a severity from 1 to 5")

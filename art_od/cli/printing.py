@@ -9,6 +9,7 @@ from typer import Exit
 from art_od.analyses.corruptions.present import corruption_tables
 from art_od.analyses.evaluation import tables
 from art_od.analyses.evaluation.remarks import remarks
+from art_od.analyses.evaluation.sturdier import sturdier_table
 from art_od.analyses.folder.conclusions import conclusion_of
 from art_od.analyses.folder.measure import FolderFigures
 from art_od.analyses.folder.report_data import ReportData
@@ -35,11 +36,13 @@ def end_with(result: Result, leading: Leading = lambda figures: [], *, is_whole:
         data = ReportData([figures])
         conclusion = conclusion_of(data)
         rows = figures.with_ids(row["id"] for row in result.requested)
+        sturdier = sturdier_table(data.rankings, data.names)
         all_remarks = remarks(rows, figures.rungs)
     attacked = [row for row in rows if not row.limits.corruption]
     shown = [table for table in leading(figures) if table]
     if attacked and not shown:
         shown.append(tables.scores_table(attacked))
+    shown += [sturdier] if sturdier else []
     shown += tables.special_tables(attacked)
     if not figures.scorecards:
         shown += corruption_tables(figures.corruptions, rows).values()

@@ -113,7 +113,7 @@ def object_fates(clean: Detections, attacked: Detections, truth: Detections) -> 
 
 
 def box_fates(clean: Detections, attacked: Detections) -> list[tuple[str, int, int]]:
-    """Each clean detection as `kept`, `relabelled` or `lost`, and then the others as `invented`.
+    """Each clean detection as `kept`, `relabelled` or `lost`, and then the others as `new`.
 
     With each come its indices in `clean` and in `attacked`, or -1.
     """
@@ -128,7 +128,7 @@ def box_fates(clean: Detections, attacked: Detections) -> list[tuple[str, int, i
             told.append(("relabelled", index, other))
         else:
             told.append(("lost", index, -1))
-    return told + [("invented", -1, index) for index in free]
+    return told + [("new", -1, index) for index in free]
 
 
 def _fates(clean: Detections, attacked: Detections, truth: Detections) -> dict[str, np.ndarray]:

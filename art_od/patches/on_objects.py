@@ -30,16 +30,22 @@ def standard_side(width: float, height: float) -> float:
 def centred(
     objects: Detections, images: Tensor, side_of: Callable[[float, float], float]
 ) -> tuple[Detections, list[Pose]]:
-    """The objects that get a patch, and its pose on each: the largest first, as long as the declared share allows."""
-    room, chosen, poses = LARGEST_SHARE * images.shape[-2] * images.shape[-1], [], []
-    for index in box_area(objects.boxes).argsort(descending=True, stable=True).tolist():
-        x1, y1, x2, y2 = objects.boxes[index].tolist()
-        side = int(min(side_of(x2 - x1, y2 - y1), room**0.5))
-        if side >= 2:
-            room -= side**2
-            chosen.append(index)
-            # On whole pixels, so that it covers exactly side x side of them.
-            poses.append(Pose(centre=((x1 + x2 - side) // 2 + side / 2, (y1 + y2 - side) // 2 + side / 2), side=side))
+    """The objects that get a patch, the largest first, and its pose on each.
+
+    If the patches would cover more than the declared share of the image, all shrink alike.
+    """
+    order = box_area(objects.boxes).argsort(descending=True, stable=True).tolist()
+    boxes = objects.boxes.tolist()
+    sides = [side_of(x2 - x1, y2 - y1) for x1, y1, x2, y2 in boxes]
+    room = LARGEST_SHARE * images.shape[-2] * images.shape[-1]
+    scale = (room / max(room, sum(side**2 for side in sides))) ** 0.5
+    chosen = [index for index in order if scale * sides[index] >= 2]
+    poses = []
+    for index in chosen:
+        x1, y1, x2, y2 = boxes[index]
+        side = int(scale * sides[index])
+        # On whole pixels, so that it covers exactly side x side of them.
+        poses.append(Pose(centre=((x1 + x2 - side) // 2 + side / 2, (y1 + y2 - side) // 2 + side / 2), side=side))
     return objects[chosen], poses
 
 

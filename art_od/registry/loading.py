@@ -17,10 +17,11 @@ from art_od.attacks.bases.taxonomy import info_of
 from art_od.core.devices import pick_device
 from art_od.core.errors import UsageError, one_line
 from art_od.core.files import is_lfs_pointer, lfs_advice
+from art_od.core.maite import is_maite
 from art_od.core.plugins.manager import entries, find
 from art_od.datasets.base import Dataset
 from art_od.datasets.boxes import Form, Rotated
-from art_od.datasets.formats import huggingface, pytorch
+from art_od.datasets.formats import huggingface, maite, pytorch
 from art_od.datasets.formats.huggingface_objects import Names
 from art_od.datasets.images import SUFFIXES
 from art_od.datasets.reading.files import walk
@@ -125,13 +126,16 @@ def load_dataset(
     """The data set at a path, whose format is recognised, or named as in `coco:PATH`.
 
     Options such as `split` follow the path, as in `PATH,split=test`, or are keyword arguments. A torch `Dataset` in
-    torchvision's convention needs `class_names`. A Hugging Face data set with an `objects` column is taken too.
+    torchvision's convention needs `class_names`. A Hugging Face data set with an `objects` column is taken too,
+    and so is MAITE's `Dataset`.
     Each format takes only some of the named options. Further `options` are those of a plugin's format.
     """
     options |= _given(
         split=split, images=images, every=every, boxes=boxes, rotated=rotated, origin=origin, class_names=class_names
     )
     factory: Any = huggingface.load if huggingface.is_object(source) else pytorch.load
+    if is_maite(source):
+        factory = maite.load
     target: Any = source
     if isinstance(source, str | os.PathLike):
         text = os.fspath(source)

@@ -3,6 +3,8 @@
 import base64
 import functools
 import hashlib
+import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
@@ -18,6 +20,8 @@ from art_od.report.photographs import BeforeAndAfter
 from art_od.report.sentences import ADVICE, Conclusion
 from art_od.report.table import Table
 from art_od.report.terms import Glossary
+
+_LONGEST_STEM = 60  # Letters, of up to four bytes each.
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,7 @@ class Page:
             sections=[each for each in sections if each.parts],
             glossary=Glossary(),
             photographs=_Photographs(),
+            file_name=_FileNames().new,
             script=script,
             script_digest=_base64(hashlib.sha256(script.encode()).digest()),
         )
@@ -117,6 +122,19 @@ class _Photographs(dict[tuple[bytes, int, int], int]):
 
     def __missing__(self, key: tuple[bytes, int, int]) -> int:
         return self.setdefault(key, len(self))
+
+
+class _FileNames:
+    """Of a page's downloads, each of which gets its own."""
+
+    def __init__(self) -> None:
+        self._uses: Counter[str] = Counter()
+
+    def new(self, title: str) -> str:
+        stem = re.sub(r"\W+", "-", title).strip("-")[:_LONGEST_STEM] or "unnamed"
+        self._uses[stem.casefold()] += 1
+        uses = self._uses[stem.casefold()]
+        return stem if uses == 1 else f"{stem}.{uses}"
 
 
 def _base64(data: bytes | str) -> str:

@@ -3,7 +3,7 @@
 import io
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,20 +15,19 @@ from art_od.metrics.outcomes import box_fates
 from art_od.report.cells import shown
 from art_od.report.charts import Picture
 
-FATES = ("lost", "relabelled", "kept", "invented")
+FATES = ("lost", "relabelled", "kept", "new")
 LEGEND = (
     "Each clean detection is lost (a dashed box where it was), relabelled (dashes and dots) or kept (a solid box). "
-    "An invented one (dots) matches none of them."
+    "A new one (dots) matches none of them."
 )
 OBJECTS_LEGEND = (
     "An object is missed (a dashed box) or found (a solid one), and a false detection has a dotted box. "
-    "Only those of the slice are drawn."
+    "Only those in question are drawn."
 )
 # In the units of a drawing: its longer side, and the height and width of a letter in a label.
 _SIDE = 640
 _LINE = 19
 _LETTER = 8.4
-_LEAST_SIDE = 64
 
 
 class Rectangle(NamedTuple):
@@ -76,8 +75,30 @@ class BeforeAndAfter:
     fates: Counter[str]
 
     @property
+    def jpegs(self) -> list[bytes]:
+        return [pane.jpeg for pane in self.panes]
+
+    @property
     def summary(self) -> str:
         return _summary(self.fates)
+
+
+class Allowance:
+    """The bytes that a page has for photographs. None is made smaller to fit, since that turns noise into blur."""
+
+    def __init__(self, size: float) -> None:
+        self._left = size
+        self._taken: set[bytes] = set()
+
+    def takes(self, jpegs: Iterable[bytes]) -> bool:
+        """Whether there is room for them. A page holds each once, and always has room for the first."""
+        new = set(jpegs) - self._taken
+        size = sum(map(len, new))
+        if self._taken and size > self._left:
+            return False
+        self._left -= size
+        self._taken |= new
+        return True
 
 
 def before_and_after(
@@ -87,6 +108,7 @@ def before_and_after(
     found: Sequence[Detections],
     class_names: Sequence[str],
     *,
+    changed: str = "Attacked",
     moved: Detections | None = None,
     largest_change: float = 0,
     most: int = 20,
@@ -116,14 +138,14 @@ def before_and_after(
             boxes.append(_Box(fate, f"{name(before, old)} → {scored(after, new)}", corners(after, new)))
         else:
             boxes.append(_Box(fate, f"{fate} {scored(after, new)}", corners(after, new)))
-    # Inventions can number a hundred, and would bury the rest.
-    drawn = [box for box in boxes if box.fate != "invented"][:most]
-    drawn += [box for box in boxes if box.fate == "invented"][: max(3, most // 2 - len(drawn) // 4)]
+    # New ones can number a hundred, and would bury the rest.
+    drawn = [box for box in boxes if box.fate != "new"][:most]
+    drawn += [box for box in boxes if box.fate == "new"][: max(3, most // 2 - len(drawn) // 4)]
     plain = [_Box("clean", scored(clean, index), corners(clean, index)) for index in range(min(len(clean), most))]
     fates = Counter(box.fate for box in boxes)
     panes = [
         Pane("Clean", f"{len(clean)} detected{_cut(plain, len(clean))}", jpegs[0], _placed(plain, width, height)),
-        Pane("Attacked", _summary(fates) + _cut(drawn, len(boxes)), jpegs[1], _placed(drawn, width, height)),
+        Pane(changed, _summary(fates) + _cut(drawn, len(boxes)), jpegs[1], _placed(drawn, width, height)),
     ]
     if len(jpegs) > 2:
         times = f"multiplied by {127.5 / max(largest_change, 1):.3g}, on grey"
@@ -148,7 +170,7 @@ def against_objects(
     height, width = (max(1, round(side * _SIDE / max(size))) for side in size)
     panes = []
     for scene in scenes:
-        kinds = [("lost", "missed", scene.missed), ("invented", "false", scene.false), ("kept", "found", scene.found)]
+        kinds = [("lost", "missed", scene.missed), ("new", "false", scene.false), ("kept", "found", scene.found)]
         boxes = []
         for fate, word, among in kinds:
             corners = rescale(among.boxes[:most], size, (height, width)).tolist()
@@ -191,24 +213,11 @@ def _within(value: float, most: float) -> float:
     return min(max(value, 0), most)
 
 
-def shrunk(jpeg: bytes, most_bytes: float) -> bytes:
-    """The same picture, as large as fits."""
-    original = Image.open(io.BytesIO(jpeg))
-    side = max(original.size)
-    while len(jpeg) > most_bytes and side > _LEAST_SIDE:
-        side = max(_LEAST_SIDE, int(side * min(0.9, 1.15 * math.sqrt(most_bytes / len(jpeg)))))
-        jpeg = _encoded(original, side, "JPEG", quality=70, optimize=True)
-    return jpeg
-
-
 def small_picture(caption: str, picture: Image.Image) -> Picture:
+    """Of something that is a small picture itself, such as a patch."""
     kind = "png" if picture.mode == "RGBA" else "jpeg"
-    return Picture(caption, f"image/{kind}", _encoded(picture, 400, kind))
-
-
-def _encoded(picture: Image.Image, longest_side: int, kind: str, **settings: object) -> bytes:
     picture = picture.copy()
-    picture.thumbnail((longest_side, longest_side))
+    picture.thumbnail((400, 400))
     buffer = io.BytesIO()
-    picture.save(buffer, kind, **settings)
-    return buffer.getvalue()
+    picture.save(buffer, kind)
+    return Picture(caption, f"image/{kind}", buffer.getvalue())

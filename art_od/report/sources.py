@@ -6,7 +6,7 @@ from art_od.core.grouping import distinct
 from art_od.report.page import Fold, Listing
 from art_od.report.sentences import counted, listed, short_names
 
-DIGESTS = "A digest identifies weights, or images with their annotations, whatever their files are called."
+DIGESTS = "A digest is art-od's own name for weights, or for images with their annotations; sha256sum gives a SHA-256."
 FROM_PYTHON = "a call from Python"
 
 

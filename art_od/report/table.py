@@ -3,8 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,6 +25,8 @@ class Table:
     note: str = ""
     shaded: int = 0
     """How many columns after the names form a heat map."""
+    further: Mapping[str, Sequence[Cell]] = field(default_factory=dict)
+    """Columns that only the CSV has, since it has no note."""
 
     @classmethod
     def of(
@@ -50,6 +52,7 @@ class Table:
             parts = [cell.parts if isinstance(cell, Figures) else {"": cell} for cell in cells]
             for part in dict.fromkeys(part for own in parts if own != {"": None} for part in own) or [""]:
                 columns.append([f"{name}, {part}" if part else name, *(own.get(part) for own in parts)])
+        columns += [[name, *cells] for name, cells in self.further.items()]
         buffer = io.StringIO()
         csv.writer(buffer).writerows(map(_not_a_formula, line) for line in zip(*columns, strict=True))
         return buffer.getvalue()

@@ -1,12 +1,14 @@
 """Keeping small pictures of the images that an attack hurt most, for the report."""
 
+from collections.abc import Iterable
+
+import torch
 from torch import Tensor
-from torchvision.transforms.v2.functional import resize
 
 from art_od.core.detections import Detections
 from art_od.metrics.outcomes import count_fates
 from art_od.results.facts import GalleryImage
-from art_od.results.store import RunStore
+from art_od.results.store import CLEAN, RunStore
 from art_od.run.workers.referee import encode
 from art_od.run.workers.worker import ScoredImage
 
@@ -57,20 +59,28 @@ def keep_frame(store: RunStore, attack_key: str, image: str, result: ScoredImage
     store.put_gallery_image(clip_key(attack_key), GalleryImage(image, 0, before, after, b""))
 
 
+def clean_pictures(store: RunStore, attack_key: str, images: Iterable[str]) -> dict[str, bytes]:
+    """Those of `images` that the store has, from that attack's gallery or from an analysis."""
+    chosen = {image: chosen_picture(store, CLEAN, image) for image in images}
+    in_gallery = {each.image: each.clean for each in store.gallery(attack_key) if each.image in chosen}
+    return in_gallery | {image: jpeg for image, jpeg in chosen.items() if jpeg}
+
+
 def thumbnail(image: Tensor, longest: int = _LONGEST_SIDE) -> bytes:
-    """A small JPEG of an 8-bit image."""
-    image = _sparser(image)
-    scale = min(1, longest / max(image.shape[1:]))
-    return encode(resize(image, [max(1, round(side * scale)) for side in image.shape[1:]]), "JPEG", quality=80)
+    """A JPEG of an 8-bit image, with its colours at full resolution."""
+    return encode(_sampled(image, longest), "JPEG", quality=80, subsampling=0)
 
 
 def _change_picture(result: ScoredImage) -> bytes:
     """The difference on grey, stretched to the full range."""
-    change = _sparser(result.image).float() - _sparser(result.original)
+    change = _sampled(result.image).float() - _sampled(result.original)
     return thumbnail((127.5 + change * 127.5 / change.abs().max().clamp(min=1)).byte())
 
 
-def _sparser(image: Tensor) -> Tensor:
-    """Of a large photograph, enough pixels for a thumbnail."""
-    step = max(1, max(image.shape[1:]) // 1920)
-    return image[:, ::step, ::step]
+def _sampled(image: Tensor, longest: int = _LONGEST_SIDE) -> Tensor:
+    """Of a large photograph, some of its own pixels. Averaging them would make noise look like blur."""
+    scale = min(1, longest / max(image.shape[1:]))
+    rows, columns = (
+        torch.linspace(0, side - 1, max(1, round(side * scale))).round().long() for side in image.shape[1:]
+    )
+    return image[:, rows[:, None], columns]

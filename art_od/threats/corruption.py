@@ -37,24 +37,25 @@ def family_of(corruption: str) -> str:
 @dataclass(frozen=True)
 class CorruptionThreat(Threat):
     corruption: str
-    severity: int
+    severity: int | None
+    """`None` for one that has a single strength."""
 
     kind = "corruption"
 
     def __post_init__(self) -> None:
-        if self.severity not in SEVERITIES:
+        if self.severity is not None and self.severity not in SEVERITIES:
             raise UsageError(f"a severity is a whole number from 1 to 5, not {self.severity:g}")
 
     @property
     def label(self) -> str:
-        return f"{self.corruption} at severity {self.severity}"
+        return self.corruption if self.severity is None else f"{self.corruption} at severity {self.severity}"
 
     def check(self, original: Tensor, changed: Tensor, evidence: Evidence) -> None:
         """It has no limit to break: the image is what the corruption makes of it."""
 
     def moved(self, objects: Detections, size: Sequence[int], evidence: Evidence) -> Detections:
         """Each keeps its area in the clean image, so that a size group has the same objects before and after."""
-        if self.corruption != DISTANCE:
+        if self.corruption != DISTANCE or self.severity is None:
             return objects
         place = distant_place(size, self.severity)
         corner = objects.boxes.new_tensor([place.left, place.top] * 2)

@@ -29,7 +29,7 @@ class PatchThreat(Threat):
             raise ProtocolViolation(f"the attack changed {share:.2%} of the pixels, and declared {self.share:.2%}")
 
     def fields(self, sizes: Sequence[Sequence[int]]) -> dict[str, Any]:
-        return {"patch_share": 100 * self.share}
+        return {"patch_share": 100 * self.share, "epsilon": None}
 
     def compares_with(self, limit: "PatchThreat") -> bool:
         return self.share <= limit.share + 1e-9

@@ -91,7 +91,7 @@ class RenderingThreat(Threat):
             raise ProtocolViolation("the attack's image is not the rendering of the view that it gave")
 
     def fields(self, sizes: Sequence[Sequence[int]]) -> dict[str, Any]:
-        return {"view_ranges": self.ranges}
+        return {"view_ranges": self.ranges, "epsilon": None}
 
     def compares_with(self, limit: "RenderingThreat") -> bool:
         return View(**self.ranges).is_within(limit.ranges)

@@ -1,5 +1,6 @@
 """The pages in Chromium, as their readers meet them."""
 
+import base64
 import csv
 import io
 import json
@@ -192,9 +193,53 @@ def test_a4_paper_has_the_folded_tables_and_all_their_columns(opened):
     assert max(page.locator("td").evaluate_all("all => all.map((e) => e.getBoundingClientRect().right)")) <= 680
 
 
+def test_a_phone_zooms_moves_and_hides_labels_and_an_open_viewer_is_not_printed(opened):
+    page = opened(width=390, has_touch=True)
+    pages = len(pypdfium2.PdfDocument(page.pdf(format="A4")))
+    whole = float(page.locator(".shot svg").first.get_attribute("viewBox").split()[2])
+    page.get_by_role("button", name="Enlarge").first.tap()
+    pane = page.locator("dialog svg").first
+
+    def seen():
+        return [float(each) for each in pane.get_attribute("viewBox").split()]
+
+    assert seen()[2] == whole / 2
+    page.get_by_role("button", name="Zoom in").tap()
+    left = seen()[0]
+    place = pane.bounding_box()
+    x, y = place["x"] + 200, place["y"] + 100
+    touch = page.context.new_cdp_session(page)
+
+    def gesture(start, end):
+        for kind, offsets in (("touchStart", start), ("touchMove", end), ("touchEnd", [])):
+            points = [{"x": x + offset, "y": y, "id": number} for number, offset in enumerate(offsets)]
+            touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+
+    gesture([0], [-100])
+    assert seen()[2] == whole / 4 and seen()[0] == pytest.approx(left + 100 / place["width"] * whole / 4, abs=1)
+    gesture([0, 40], [0, 80])
+    assert seen()[2] == pytest.approx(whole / 8, rel=0.05)
+    page.get_by_label("Labels").uncheck()
+    displays = "all => [...new Set(all.map((each) => getComputedStyle(each).display))]"
+    assert [pane.locator(each).evaluate_all(displays) for each in (".label", ".edge")] == [["none"], ["inline"]]
+    printed = pypdfium2.PdfDocument(page.pdf(format="A4"))
+    assert len(printed) == pages and "Pinch" not in printed[0].get_textpage().get_text_bounded()
+
+
+def test_the_command_line_gives_a_chart_of_both_the_score_and_its_drop(opened, reports, cli, toy_spec, toy_data):
+    sweep = ["--attack", "noise", "--epsilon", 2, "--epsilon", 40, "--out", reports / "sweep"]
+    assert cli("evaluate", "--victim", toy_spec, "--data", toy_data, *sweep)[0] == 0
+    chart = opened("sweep").locator("#curves img")
+    assert chart.evaluate("each => each.naturalWidth") > 400
+    drawing = base64.b64decode(chart.get_attribute("src").partition(",")[2]).decode()
+    assert ">Pooled AP50<" in drawing and ">Pooled AP50 drop %<" in drawing
+
+
 @pytest.mark.long
 def test_five_hundred_rows_of_photographs_stay_under_15_megabytes(opened, reports, small_yolo, coco):
     sweep, folder = [Protocol(epsilon=levels) for levels in range(1, 251)], reports / "large"
     art_od.evaluate(small_yolo, ["noise", "sign-noise"], coco.select(range(2)), protocol=sweep, out=folder)
     assert (folder / "report.html").stat().st_size < 15e6
-    assert opened("large").locator(".shot").count() == 500
+    page = opened("large")
+    shown = page.locator("#pictures .shot").count()
+    assert shown >= 10 and f"{shown} of the 500 rows have pictures" in page.locator("#pictures").inner_text()

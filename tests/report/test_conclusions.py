@@ -121,5 +121,5 @@ def test_each_detection_has_one_fate_in_a_picture():
         ("relabelled", 1, 1),
         ("lost", 2, -1),
         ("lost", 3, -1),
-        ("invented", -1, 0),
+        ("new", -1, 0),
     ]

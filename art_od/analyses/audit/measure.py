@@ -24,6 +24,13 @@ from art_od.threats.corruption import SEVERITIES
 
 VERSION = "audit-v1.2"
 PARTS = ("standard", "breaking_point", "black_box", "patch", "corruptions")
+THREATS = {
+    "standard": "a white-box attack",
+    "black_box": "a black-box attack",
+    "patch": "patches",
+    "corruptions": "corruptions",
+}
+"""The parts that are a share of the clean score, as a sentence names them."""
 
 _ATTACKS = {"standard": "auto", "patch": "auto-patch", "black_box": "auto-transfer"}
 _FINDS_NOTHING = "it finds nothing in the clean images, and `art-od check` looks for the cause"

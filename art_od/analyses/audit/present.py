@@ -26,7 +26,7 @@ TITLES = {
 _SENTENCES = {
     "standard": "A white-box attack at L-inf 10/255 takes {} of the pooled AP50.",
     "black_box": "A black-box one takes {}.",
-    "patch": "Patches on a fifth of each object take {}.",
+    "patch": "Patches on up to a fifth of each object take {}.",
     "corruptions": "Noise, blur, weather and compression leave {} of the pooled AP50.",
 }
 _BLACK_BOX_ALONE = "A black-box attack at L-inf 10/255 takes {} of the pooled AP50."
@@ -104,7 +104,8 @@ def scorecard_table(cards: Sequence[Scorecard]) -> Table | None:
             notes.append(f"Not measured, which does not mean safe, for {names[card]} ({missing}): {why}.")
     title = labelled(f"Scorecards of {cards[0].version}", (card.row.labels for card in cards if card.row))
     header = ["Victim", "Images", "Clean pooled AP50", *(TITLES[name] for name in PARTS)]
-    return Table(title, header, lines, note=" ".join(notes))
+    further = {"Data": [card.row.data if card.row else None for card in cards]}
+    return Table(title, header, lines, note=" ".join(notes), further=further)
 
 
 def part_cell(name: str, part: Part, *, is_doubted: bool) -> Figures:

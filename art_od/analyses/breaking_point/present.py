@@ -1,18 +1,19 @@
 """Breaking points as JSON, a ranking, charts and a conclusion."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from typing import Any
 
 from typing_extensions import TypedDict
 
 from art_od.analyses.breaking_point.convergence import strongest
 from art_od.analyses.breaking_point.measure import BreakingPoint
-from art_od.analyses.evaluation.names import DOUBTED
+from art_od.analyses.evaluation.names import DOUBTED, standing_alone
 from art_od.analyses.evaluation.present import SubjectJson, subject_json
 from art_od.core.grouping import varies
 from art_od.metrics.estimate import interval_of, value_of
 from art_od.report.cells import Figures, shown, significant
-from art_od.report.charts import Bar, Line, Panel, Picture, bar_chart, line_chart
+from art_od.report.charts import Bar, Line, Panel, Picture, Plot, bar_chart, line_chart
 from art_od.report.sentences import Conclusion, how_sure, labelled, listed, short_names
 from art_od.report.table import Table
 from art_od.results.notices import Notice
@@ -126,7 +127,7 @@ def breaking_table(points: Sequence[BreakingPoint]) -> Table | None:
     note = f"{_MEANING} Higher is sturdier. A difference is real where its interval, paired image by image, says so."
     if any(map(_doubts, points)):
         note += f" {DOUBTED}"
-    return Table.of(
+    table = Table.of(
         labelled("Breaking points", (point.row.labels for point in points)),
         points,
         {
@@ -143,33 +144,33 @@ def breaking_table(points: Sequence[BreakingPoint]) -> Table | None:
         text_columns=2,
         note=note,
     )
+    return standing_alone(table, [point.row for point in points], has_budget=False)
 
 
 def breaking_curves(points: Sequence[BreakingPoint]) -> list[Picture]:
     names = _Names(points)
-    lines = [
-        Line(
-            label=names.point(point),
-            x=[rung.rms for rung in point.rungs],
-            y=[rung.drop or 0 for rung in point.rungs],
-            intervals=[None] * len(point.rungs),
-        )
-        for point in points
-        if point.row.clean_score
-    ]
-    if not lines:
+    measured = [point for point in points if point.row.clean_score]
+    if not measured:
         return []
-    chart = line_chart(
-        "AP50 drop by RMS",
-        lines,
-        "RMS (8-bit levels)",
-        "Pooled AP50 drop %",
-        note="Each line crosses 50 % at its breaking point.",
-        log_ticks=True,
-        ylim=(0, 100),
-        yticks=range(0, 101, 25),
-    )
-    return [chart]
+
+    def plot(axis: str, value: Callable[[Any], float | None], **limits: Any) -> Plot:
+        lines = [
+            Line(
+                label=names.point(point),
+                x=[rung.rms for rung in point.rungs],
+                y=[value(rung) or 0 for rung in point.rungs],
+                intervals=[None] * len(point.rungs),
+            )
+            for point in measured
+        ]
+        return Plot(axis, lines, limits)
+
+    plots = [
+        plot("Pooled AP50 drop %", lambda rung: rung.drop, ylim=(0, 100), yticks=range(0, 101, 25)),
+        plot("Pooled AP50", lambda rung: rung.score, ylim=(0, None)),
+    ]
+    note = "Each drop crosses 50 % at its breaking point."
+    return [line_chart("AP50 and its drop by RMS", plots, "RMS (8-bit levels)", note=note, log_ticks=True)]
 
 
 def breaking_chart(points: Sequence[BreakingPoint]) -> Picture | None:

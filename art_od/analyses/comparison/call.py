@@ -77,7 +77,9 @@ def compare(
     is_same = old_folder.resolve() == new_folder.resolve()
     with open_store(old_folder) as before, nullcontext(before) if is_same else open_store(new_folder) as after:
         decision = decide(Pairing(before, after), margins, confidence, None if tags is None else Path(tags))
-        runs = [FolderFigures.read(before, "old"), FolderFigures.read(after, "new")] if out else []
+        if out:
+            runs = [FolderFigures.read(before, "old"), FolderFigures.read(after, "new")]
+            page = page_of(decision, f"{new_folder} against {old_folder}", sources_of(ReportData(runs)))
     comparison = Comparison(
         verdict=decision.verdict.outcome if decision.verdict else None,
         differences=[difference_json(each) for each in decision.judged],
@@ -88,7 +90,6 @@ def compare(
         markdown=as_markdown(decision),
     )
     if out:
-        page = page_of(decision, f"{new_folder} against {old_folder}", sources_of(ReportData(runs)))
         write_report(Path(out), comparison.to_dict(), page)
     return comparison
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from art_od.analyses.breaking_point.measure import Ladder
+from art_od.analyses.comparison.losses import Losses, losses_of
 from art_od.analyses.comparison.objects import ObjectChange, changed_objects
 from art_od.analyses.comparison.pairing import Pair, Pairing
 from art_od.analyses.comparison.slices import PairRecalls, pair_recalls
@@ -90,6 +91,8 @@ class Decision:
     verdict: Verdict | None
     judged: list[Judged]
     """The worst first. A class, size or tag is listed only if it really fell."""
+    losses: Losses
+    """Under the condition of the worst figure."""
 
 
 def decide(pairing: Pairing, margins: Margins | None, confidence: float | None, tags: Path | None = None) -> Decision:
@@ -108,7 +111,12 @@ def decide(pairing: Pairing, margins: Margins | None, confidence: float | None, 
             own = None
         if each.is_whole or is_worse:
             judged.append(Judged(each, "worse" if is_worse else _direction(each, len(whole)), own))
-    return Decision(pairing=pairing, margins=margins, verdict=verdict, judged=sorted(judged, key=_worst_first))
+    judged.sort(key=_worst_first)
+    worst = next(each.difference for each in judged if each.difference.measure != "breaking_point")
+    pair = worst.pair
+    thresholds = _thresholds([pair], confidence) or (pair.old.confidence, pair.new.confidence)
+    losses = losses_of(pair, thresholds, clean=worst.condition == "clean")
+    return Decision(pairing=pairing, margins=margins, verdict=verdict, judged=judged, losses=losses)
 
 
 def _gated(differences: list[Difference], margins: Margins, *, gaps: int) -> tuple[Verdict, dict[Difference, Verdict]]:

@@ -85,12 +85,12 @@ class Pair:
             return RowDetections(row).matches(clean=clean).of_images([places[key] for key in self.images])
         return match_images(*self.side(row, clean=clean), row.protocol.max_detections)
 
-    def side(self, row: Row, *, clean: bool) -> tuple[list[Detections], list[Detections]]:
-        """The objects and the detections that `matches` pairs."""
-        own = RowDetections(row, self.images)
+    def side(self, row: Row, *, clean: bool, only: Sequence[str] = ()) -> tuple[list[Detections], list[Detections]]:
+        """The objects and the detections that `matches` pairs, in all shared images or in `only` some."""
+        own = RowDetections(row, only or self.images)
         if row.images.annotated:
             return own.side(clean=clean)
-        objects = RowDetections(self.old, self.images).truths
+        objects = RowDetections(self.old, only or self.images).truths
         to_old = match_classes(row.class_names, self.old.class_names)
         found = [each.relabelled(to_old) for each in (own.clean if clean else own.attacked)]
         return objects if clean else own.as_attacked(objects), found

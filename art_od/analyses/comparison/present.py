@@ -8,6 +8,7 @@ from art_od.analyses.comparison import sentences
 from art_od.analyses.comparison.measure import Decision, Difference, Judged
 from art_od.analyses.comparison.objects import MOST_NAMED, ObjectChange
 from art_od.analyses.comparison.slices import PairRecalls
+from art_od.analyses.comparison.where import losses_table, old_and_new
 from art_od.analyses.slices.measure import Slice
 from art_od.analyses.slices.present import shown_slices, slice_json
 from art_od.core.grouping import grouped
@@ -22,7 +23,8 @@ _MOST_ROWS = 30
 _THREATS_A_TABLE = 6
 _HEADER = ["Victim", "Figure", "Change", "Verdict", "Old", "New", "Difference", "95 % interval"]
 _METHOD = (
-    "The intervals are paired image by image. Worse and better allow for how many figures and classes are compared."
+    "The intervals are paired image by image. Worse and better allow for how many figures and classes are compared. "
+    "Differences of AP50, recall and precision are in points, and a breaking point is in 8-bit levels."
 )
 
 
@@ -117,6 +119,8 @@ def as_markdown(decision: Decision) -> str:
 
 
 def page_of(decision: Decision, subject: str, sources: list[Part]) -> Page:
+    """Ask while the stores are open."""
+
     def panel(axis: str, *measures: str) -> Panel:
         bars = []
         for each in decision.judged:
@@ -135,9 +139,16 @@ def page_of(decision: Decision, subject: str, sources: list[Part]) -> Page:
     return Page(
         title="Comparison",
         subject=subject,
+        verdict=decision.verdict.outcome if decision.verdict else None,
         conclusion=sentences.conclusion(decision),
         chart=bar_chart("New less old; below zero is worse", panels, "A hatched bar could be chance."),
-        results=[first, *folded(*details), *first_open(folded(*_recall_tables(decision)), 3, "tables of recall")],
+        results=[
+            first,
+            *details[:1],
+            *folded(*details[1:]),
+            *first_open(folded(*_recall_tables(decision)), 3, "tables of recall"),
+        ],
+        pictures=old_and_new(decision.losses),
         remarks=[*sentences.cautions(decision), *sentences.remarks(decision.pairing)],
         sources=sources,
     )
@@ -152,12 +163,8 @@ def _tables(decision: Decision, most: int) -> list[Table]:
     tables = [Table(sentences.headline(decision), _HEADER, lines, text_columns=4, note=note)]
     differences = [each.difference for each in decision.judged if each.difference.measure == "pooled_ap50"]
     changed = next((own for own in differences if _changed_classes(own)), None)
-    if changed:
-        title = f"The classes that changed most: {names[changed]}, {sentences.figure_name(changed)}"
-        classes: list[list[Cell]] = [
-            [each.class_name, _objects(each), each.old, each.new] for each in _changed_classes(changed)
-        ]
-        tables.append(Table(title, ["Class", "Objects", "Old AP50", "New AP50"], classes))
+    if decision.losses.classes:
+        tables.append(losses_table(decision.losses))
     if changed and changed.objects:
         header = ["Image", "Class", "Box", "Old score", "New score"]
         tables.append(Table("The objects that changed most", header, list(map(_object_cells, changed.objects)), 3))

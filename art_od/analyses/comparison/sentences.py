@@ -5,6 +5,7 @@ from typing import Any
 
 from art_od.analyses.comparison.measure import Decision, Difference, Judged
 from art_od.analyses.comparison.pairing import Pairing, row_name
+from art_od.analyses.comparison.where import where_sentences
 from art_od.core.errors import abridged
 from art_od.core.grouping import distinct, grouped
 from art_od.report.cells import number, shown, significant
@@ -17,6 +18,7 @@ _MEASURES = {
     "false_alarms": "false alarms an image",
     "breaking_point": "breaking point",
 }
+_UNITS = {"pooled_ap50": " points", "recall": " %", "precision": " %", "breaking_point": " levels"}
 _WORDS = {"pass": "Passed", "fail": "Failed", "inconclusive": "Inconclusive"}
 
 
@@ -141,8 +143,9 @@ def remarks(pairing: Pairing) -> list[str]:
 
 def conclusion(decision: Decision) -> Conclusion:
     images = counted(min(len(each.difference.pair.images) for each in decision.judged), "image")
+    is_worse = any(map(_is_worse, decision.judged))
     return Conclusion(
-        found=[f"{headline(decision)}.", *reason(decision)],
+        found=[f"{headline(decision)}.", *reason(decision), *(where_sentences(decision.losses) if is_worse else [])],
         sure=[f"The runs are paired on {images}."],
         doubts=[*cautions(decision), "Only the threats that both runs have are compared."],
         advice=[_advice(decision)],
@@ -154,7 +157,7 @@ def _advice(decision: Decision) -> str:
     if verdict and verdict.passes:
         return "Keep the new run as the baseline."
     if any(map(_is_worse, decision.judged)):
-        return "Look at the classes and objects that changed most."
+        return "Look at the classes that lost most objects, and at their photographs."
     if verdict is None:
         return "Add `--fail-if-worse` to learn whether the new model is shown to be no worse."
     if verdict.reason in ("missing", "doubted"):
@@ -168,4 +171,5 @@ def _is_worse(each: Judged) -> bool:
 
 def _fall(each: Judged, decision: Decision) -> str:
     own = each.difference
-    return f"the {full_name(own, decision)} (from {number(own.old, form_of(own))} to {number(own.new, form_of(own))})"
+    old, new = (number(value, form_of(own)) for value in (own.old, own.new))
+    return f"the {full_name(own, decision)} (from {old} to {new}{_UNITS.get(own.measure, '')})"

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from art_od.analyses.evaluation.measure import ScoredRow
 from art_od.attacks.bases.attack import variant
 from art_od.attacks.corruption import Corrupt, Corruption, name_of
+from art_od.attacks.maite import AsCorruption
 from art_od.core.errors import UsageError, unknown_name
 from art_od.core.grouping import distinct, grouped
+from art_od.core.maite import is_maite
 from art_od.core.options import listed
 from art_od.core.plugins.manager import entries
 from art_od.metrics.estimate import Estimate, estimate, kept, mean, value_of
@@ -50,7 +52,7 @@ def corruptions_among(given: str | Corrupt | Iterable[str | Corrupt]) -> list[st
     found: list[str | Corrupt] = []
     for each in [given] if isinstance(given, str) or callable(given) else given:
         if callable(each):
-            found.append(each)
+            found.append(AsCorruption(each) if is_maite(each) else each)
         else:
             found += [kind for name in listed(each) for kind in GROUPS.get(name, [name])]
     return distinct(found)
@@ -63,9 +65,13 @@ def corruption_trials(
     levels = distinct(severities if isinstance(severities, Iterable) else [severities])
     if not levels:
         raise UsageError("severity is an empty list; leave it out for all five")
-    attacks = [corruption_attack(kind, level) for kind in corruptions_among(kinds) for level in levels]
+    attacks = [
+        corruption_attack(kind, level)
+        for kind in corruptions_among(kinds)
+        for level in ([None] if isinstance(kind, AsCorruption) else levels)
+    ]
     if len({attack.label for attack in attacks}) < len(attacks):
-        raise UsageError("two functions have the same name, which their rows would share; give each its own")
+        raise UsageError("two corruptions have the same name, which their rows would share; give each its own")
     if not detectors:
         return []
     first, *others = detectors
@@ -75,16 +81,19 @@ def corruption_trials(
     ]
 
 
-def corruption_attack(kind: str | Corrupt, severity: int) -> Named:
+def corruption_attack(kind: str | Corrupt, severity: int | None) -> Named:
     if isinstance(kind, str):
         installed = [entry.name for entry in entries("corruptions")]
         if kind not in installed:
             raise unknown_name("corruption", kind, [*installed, *GROUPS])
     threat = CorruptionThreat(kind if isinstance(kind, str) else name_of(kind), severity)
-    spec = f"corruption,name={threat.corruption},severity={severity:g}"
+    spec = f"corruption,name={threat.corruption}"
+    if severity is not None:
+        severity = int(severity)
+        spec += f",severity={severity}"
     if isinstance(kind, str):
         return Named.of(spec)
-    return Named(variant(Corruption, Corruption.info, function=kind, severity=int(severity)), spec)
+    return Named(variant(Corruption, Corruption.info, function=kind, severity=severity), spec)
 
 
 def corruption_means(rows: Sequence[ScoredRow]) -> list[CorruptionMeans]:
@@ -100,6 +109,12 @@ def corruption_means(rows: Sequence[ScoredRow]) -> list[CorruptionMeans]:
         latest = {(row.limits.corruption, row.limits.severity): row for row in group}
         found.append(_means(list(latest.values())))
     return sorted(found, key=lambda means: -(value_of(means.kept) or 0))
+
+
+def worst_first(rows: Iterable[ScoredRow]) -> list[list[ScoredRow]]:
+    """The rows of each corruption, by their mean drop."""
+    kinds = grouped(rows, lambda row: row.limits.corruption)
+    return sorted(kinds, key=lambda own: -statistics.fmean(row.drop or 0 for row in own))
 
 
 def _means(rows: list[ScoredRow]) -> CorruptionMeans:

@@ -1,18 +1,19 @@
 """What is kept under corruptions, as JSON, tables, bars and a conclusion."""
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from art_od.analyses.corruptions.distance import HalfSize, RowsHalfSize
-from art_od.analyses.corruptions.measure import CorruptionMeans
+from art_od.analyses.corruptions.measure import CorruptionMeans, worst_first
+from art_od.analyses.evaluation.conclusion import recall_sentences
 from art_od.analyses.evaluation.measure import ScoredRow
-from art_od.analyses.evaluation.names import Names
+from art_od.analyses.evaluation.names import Names, standing_alone
 from art_od.analyses.evaluation.present import SubjectJson, subject_json
 from art_od.core.grouping import distinct, grouped, varies
 from art_od.metrics.estimate import interval_of, value_of
-from art_od.report.cells import Cell, between, number
+from art_od.report.cells import Cell, between, change, number
 from art_od.report.charts import Bar, Panel
-from art_od.report.sentences import Conclusion, how_sure, labelled, listed, spread
+from art_od.report.sentences import Conclusion, how_sure, labelled, listed, percent, spread
 from art_od.report.table import Table
 
 _MOST_TOLD = 3
@@ -98,6 +99,7 @@ def corruption_tables(all_means: Sequence[CorruptionMeans], rows: Sequence[Score
         {
             "Victim": lambda means: labels[means],
             "Corruptions": lambda means: len(means.rows),
+            **({"Recall %": _recall} if all(means.rows[0].confidence_given for means in shown) else {}),
             "Pooled AP50 kept %": lambda means: value_of(means.kept),
             "95 % interval": lambda means: between(interval_of(means.kept)),
             "Clean AP": lambda means: means.rows[0].figures.clean.ap,
@@ -107,12 +109,56 @@ def corruption_tables(all_means: Sequence[CorruptionMeans], rows: Sequence[Score
         },
         note=note,
     )
-    by_kind = [_mean_ap_by_kind(own) for own in shown.values()]
-    kinds = distinct(kind for own in by_kind for kind in own)
-    lines: list[list[Cell]] = [[kind, *(own.get(kind) for own in by_kind)] for kind in kinds]
-    header = ["Corruption", *labels.values()]
-    each = Table(labelled("AP by corruption", references), header, lines, note="Means over the severities.")
-    return {"corruptions": overall, "each-corruption": each}
+    overall = standing_alone(overall, [means.rows[0] for means in shown], has_budget=False)
+    return {"corruptions": overall, "each-corruption": _each_corruption([row for own in shown.values() for row in own])}
+
+
+def _recall(means: CorruptionMeans) -> Cell:
+    changed = _mean(value_of(row.figures.adversarial_pooled.recall) for row in means.rows)
+    return change(value_of(means.rows[0].figures.clean_pooled.recall), changed, sides=("clean", "corrupted"))
+
+
+def _each_corruption(rows: Sequence[ScoredRow]) -> Table:
+    """A line for each kind, the worst first. One detector has a column for each severity."""
+    names = Names(rows)
+
+    def victim(row: ScoredRow) -> str:
+        return ", ".join([names.victim(row), *names.setting(row, without=["epsilon"])])
+
+    victims = distinct(map(victim, rows))
+    severities = sorted({row.limits.severity or 0 for row in rows} - {0})
+    if len(victims) > 1 or len(severities) < 2:
+        severities = []
+    measures: dict[str, Callable[[ScoredRow], float | None]] = {"drop %": lambda row: row.drop}
+    if all(row.confidence_given for row in rows):
+        measures["recall %"] = lambda row: value_of(row.figures.adversarial_pooled.recall)
+    measures |= {"pooled AP50": lambda row: row.score, "AP": lambda row: row.figures.adversarial.ap}
+    kinds = worst_first(rows)
+    lines: list[list[Cell]] = []
+    for own in kinds:
+        steps = [_mean(row.drop for row in own if row.limits.severity == each) for each in severities]
+        means = [
+            _mean(read(row) for row in own if victim(row) == name) for read in measures.values() for name in victims
+        ]
+        lines.append([own[0].limits.corruption, *steps, *means])
+    header = ["Corruption", *(f"Severity {each}" for each in severities)]
+    for measure in measures:
+        header += [f"{name}: {measure}" for name in victims] if len(victims) > 1 else [measure[0].upper() + measure[1:]]
+    note = "The shaded columns are drops of the pooled AP50, in percent. The figures are means over the severities."
+    title = labelled("Each corruption, the worst first", (row.labels for row in rows))
+    table = Table(title, header, lines, note=note, shaded=len(severities) + len(victims))
+    return standing_alone(table, [own[0] for own in kinds], has_budget=False)
+
+
+def worst_corruptions(all_means: Sequence[CorruptionMeans], names: Names) -> list[str]:
+    sentences = []
+    for own in grouped((means for means in all_means if means.kept), lambda means: names.victim(means.rows[0])):
+        worst, *others = worst_first([row for means in own for row in means.rows])
+        if others:
+            drop = percent(_mean(row.drop for row in worst) or 0)
+            kind = worst[0].limits.corruption
+            sentences.append(f"The worst corruption for {names.victim(worst[0])} is {kind}, which takes {drop}.")
+    return sentences[:_MOST_TOLD]
 
 
 def kept_panel(all_means: Sequence[CorruptionMeans], names: Names) -> Panel:
@@ -131,11 +177,14 @@ def corruption_conclusion(all_means: Sequence[CorruptionMeans], names: Names) ->
         kept = spread([(bar.label, bar.value) for bar in bars])
         subject = f"{bars[0].label} keeps {kept} of its" if len(bars) == 1 else f"the detectors keep {kept} of their"
         kinds = listed(row.limits.corruption or "" for means in family for row in means.rows)
+        for means in family[:_MOST_TOLD]:
+            own.found += recall_sentences(means.rows, f"Under {kinds}", names.victim(means.rows[0]))
         own.found.append(f"Under {kinds}, {subject} pooled AP50.")
         own.sure = own.sure or how_sure(f"what {bars[0].label} keeps", bars[0].interval)
-        own.advice.append("Look for the corruptions that hurt most, and add such images to the training data.")
+        own.advice.append("Train against them with `art-od defend harden --against corruptions`.")
         if family[0].family == "COCO-C" and not all(means.is_complete for means in family):
             own.doubts.append("Not all 75 corruptions were run, so this does not compare with published figures.")
+    own.found += worst_corruptions(all_means, names)
     return own
 
 
@@ -173,6 +222,6 @@ def _label(means: CorruptionMeans, among: Sequence[CorruptionMeans], names: Name
     return f"{victim}, {means.family}" if varies(among, lambda each: each.family) else victim
 
 
-def _mean_ap_by_kind(rows: list[ScoredRow]) -> dict[str | None, float]:
-    kinds = grouped(rows, lambda row: row.limits.corruption)
-    return {own[0].limits.corruption: statistics.fmean(row.figures.adversarial.ap or 0 for row in own) for own in kinds}
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.fmean(known) if known else None

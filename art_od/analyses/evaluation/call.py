@@ -53,7 +53,8 @@ def evaluate(
     `protocol` is a name, which `queries`, `jpeg_quality` and the bounds `epsilon`, `rms` and `l2` adjust; a list of
     numbers sweeps. `epsilon` and `rms` are in 8-bit levels. In their place `protocol` may be one `Protocol` or several.
     `corruption` has names, `all` for COCO-C's, `camera`, or functions of an 8-bit image (H, W, 3) and a severity. Each
-    runs at each `severity`, by default all five. Only `classes` are attacked and scored. Recall and precision are taken
+    runs at each `severity`, by default all five; one of MAITE's augmentations runs once.
+    Only `classes` are attacked and scored. Recall and precision are taken
     at `confidence`, and recall is broken down by class, size and the `tags` of a CSV file.
     `acceleration=False` attacks the model itself in place of its accelerated copy. `batch_size` is the most images
     in one pass; by default 1 on the CPU, and elsewhere as many as fit. The traceback of a failed row goes

@@ -1,15 +1,17 @@
-"""Charts of the drop: a bar for each attack, and a line for each sweep of the bound or of the queries."""
+"""Charts: a bar for the drop under each attack, and a line for each sweep of the bound or of the queries."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from art_od.analyses.evaluation.combining import Ranking, WorstCase, drop_of
-from art_od.analyses.evaluation.conclusion import BROKEN
+from art_od.analyses.evaluation.combining import WorstCase, drop_of, score_of
 from art_od.analyses.evaluation.measure import ScoredRow
 from art_od.analyses.evaluation.names import Names
+from art_od.analyses.evaluation.ranking import Ranking
 from art_od.core.grouping import distinct, grouped, varies
-from art_od.report.charts import MOST_BARS, Bar, Line, Panel, Picture, line_chart
+from art_od.metrics.estimate import estimate, interval_of
+from art_od.report.charts import MOST_BARS, Bar, Line, Panel, Picture, Plot, line_chart
 
 
 class _Axis(NamedTuple):
@@ -41,7 +43,7 @@ _AXES = (
 def drop_panel(headlines: Sequence[WorstCase], rows: Sequence[ScoredRow], rankings: Sequence[Ranking]) -> Panel:
     """The rows at the budgets that the conclusion speaks of."""
     told = [case.row for case in headlines]
-    told += [row for ranking in rankings if drop_of(ranking.rows[0]) < BROKEN for row in ranking.rows]
+    told += [row for ranking in rankings if not ranking.are_all_broken for row in ranking.rows]
     settings = {(row.setting, row.run) for row in told}
     shown = [row for row in rows if (row.setting, row.run) in settings and row.drop is not None]
     if len(shown) > MOST_BARS and len(settings) > 1:
@@ -95,12 +97,18 @@ def _chart(sweep: _Sweep, styles: list[str], bottom: float) -> Picture:
         )
         for name, rows in sweep.lines.items()
     ]
-    return line_chart(
-        f"{sweep.subject}: AP50 drop by {sweep.axis.name}",
-        lines,
-        sweep.axis.label,
-        "Pooled AP50 drop %",
-        note="The bands are 95 % intervals.",
-        xticks=sorted({each for line in lines for each in line.x}),
-        ylim=(bottom, 100),
-    )
+    scores = [
+        replace(
+            line,
+            y=[score_of(row) for row in rows],
+            intervals=[interval_of(estimate(row.pooled_ap50())) for row in rows],
+        )
+        for line, rows in zip(lines, sweep.lines.values(), strict=True)
+    ]
+    ticks = sorted({each for line in lines for each in line.x})
+    plots = [
+        Plot("Pooled AP50 drop %", lines, {"xticks": ticks, "ylim": (bottom, 100)}),
+        Plot("Pooled AP50", scores, {"xticks": ticks, "ylim": (0, None)}),
+    ]
+    caption = f"{sweep.subject}: AP50 and its drop by {sweep.axis.name}"
+    return line_chart(caption, plots, sweep.axis.label, note="The bands are 95 % intervals.")

@@ -1,4 +1,4 @@
-"""What rows say together: worst cases, masked gradients and rankings. Figures combine only within a setting."""
+"""What rows say together: worst cases and masked gradients. Figures combine only within a setting."""
 
 import statistics
 from collections.abc import Iterable, Sequence
@@ -7,11 +7,9 @@ from dataclasses import dataclass, replace
 from art_od.analyses.evaluation.controls import own_goals
 from art_od.analyses.evaluation.measure import ScoredRow, scored_rows
 from art_od.core.grouping import grouped
-from art_od.metrics.estimate import difference, estimate, kept
 from art_od.metrics.robustness import effective_robustness, relative_robustness
-from art_od.metrics.verdict import Verdict, exceeds
 from art_od.results.currency import of_earlier_versions
-from art_od.results.row import Row, doubts_of
+from art_od.results.row import Row
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,16 +30,6 @@ class WorstCase:
     @property
     def control_score(self) -> float | None:
         return min(map(score_of, self.controls), default=None)
-
-
-@dataclass(frozen=True)
-class Ranking:
-    """Detectors that faced the same attacks."""
-
-    rows: list[ScoredRow]
-    """Each detector's worst, the smallest drop first."""
-    lead: Verdict
-    """Whether the first is sturdier than the second, by the second drop less the first, paired image by image."""
 
 
 def score_of(row: ScoredRow) -> float:
@@ -78,25 +66,6 @@ def worst_cases(rows: Sequence[ScoredRow]) -> list[WorstCase]:
         attacks = [row for row in group if not row.control]
         cases.append(WorstCase(attacks or group, [row for row in group if row.control]))
     return cases
-
-
-def most_telling_ranking(rows: Iterable[ScoredRow]) -> Ranking | None:
-    """Among the budgets at which several detectors faced the same attacks, that whose drops are nearest to a half."""
-    direct = [row for row in _attacked(rows) if row.drop is not None and not row.is_transfer and not row.control]
-    faced = {max(own, key=drop_of): own for own in grouped(direct, lambda row: (row.setting, row.seed))}
-
-    def attacks(worst: ScoredRow) -> object:
-        return sorted((row.attack, row.attack_version, row.surrogates) for row in faced[worst])
-
-    groups = grouped(faced, lambda row: (attacks(row), row.seed, row.labels, conditions(row)))
-    groups = [group for group in groups if len(group) > 1]
-    if not groups:
-        return None
-    chosen = min(groups, key=lambda group: abs(statistics.fmean(map(drop_of, group)) - 50))
-    chosen.sort(key=drop_of)
-    first, second, *_ = chosen
-    shares = [kept(row.pooled_ap50(), row.pooled_ap50(clean=True)) for row in (first, second)]
-    return Ranking(chosen, exceeds(estimate(difference(*shares)), 0, doubts_of(faced[first] + faced[second])))
 
 
 def _attacked(rows: Iterable[ScoredRow]) -> list[ScoredRow]:

@@ -1,19 +1,18 @@
 """What attacks took, in a few sentences."""
 
+import statistics
 from collections.abc import Sequence
 
-from art_od.analyses.evaluation.combining import Ranking, WorstCase, drop_of
+from art_od.analyses.evaluation.combining import WorstCase, drop_of
 from art_od.analyses.evaluation.measure import ScoredRow
 from art_od.analyses.evaluation.names import Names, budget
 from art_od.analyses.evaluation.overviews import worst_attack, worst_setting
-from art_od.metrics.estimate import interval_of
+from art_od.analyses.evaluation.ranking import BROKEN, Ranking
+from art_od.metrics.estimate import interval_of, value_of
 from art_od.report.cells import between, shown
 from art_od.report.sentences import Conclusion, how_sure, listed, percent, spread
 
-# Drops, in percent.
-BROKEN = 90
-_HELD = 20
-
+_HELD = 20  # A drop, in percent.
 _MOST_TOLD = 3
 
 
@@ -44,12 +43,32 @@ def attack_conclusion(
     return own + ranked
 
 
+def recall_sentences(rows: Sequence[ScoredRow], under: str, victim: str) -> list[str]:
+    """Of the mean over `rows`, if they were given the deployed threshold."""
+    first = rows[0]
+    clean = value_of(first.figures.clean_pooled.recall)
+    if not all(row.confidence_given and row.confidence == first.confidence for row in rows) or clean is None:
+        return []
+    recall = statistics.fmean(value_of(row.figures.adversarial_pooled.recall) or 0 for row in rows)
+    return [
+        f"{under}, {victim} finds {percent(recall)} of the objects at a confidence of {first.confidence:g}. "
+        f"In the clean images that recall is {percent(clean)}."
+    ]
+
+
 def _clean_scores(rows: list[ScoredRow], names: Names) -> Conclusion:
     return Conclusion(
-        found=[f"{names.victim(row)} has a clean pooled AP50 of {shown(row.clean_score)}." for row in rows],
+        found=[_clean_score(row, names.victim(row)) for row in rows],
         doubts=["No attack has been run, so this says nothing of robustness."],
         advice=["Run `art-od audit` to measure that."],
     )
+
+
+def _clean_score(row: ScoredRow, victim: str) -> str:
+    recall = value_of(row.figures.clean_pooled.recall)
+    if row.confidence_given and recall is not None:
+        victim += f" finds {percent(recall)} of the objects at a confidence of {row.confidence:g}, and"
+    return f"{victim} has a clean pooled AP50 of {shown(row.clean_score)}."
 
 
 def _losses(cases: list[WorstCase], names: Names) -> list[str]:
@@ -66,6 +85,7 @@ def _losses(cases: list[WorstCase], names: Names) -> list[str]:
         if case is cases[0] or setting != worst_setting(cases[0].row, names):
             attack += f" ({setting})"
         victim = names.victim(row)
+        sentences += recall_sentences([row], f"Under {attack}", victim)
         scores = f"from {shown(row.clean_score)} to {shown(row.score)}"
         kept = row.figures.fates.kept
         if row.labels == "model-labelled" and kept is not None and kept < 100:
@@ -95,8 +115,8 @@ def _against_chance(worst: list[ScoredRow], rows: Sequence[ScoredRow]) -> list[s
 
 def _ranking(ranking: Ranking, names: Names) -> Conclusion:
     first, second, *_ = ranking.rows
-    if drop_of(first) >= BROKEN:
-        return Conclusion(["Every detector is broken, so these attacks do not say which is sturdier."])
+    if ranking.are_all_broken:
+        return Conclusion()
     best = names.victim(first)
     drops = f"{percent(drop_of(first))}, against {percent(drop_of(second))} for {names.victim(second)}"
     own = Conclusion([f"At {budget(first)}, {best} loses least: {drops}."])

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 
 from art_od.core.errors import abridged
-from art_od.core.grouping import grouped, varies
+from art_od.core.grouping import distinct, grouped, varies
 from art_od.report.cells import Cell
-from art_od.report.sentences import short_names
+from art_od.report.sentences import counted, short_names
+from art_od.report.table import Table
 from art_od.results.row import Row
 
 DOUBTED = "‡ There is reason to doubt this figure; see the remarks."
@@ -33,7 +35,7 @@ class Names:
         self._data = short_names({row.data for row in rows})
         self._varying = {name for name, term in _TERMS.items() if varies(rows, term)}
         bounded = [row for row in rows if not row.limits.corruption]
-        if varies(bounded, _bound) or any(row.limits.epsilon is None for row in bounded):
+        if varies(bounded, lambda row: row.threat.label) or any(row.threat.kind != "linf" for row in bounded):
             self._varying.add("epsilon")
         uses = {(row.source, row.attack, *row.surrogates) for row in rows}
         self._sets_of_surrogates = Counter(use[:2] for use in uses)
@@ -61,7 +63,7 @@ class Names:
         """The terms in which the rows differ."""
         terms = {
             "queries": _queries(row),
-            "epsilon": _bound(row),
+            "epsilon": row.threat.label,
             "jpeg_quality": f"JPEG {row.limits.jpeg_quality}" if row.limits.jpeg_quality else None,
             "max_detections": f"up to {row.protocol.max_detections} detections",
             "data": self._data[row.data],
@@ -82,6 +84,18 @@ def budget(row: Row) -> str:
     return f"{_queries(row)}, {row.threat.label}"
 
 
+def standing_alone(table: Table, rows: Sequence[Row], *, has_budget: bool = True) -> Table:
+    """`table`, whose lines are those of `rows`, with all that a reader of its file needs to know of them."""
+    columns: dict[str, Callable[[Row], Cell]] = {"Data": lambda row: row.data, "Images": lambda row: len(row.images)}
+    shared = distinct(f"{counted(len(row.images), 'image')} of {short_names([row.data])[row.data]}" for row in rows)
+    if has_budget:
+        columns = {"Threat": lambda row: row.threat.label, "Query budget": lambda row: row.limits.queries, **columns}
+    same = [own[0] for own in (shared, distinct(map(budget, rows)) if has_budget else []) if len(own) == 1]
+    note = f"{table.note} Every line: {'; '.join(same)}.".strip() if same else table.note
+    further = {name: [*map(cell, rows)] for name, cell in columns.items() if name not in table.header}
+    return replace(table, note=note, further=further)
+
+
 def marks(row: Row) -> str:
     text = "" if row.is_standard else " †"
     return f"{text} ‡" if row.doubts else text
@@ -98,10 +112,6 @@ def footnotes(rows: Sequence[Row]) -> str:
 
 def _queries(row: Row) -> str:
     return "1 query" if row.limits.queries == 1 else f"{row.limits.queries} queries"
-
-
-def _bound(row: Row) -> str:
-    return row.threat.label if row.limits.epsilon is None else f"{row.limits.epsilon}/255"
 
 
 def _victim_versions(rows: Sequence[Row]) -> dict[Row, str]:

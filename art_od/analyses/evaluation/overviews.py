@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from art_od.analyses.evaluation.combining import WorstCase
 from art_od.analyses.evaluation.measure import ClassFigures, ScoredRow
-from art_od.analyses.evaluation.names import Names, budget, footnotes, marks
+from art_od.analyses.evaluation.names import Names, budget, footnotes, marks, standing_alone
 from art_od.analyses.evaluation.tables import drop_interval
 from art_od.core.grouping import distinct, grouped
 from art_od.report.cells import Cell
@@ -47,14 +47,15 @@ def worst_case_table(cases: Sequence[WorstCase], names: Names) -> Table:
         name = worst_attack(row, names)
         return (f"{name} (control)" if row.control else name) + marks(row)
 
+    cases = sorted(cases, key=place)
     rows = [case.row for case in cases]
     note = (
         "The scores are pooled AP50. A worst case is taken within one detector, set of images, threat and budget. "
         "Controls stand apart."
     )
-    return Table.of(
+    table = Table.of(
         labelled("Worst cases", (row.labels for row in rows)),
-        sorted(cases, key=place),
+        cases,
         {
             "Victim": lambda case: names.victim(case.row),
             "Budget": lambda case: worst_setting(case.row, names),
@@ -70,6 +71,7 @@ def worst_case_table(cases: Sequence[WorstCase], names: Names) -> Table:
         text_columns=3,
         note=f"{note} {footnotes(rows)}".strip(),
     )
+    return standing_alone(table, rows)
 
 
 def transfer_table(rows: Sequence[ScoredRow]) -> Table | None:
@@ -94,7 +96,8 @@ def classes_table(rows: Sequence[ScoredRow]) -> Table:
         start = names.both(row)
         lines += [[*start, *line] for line in _class_lines(row)]
     title = labelled("AP50 by class", (row.labels for row in rows))
-    return Table(title, ["Victim", "Attack", *_CLASS_HEADER], lines, text_columns=3)
+    table = Table(title, ["Victim", "Attack", *_CLASS_HEADER], lines, text_columns=3)
+    return standing_alone(table, [row for row in rows for _ in row.figures.classes])
 
 
 def class_tables(rows: Sequence[ScoredRow], names: Names) -> list[Table]:
@@ -102,7 +105,10 @@ def class_tables(rows: Sequence[ScoredRow], names: Names) -> list[Table]:
     most = _MOST_CLASS_LINES // max([1, *(len(row.figures.classes) for row in rows)])
     note = "The most harm comes first, which is the AP50 lost times the number of objects."
     return [
-        Table("Classes: {}, {}".format(*names.both(row)), _CLASS_HEADER, _class_lines(row), note=note)
+        standing_alone(
+            Table("Classes: {}, {}".format(*names.both(row)), _CLASS_HEADER, _class_lines(row), note=note),
+            [row] * len(row.figures.classes),
+        )
         for row in rows[: max(most, 1)]
     ]
 

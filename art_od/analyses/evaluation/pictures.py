@@ -1,26 +1,29 @@
-"""The pictures of a run: for every row the images that were hurt most, and for video a short clip."""
+"""The pictures of a run: for each row the images that were hurt most, and for video a short clip."""
 
 import io
-from collections.abc import Sequence
+import itertools
+import statistics
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 from PIL import Image
 
+from art_od.analyses.corruptions.measure import worst_first
 from art_od.analyses.evaluation.combining import drop_of
 from art_od.analyses.evaluation.measure import ScoredRow
 from art_od.core.boxes import rescale
+from art_od.core.grouping import grouped
 from art_od.report.drawing import drawn
-from art_od.report.photographs import BeforeAndAfter, before_and_after, shrunk
+from art_od.report.photographs import Allowance, BeforeAndAfter, before_and_after
 from art_od.results.detections import RowDetections
 from art_od.results.row import Row
 from art_od.results.store import CLEAN
 from art_od.run.gallery import clip_key
 from art_od.run.workers.referee import decode
 
-PAGE_BYTES = 4_500_000
-"""What the pictures of a page share, so that one of 500 rows stays under 15 MB."""
-_LEADING_ROWS = 2
-_LEADING_BYTES = 250_000
+PAGE_BYTES = 7_000_000
+"""What the pictures of a page share, so that any page stays under 15 MB."""
 _ROWS_WITH_CLIPS = 3
 _MILLISECONDS_A_FRAME = 160
 _MOST_BOXES_A_FRAME = 25
@@ -34,16 +37,32 @@ class RowPictures:
     """A WebP of its first frames with their boxes, clean on the left."""
 
 
-def pictures_of(rows: Sequence[ScoredRow], allowance: float) -> list[RowPictures]:
-    """For each scored row of one folder, the strongest first. `allowance` is in bytes."""
-    shown = _strongest_first(rows)
-    gallery = _Gallery(shown, allowance)
-    return [
-        RowPictures(
-            row, gallery.of(row, is_leading=rank < _LEADING_ROWS), _clip(row) if rank < _ROWS_WITH_CLIPS else None
-        )
-        for rank, row in enumerate(shown)
-    ]
+def pictures_of(rows: Sequence[ScoredRow], rungs: Collection[Row], allowance: float) -> list[RowPictures]:
+    """For each scored row of one folder, the strongest first. `allowance` is in bytes.
+
+    One row stands for the `rungs` of a search, and one for each corruption.
+    """
+    ordered = _strongest_first(rows)
+    attacks = [row for row in ordered if not row.limits.corruption]
+    corruptions = [_typical(own) for own in worst_first(row for row in ordered if row.limits.corruption)]
+    searched = [row for row in attacks if row in rungs]
+    nearest_half = [min(own, key=lambda row: abs(drop_of(row) - 50)) for own in grouped(searched, attrgetter("scorer"))]
+    attacks = [row for row in attacks if row not in rungs or row in nearest_half]
+    # Attacks and corruptions take turns, so that the worst of each has a picture.
+    wanted = [row for both in itertools.zip_longest(attacks, corruptions) for row in both if row]
+    room = Allowance(allowance)
+    photographs: dict[ScoredRow, list[BeforeAndAfter]] = {row: [] for row in [*attacks, *corruptions, *ordered]}
+    for place in range(_photographs_a_row(len(wanted))):
+        for row in wanted:
+            photographs[row] += _photograph(row, place, room)
+    with_clips = wanted[:_ROWS_WITH_CLIPS]
+    return [RowPictures(row, own, _clip(row) if row in with_clips else None) for row, own in photographs.items()]
+
+
+def _typical(rows: Sequence[ScoredRow]) -> ScoredRow:
+    """Of one corruption's rows, that of the middle severity on which it takes most."""
+    middle = statistics.median_high(row.limits.severity or 0 for row in rows)
+    return max((row for row in rows if (row.limits.severity or 0) == middle), key=drop_of)
 
 
 def _strongest_first(rows: Sequence[ScoredRow]) -> list[ScoredRow]:
@@ -57,50 +76,31 @@ def _strongest_first(rows: Sequence[ScoredRow]) -> list[ScoredRow]:
     return sorted(ordered, key=lambda row: leaders[row.victim] is not row)
 
 
-class _Gallery:
-    """It shares an allowance of bytes among the photographs of all rows."""
-
-    def __init__(self, rows: Sequence[Row], allowance: float) -> None:
-        self._each_row = _photographs_a_row(len(rows))
-        self._most_boxes = 20 if len(rows) <= 100 else 6
-        count = self._each_row * len(rows)
-        images = sum({row.images.digest: len(row.images) for row in rows}.values())
-        self._share = allowance / max(1, count)
-        # Rows share their clean images, and the page holds each one once.
-        self._clean_share = allowance / 4 / max(1, min(count, images))
-        self._clean_jpegs: dict[tuple[str, int], bytes] = {}
-
-    def of(self, row: Row, *, is_leading: bool) -> list[BeforeAndAfter]:
-        """The first photograph of a leading row keeps its size."""
-        found = RowDetections(row)
-        attack_facts = dict(zip(row.images.keys, found.attack_facts, strict=True))
-        stored = [each for each in row.store.gallery(row.attack_key) if each.image in attack_facts]
-        photographs = []
-        for place, own in enumerate(stored[: self._each_row]):
-            least = _LEADING_BYTES if is_leading and place == 0 else 0
-            if (own.image, least) not in self._clean_jpegs:
-                self._clean_jpegs[own.image, least] = shrunk(own.clean, max(least, self._clean_share))
-            jpegs = [
-                self._clean_jpegs[own.image, least],
-                shrunk(own.attacked, max(least, self._share / 2)),
-                shrunk(own.change, max(least, self._share / 4)),
-            ]
-            image = row.store.image(own.image)
-            facts = attack_facts[own.image]
-            before, after = found.confident(own.image)
-            photographs.append(
-                before_and_after(
-                    image.file,
-                    image.size,
-                    jpegs,
-                    (before, after),
-                    row.class_names,
-                    moved=row.threat.moved(before, image.size, facts.evidence).without_crowds(),
-                    largest_change=facts.linf,
-                    most=self._most_boxes,
-                )
-            )
-        return photographs
+def _photograph(row: Row, place: int, room: Allowance) -> list[BeforeAndAfter]:
+    """The worst but `place`, if there is one and it fits."""
+    stored = [each for each in row.store.gallery(row.attack_key) if each.image in row.images.keys]
+    if place >= len(stored):
+        return []
+    own = stored[place]
+    jpegs = [own.clean, own.attacked] if row.limits.corruption else [own.clean, own.attacked, own.change]
+    if not room.takes(jpegs):
+        return []
+    found = RowDetections(row, [own.image])
+    (image,) = found.images
+    (facts,) = found.attack_facts
+    before, after = found.confident(own.image)
+    moved = row.threat.moved(before, image.size, facts.evidence).without_crowds()
+    shown = before_and_after(
+        image.file,
+        image.size,
+        jpegs,
+        (before, after),
+        row.class_names,
+        changed="Corrupted" if row.limits.corruption else "Attacked",
+        moved=moved,
+        largest_change=facts.linf,
+    )
+    return [shown]
 
 
 def _photographs_a_row(rows: int) -> int:

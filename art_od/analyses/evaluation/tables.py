@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
 
 from art_od.analyses.evaluation.measure import ScoredRow
-from art_od.analyses.evaluation.names import Names, footnotes
+from art_od.analyses.evaluation.names import Names, footnotes, standing_alone
 from art_od.core.grouping import distinct
 from art_od.metrics.estimate import estimate, interval_of, value_of
 from art_od.metrics.pooled import SIZES
@@ -24,7 +24,8 @@ def row_table(title: str, rows: Sequence[ScoredRow], columns: Mapping[str, Colum
     names = Names(rows)
     lines = [[*names.both(row), *(cell(row) for cell in columns.values())] for row in rows]
     title = labelled(title, (row.labels for row in rows))
-    return Table(title, ["Victim", "Attack", *columns], lines, text_columns=2, note=f"{note} {footnotes(rows)}".strip())
+    note = f"{note} {footnotes(rows)}".strip()
+    return standing_alone(Table(title, ["Victim", "Attack", *columns], lines, text_columns=2, note=note), rows)
 
 
 def special_tables(rows: Sequence[ScoredRow]) -> list[Table]:
@@ -92,12 +93,13 @@ def outcomes_table(rows: Sequence[ScoredRow]) -> Table:
         "Invented per image": lambda row: row.figures.fates.invented_per_image,
         "Missed %": _both_sides("false_negative_rate"),
         "False per image": _both_sides("false_positives_per_image"),
-        "Own goal met %": lambda row: row.figures.fooling_ratio,
+        "Images with the whole goal met %": lambda row: row.figures.fooling_ratio,
     }
     note = (
         "Only detections above the confidence count. Vanished, mislabelled and displaced are shares of the objects "
-        "that were found in the clean images. Missed is a share of all objects, clean → attacked. Own goal met is a "
-        "share of the images with something to attack; each attack has its own goal, so do not compare that."
+        "that were found in the clean images. An invented detection is near no object and no clean detection. "
+        "Missed is a share of all objects, clean → attacked. The last column counts images with something to attack. "
+        "Each attack has its own goal: one that aims at vanishing meets it only where no detection at all is left."
     )
     return row_table("What happened to the objects", rows, columns, note)
 

@@ -2,10 +2,16 @@
 
 from art_od.analyses.audit.present import audit_chart, audit_conclusion
 from art_od.analyses.breaking_point.present import breaking_chart, breaking_conclusion
-from art_od.analyses.corruptions.present import corruption_conclusion, distance_conclusion, kept_panel
+from art_od.analyses.corruptions.present import (
+    corruption_conclusion,
+    distance_conclusion,
+    kept_panel,
+    worst_corruptions,
+)
 from art_od.analyses.evaluation.charts import drop_panel
-from art_od.analyses.evaluation.combining import Ranking
 from art_od.analyses.evaluation.conclusion import attack_conclusion
+from art_od.analyses.evaluation.ranking import Ranking, most_telling
+from art_od.analyses.evaluation.sturdier import sturdier_sentences
 from art_od.analyses.folder.report_data import ReportData
 from art_od.analyses.remedies.present import remedy_chart, remedy_conclusion
 from art_od.analyses.slices.present import weak_conclusion
@@ -29,11 +35,14 @@ def title_of(data: ReportData) -> str:
 
 def conclusion_of(data: ReportData) -> Conclusion:
     if data.scorecards:
-        own = audit_conclusion(data.scorecards, data.points)
+        own = Conclusion(sturdier_sentences(data.rankings, data.names))
+        own += audit_conclusion(data.scorecards, data.points)
+        own.found += worst_corruptions(data.corruptions, data.names)
     elif data.remedies:
         own = remedy_conclusion(data.remedies)
     else:
-        own = breaking_conclusion(data.points)
+        own = Conclusion(sturdier_sentences(most_telling(data.rankings), data.names))
+        own += breaking_conclusion(data.points)
         own += attack_conclusion(data.headlines, data.chosen, _rankings(data), data.names)
         own += corruption_conclusion(data.corruptions, data.names)
     own += distance_conclusion(data.half_sizes, data.names)
@@ -63,7 +72,8 @@ def _drop_chart(data: ReportData) -> Picture | None:
 
 
 def _rankings(data: ReportData) -> list[Ranking]:
-    return [folder.ranking for folder in data.folders if folder.ranking]
+    """Those under attacks that the page opens with."""
+    return [each for each in most_telling(data.rankings) if not each.rows[0].limits.corruption]
 
 
 def _extent(data: ReportData) -> list[str]:

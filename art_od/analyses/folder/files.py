@@ -41,7 +41,7 @@ def result_of(run: Run) -> Result:
         if out:
             run.keep_pictures(images_to_show(figures.searches))
             data = ReportData([figures])
-            page = page_of(data, tables_of(data), pictures_of(figures.rows, PAGE_BYTES))
+            page = page_of(data, tables_of(data), pictures_of(figures.rows, figures.rungs, PAGE_BYTES))
             write_report(out, envelope(_KIND, figures.environment, content), page)
             _write_slices(figures, out / "tables")
             objects = out / "tables" / "objects.csv"
@@ -70,7 +70,8 @@ def export(folders: Sequence[Path], out: Path) -> Page:
             runs.append(figures)
         data = ReportData(runs)
         tables = tables_of(data)
-        page = page_of(data, tables, [each for run in runs for each in pictures_of(run.rows, PAGE_BYTES / len(runs))])
+        pictures = [each for run in runs for each in pictures_of(run.rows, run.rungs, PAGE_BYTES / len(runs))]
+        page = page_of(data, tables, pictures)
         content = envelope(_KIND, runs[0].environment, content_of(runs[0])) if len(runs) == 1 else None
     if content:
         write_json(out / "results.json", content)

@@ -4,16 +4,18 @@ import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from art_od.analyses.audit.measure import Scorecard, scorecards
+from art_od.analyses.audit.measure import THREATS, Scorecard, scorecards
 from art_od.analyses.breaking_point.measure import BreakingPoint, breaking_points, finished_ladders
 from art_od.analyses.corruptions.distance import RowsHalfSize, half_sizes
 from art_od.analyses.corruptions.measure import CorruptionMeans, corruption_means
-from art_od.analyses.evaluation.combining import Ranking, WorstCase, most_telling_ranking, with_figures, worst_cases
+from art_od.analyses.evaluation.combining import WorstCase, with_figures, worst_cases
 from art_od.analyses.evaluation.measure import ScoredRow
+from art_od.analyses.evaluation.ranking import Ranking, attack_rankings, rankings_among
 from art_od.analyses.remedies.measure import Finding, findings_by_study
 from art_od.analyses.slices.measure import RowRecalls, row_recalls
 from art_od.analyses.slices.search import RowSearch, row_searches
 from art_od.analyses.studies.measure import StudyRows, stored_studies
+from art_od.core.grouping import distinct, grouped
 from art_od.results.provenance import Environment
 from art_od.results.row import Row, read_rows
 from art_od.results.store import RunStore
@@ -69,11 +71,21 @@ class FolderFigures:
         return {row for point in self.breaking_points for row in point.ladder.rows.values()}
 
     @functools.cached_property
-    def ranking(self) -> Ranking | None:
-        """An audit and a study of remedies rank in their own ways. Ask while the store is open."""
-        if self.scorecards or self.remedies:
-            return None
-        return most_telling_ranking(row for row in self.rows if row not in self.rungs)
+    def rankings(self) -> list[Ranking]:
+        """A study of remedies ranks in its own way. Ask while the store is open."""
+        if self.remedies:
+            return []
+        found = []
+        if self.scorecards:
+            for part, threat in THREATS.items():
+                parts = [card.parts[part] for card in self.scorecards]
+                found += rankings_among(threat, (own.rows for own in parts if own.figure is not None))
+            return found
+        for family in grouped(self.corruptions, lambda means: means.family):
+            kinds = distinct(row.limits.corruption for means in family for row in means.rows)
+            threat = str(kinds[0]) if len(kinds) == 1 else f"the {family[0].family} corruptions"
+            found += rankings_among(threat, (means.rows for means in family))
+        return attack_rankings(row for row in self.rows if row not in self.rungs) + found
 
     def with_ids(self, row_ids: Iterable[str]) -> list[ScoredRow]:
         by_id = {row.id: row for row in self.rows}

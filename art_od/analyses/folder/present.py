@@ -10,6 +10,7 @@ from art_od.analyses.evaluation.charts import sweep_charts
 from art_od.analyses.evaluation.overviews import class_tables, transfer_table, worst_case_table
 from art_od.analyses.evaluation.pictures import RowPictures
 from art_od.analyses.evaluation.remarks import remarks
+from art_od.analyses.evaluation.sturdier import sturdier_table
 from art_od.analyses.folder.conclusions import chart_of, conclusion_of, title_of
 from art_od.analyses.folder.measure import FolderFigures
 from art_od.analyses.folder.report_data import ReportData
@@ -18,12 +19,12 @@ from art_od.analyses.remedies.present import remedy_tables
 from art_od.analyses.slices.present import recall_tables, weak_parts
 from art_od.analyses.studies.present import study_tables
 from art_od.report.charts import Picture
-from art_od.report.page import Fold, Page, Part, first_open, folded
+from art_od.report.page import Fold, Heading, Page, Part, first_open, folded
 from art_od.report.photographs import LEGEND
 from art_od.report.sources import subject
 from art_od.report.table import Table
 
-_ANSWERS = ("scorecards", "breaking-points", "study-", "corruptions", "distance")
+_ANSWERS = ("scorecards", "breaking-points", "study-", "corruptions", "each-corruption", "distance")
 """The starts of the names of those tables that answer a run's own question."""
 _SHORT = 12
 _LONG = 48
@@ -47,6 +48,7 @@ def tables_of(data: ReportData) -> dict[str, Table]:
         of_studies += [table for study in folder.studies for table in study_tables(study)]
         of_studies += remedy_tables(folder.remedies)
     made = {
+        "sturdier": sturdier_table(data.rankings, data.names),
         "scorecards": scorecard_table(data.scorecards),
         **{f"study-{number}": table for number, table in enumerate(of_studies, 1)},
         "breaking-points": breaking_table(data.points),
@@ -90,10 +92,14 @@ def _results(data: ReportData, all_tables: dict[str, Table]) -> list[Part]:
     """The tables that answer the run's question are open, and the others folded."""
     own = {name: table for name, table in all_tables.items() if table.rows and name != "sizes"}
     leading = [name for name in own if name.startswith(_ANSWERS)][: 1 if data.scorecards else 4]
+    if data.scorecards and "each-corruption" in own:
+        leading.append("each-corruption")
     if not leading:
-        leading = [name for name in ("scores", "tracks", "deployed") if name in own and len(own[name].rows) <= _SHORT]
+        leading = [name for name in ("deployed", "scores", "tracks") if name in own and len(own[name].rows) <= _SHORT]
     if not leading and "worst-cases" in own:
         leading = ["worst-cases"]
+    if "sturdier" in own:
+        leading.insert(0, "sturdier")
     parts: list[Part] = []
     for name in leading:
         table = own.pop(name)
@@ -111,19 +117,30 @@ def _recalls(data: ReportData) -> list[Part]:
 
 
 def _pictures(data: ReportData, pictures: Sequence[RowPictures]) -> list[Part]:
-    folds: list[Part] = []
-    for own in (each for each in pictures if each.photographs):
-        worst, *others = own.photographs
-        parts: list[Part] = [worst]
-        if own.clip:
-            parts.append(Picture(_CLIP, "image/webp", own.clip, note="It is compressed, and only for looking at."))
-        parts += first_open(others, 0, "images")
-        victim, attack = data.names.both(own.row)
-        folds.append(Fold(f"{victim}, {attack}: {worst.summary}", parts, is_open=not folds))
-    if not folds:
+    shown = [each for each in pictures if each.photographs]
+    if not shown:
         return []
-    introduction = f"These are the images that each row hurt most, with the counts of the worst. {LEGEND}"
-    return [introduction, *first_open(folds, _LISTED_ROWS, "rows")]
+    parts: list[Part] = [f"These are the images that each row hurt most, with the counts of the worst. {LEGEND}"]
+    groups = {
+        "Attacks, the strongest first": [each for each in shown if not each.row.limits.corruption],
+        "Corruptions, the worst first": [each for each in shown if each.row.limits.corruption],
+    }
+    for title, own in groups.items():
+        if own:
+            folds = [_fold(data, each, is_open=each is own[0]) for each in own]
+            parts += [Heading(title), *first_open(folds, _LISTED_ROWS, "rows")]
+    if len(shown) < len(pictures):
+        parts.append(f"{len(shown)} of the {len(pictures)} rows have pictures, since none is made smaller to fit.")
+    return parts
+
+
+def _fold(data: ReportData, own: RowPictures, *, is_open: bool) -> Fold:
+    worst, *others = own.photographs
+    parts: list[Part] = [worst]
+    if own.clip:
+        parts.append(Picture(_CLIP, "image/webp", own.clip, note="It is compressed, and only for looking at."))
+    victim, attack = data.names.both(own.row)
+    return Fold(f"{victim}, {attack}: {worst.summary}", [*parts, *first_open(others, 0, "images")], is_open)
 
 
 def _classes(data: ReportData, pictures: Sequence[RowPictures]) -> list[Part]:

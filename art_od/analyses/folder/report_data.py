@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from art_od.analyses.evaluation.names import Names
 from art_od.analyses.evaluation.overviews import most_telling_first
+from art_od.analyses.evaluation.ranking import Ranking
 from art_od.analyses.folder.measure import FolderFigures
 from art_od.core.grouping import grouped
 
@@ -32,3 +33,8 @@ class ReportData:
         )
         self.headlines = [min(cases, key=lambda case: (case.row.control, case.row.is_clean)) for cases in subjects]
         """The worst case that stands for each detector on each set of images."""
+
+    @property
+    def rankings(self) -> list[Ranking]:
+        """Ask while the stores are open."""
+        return [ranking for folder in self.folders for ranking in folder.rankings]

@@ -8,11 +8,15 @@ from art_od.core.grouping import distinct, grouped
 from art_od.report import sources
 from art_od.report.cells import Cell
 from art_od.report.page import Fold, Listing, Part
+from art_od.report.sentences import listed
 from art_od.report.table import Table
 from art_od.results.facts import RowOrigin
 from art_od.results.row import Row
 
-_METHOD = "Scores are by pycocotools, from the unmodified float32 model on the 8-bit image."
+_METHOD = (
+    "Scores are by pycocotools, from the detector's own answers for the 8-bit image. "
+    "An ONNX file gives those in onnxruntime, in its own precision."
+)
 _MOST_OPEN_DETECTORS = 4
 _MOST_OPEN_ATTACKS = 5
 
@@ -46,11 +50,13 @@ def _detector(name: str, rows: Sequence[Row]) -> Listing:
     origin = _origin(rows)
     facts: dict[str, object] = {
         "Loaded from": origin.spec if origin and origin.spec else first.victim,
+        "SHA-256 of the file": first.victim_sha256,
         "Digest": first.victim_digest,
         "Defences": " + ".join(first.defences) or None,
         "Confidence": _all(rows, lambda row: row.confidence),
     }
-    return Listing(f"Detector: {name}", facts)
+    runs = listed(row.run for row in rows if row.run)
+    return Listing(f"Detector: {name} ({runs})" if runs else f"Detector: {name}", facts)
 
 
 def _images(rows: Sequence[Row]) -> Listing:
@@ -78,7 +84,7 @@ def _run(folder: FolderFigures) -> Listing:
         "Queries": _all(rows, lambda row: row.limits.queries),
         "Seed": _all(rows, lambda row: row.seed),
         "Device": _all(rows, lambda row: row.devices),
-        "Precision": _all(rows, lambda row: row.precision_used),
+        "Precision of the attack": _all(rows, lambda row: row.precision_used),
         "Lowest score kept": common_terms(rows).get("score_threshold"),
         "Detections an image": _all(rows, lambda row: row.protocol.max_detections),
     }

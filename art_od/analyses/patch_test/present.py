@@ -1,22 +1,20 @@
 """What a patch test says: its rows, tables, sentences, chart and pictures."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Literal, TypedDict
 
 from art_od.analyses.findings import Findings, Provenance, findings_of, provenance
 from art_od.analyses.patch_test.measure import ALL, Fooling, PatchTest
-from art_od.analyses.patch_test.showing import CONTROL, Example, Hiding, Setting
-from art_od.core.files import slug
+from art_od.analyses.patch_test.pictures import about_patch, patch_digest, patch_picture, photograph_of
+from art_od.analyses.patch_test.showing import CONTROL, Hiding, Setting
 from art_od.datasets.formats.apricot import ANGLES
 from art_od.metrics.estimate import Estimate, interval_of, value_of
 from art_od.metrics.fooling import CONFIDENCE, SIZES
 from art_od.metrics.verdict import exceeds
-from art_od.patches.patch import SHAPES, Patch
+from art_od.patches.patch import SHAPES
 from art_od.report.cells import Cell, between, number, shown, signed, with_interval
 from art_od.report.charts import Bar, Panel, Picture, bar_chart
-from art_od.report.photographs import BeforeAndAfter, before_and_after, small_picture
-from art_od.report.sentences import Conclusion, how_sure, labelled, percent, short_names
+from art_od.report.sentences import Conclusion, how_sure, labelled, listed, percent, short_names
 from art_od.report.table import Table
 from art_od.run.run import Run
 
@@ -36,6 +34,8 @@ class FoolingRow(Provenance):
     patch_model: str
     group: str
     patch: str | None
+    patch_digest: str | None
+    targets: list[str]
     count: int
     targeted: float | None
     untargeted: float | None
@@ -47,6 +47,7 @@ class HidingRow(Provenance):
     test: Literal["hiding"]
     victim: str
     patch: str
+    patch_digest: str
     patch_model: str
     hides: str
     angle: float
@@ -67,7 +68,7 @@ def present(run: Run, test: PatchTest) -> Findings[PatchRow]:
     tables = [_hiding_table(test.hiding)] if test.hiding else []
     if test.fooling:
         tables += _fooling_tables(test.fooling)
-    pictures = [_patch_picture(patch) for patch in setting.patches]
+    pictures = [patch_picture(patch) for patch in setting.patches]
     chart = _chart(test)
     if chart:
         pictures.append(chart)
@@ -80,10 +81,11 @@ def present(run: Run, test: PatchTest) -> Findings[PatchRow]:
         conclusion=_fooling_conclusion(test.fooling) + _hiding_conclusion(test.hiding),
         tables=tables,
         pictures=pictures,
-        photographs=[_photograph(example) for example in test.examples],
+        photographs=[photograph_of(example) for example in test.examples],
         models={victim.name: victim.digest for victim in test.victims},
         data=setting.data,
         terms={"Placements": setting.placements, "Seed": setting.seed},
+        further_sources=[about_patch(patch) for patch in setting.patches],
     )
 
 
@@ -91,6 +93,7 @@ def present(run: Run, test: PatchTest) -> Findings[PatchRow]:
 
 
 def _fooling_rows(test: PatchTest) -> list[FoolingRow]:
+    digests = {patch.name: patch_digest(patch) for patch in test.setting.patches}
     places = {(each.of.test, each.of.victim) for each in test.fooling}
     origins = {
         (kind, victim): provenance(victim.digest, test.setting.data_of(kind), victim.device) for kind, victim in places
@@ -102,6 +105,8 @@ def _fooling_rows(test: PatchTest) -> list[FoolingRow]:
             "patch_model": each.of.patch_model,
             "group": each.of.group,
             "patch": each.of.patch,
+            "patch_digest": digests.get(each.of.patch or "") if each.of.test == "digital" else None,
+            "targets": _targets(each),
             "count": len(each.showings),
             "targeted": _share(value_of(each.targeted)),
             "untargeted": _share(value_of(each.untargeted)),
@@ -121,6 +126,7 @@ def _hiding_row(hiding: Hiding, setting: Setting) -> HidingRow:
         "test": "hiding",
         "victim": hiding.victim.name,
         "patch": hiding.patch.name,
+        "patch_digest": patch_digest(hiding.patch),
         "patch_model": hiding.patch.model,
         "hides": hiding.hides,
         "angle": hiding.angle,
@@ -177,7 +183,12 @@ def _fooling_tables(fooling: Sequence[Fooling]) -> list[Table]:
     return [
         table("Fooling rates", whole, rates, {}),
         table("By group", by_group, sizes, {"Group": lambda each: each.of.group}),
-        table("By patch", by_patch, "", {"Patch": lambda each: each.of.patch}),
+        table(
+            "By patch",
+            by_patch,
+            "",
+            {"Patch": lambda each: each.of.patch, "Target": lambda each: listed(_targets(each))},
+        ),
     ]
 
 
@@ -199,7 +210,7 @@ def _hiding_table(hiding: Sequence[Hiding]) -> Table:
         "Difference": lambda each: between(_difference(each), signed),
     }
     note = (
-        "The AP50 of that class, with a patch on a fifth of each box, turned by up to so many degrees. "
+        "The AP50 of that class, with a patch on up to a fifth of each box, turned by up to so many degrees. "
         "The difference between the two patches is a 95 % interval, paired image by image."
     )
     return Table.of(labelled("Hiding", map(_labels, hiding)), hiding, columns, text_columns=3, note=note)
@@ -216,7 +227,8 @@ def _fooling_conclusion(fooling: Sequence[Fooling]) -> Conclusion:
     for patches, control in _with_controls(fooling)[:_MOST_TOLD]:
         is_targeted = patches.targeted is not None
         rate = _rate(patches, is_targeted)
-        taken = "the class that they aim at" if is_targeted else "some object"
+        targets = _targets(patches)
+        taken = f"their target ({listed(targets)})" if is_targeted else "some object"
         where = "placements" if patches.of.test == "digital" else "photographs"
         found = f"{names[patches.of.victim.name]} takes the patches for {taken} in {percent(rate.value)}"
         found += f" of {len(patches.showings):,} {where}"
@@ -258,7 +270,7 @@ def _hiding_conclusion(hiding: Sequence[Hiding]) -> Conclusion:
     return conclusion
 
 
-# Pictures
+# The chart
 
 
 def _chart(test: PatchTest) -> Picture | None:
@@ -284,25 +296,6 @@ def _chart(test: PatchTest) -> Picture | None:
     return bar_chart("What the patches do", panels)
 
 
-def _patch_picture(patch: Patch) -> Picture:
-    purpose = f"hides {patch.hides}" if patch.hides else patch.target or "no target"
-    return small_picture(f"{patch.name}: {purpose}", patch.picture())
-
-
-def _photograph(example: Example) -> BeforeAndAfter:
-    record = example.image.record
-    if example.hides:
-        title = f"{example.patch} in {record.path.name}"
-    else:
-        title = f"{example.patch} in image {record.id}, as {slug(example.victim.name)} sees it"
-    jpegs = [example.clean_jpeg or example.patched_jpeg, example.patched_jpeg]
-    found = [example.before, example.after]
-    both = before_and_after(title, example.image.size, jpegs, found, example.victim.class_names)
-    if example.clean_jpeg:
-        return both
-    return replace(both, panes=[replace(both.panes[1], name="Photograph")])
-
-
 # What all of these pick from the figures
 
 
@@ -318,6 +311,10 @@ def _with_controls(fooling: Sequence[Fooling]) -> list[tuple[Fooling, Fooling | 
         for where, each in whole.items()
         if where.patch_model == ALL
     ]
+
+
+def _targets(fooling: Fooling) -> list[str]:
+    return sorted({each.patch.target for each in fooling.showings if each.patch.target})
 
 
 def _rate(fooling: Fooling, is_targeted: bool) -> Estimate:

@@ -82,6 +82,7 @@ class PasteOnObjects(Probe[Wearings]):
     """What a detector finds with a patch on each object of one class, and with a random patch in the same poses."""
 
     answer_type = Wearings
+    version = 2
 
     subject: Subject
     name: str
@@ -99,6 +100,10 @@ class PasteOnObjects(Probe[Wearings]):
 
     def terms(self) -> object:
         return self.pixels, self.shape, self.label, self.angle, self.placements, self.seed
+
+    @property
+    def control(self) -> Tensor:
+        return Patch.random(self.pixels.shape[-1], Draws.seeded(self.seed)).pixels
 
     def annotations(self, dataset: Dataset, record: Record) -> Detections | None:
         truth, names = as_spelled(dataset, record)
@@ -124,12 +129,11 @@ class PasteOnObjects(Probe[Wearings]):
             images = (self.pasted(sample, objects, pixels, placement) for placement in range(self.placements))
             return [predicted(detector, image) for image in images]
 
-        control = Patch.random(self.pixels.shape[-1], Draws.seeded(self.seed)).pixels
         return Wearings(
             objects=objects,
             truth=truth,
             clean=clean,
-            with_control=found_with(control),
+            with_control=found_with(self.control),
             with_patch=found_with(self.pixels),
         )
 

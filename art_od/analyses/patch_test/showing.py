@@ -1,6 +1,5 @@
 """Showing patches to one detector: pasted anywhere, worn by objects, or in photographs."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -11,7 +10,7 @@ from art_od.analyses.patch_test.probes import PasteAnywhere, PasteOnObjects, Wea
 from art_od.core.classes import find_class, match_classes, real_classes
 from art_od.core.detections import Detections
 from art_od.core.errors import UsageError
-from art_od.core.grouping import distinct
+from art_od.core.grouping import distinct, grouped
 from art_od.core.settings import checked
 from art_od.datasets.formats.apricot import PatchFacts, facts_of, patch_boxes
 from art_od.metrics.fooling import (
@@ -28,8 +27,9 @@ from art_od.run.run import Run
 from art_od.run.selection import SelectedImage, Selection
 
 CONTROL = "random (control)"
-_MOST_EXAMPLES = 6
+_MOST_EXAMPLES = 4
 
+Role = Literal["best", "worst", "control"]
 Test = Literal["digital", "photographs"]
 
 
@@ -83,11 +83,11 @@ class Hiding:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Example:
-    """The picture in which a patch works best."""
+    """A picture of a patch at work."""
 
     victim: Subject
     patch: str
-    hides: bool
+    role: Role
     image: SelectedImage
     patched_jpeg: bytes
     after: Detections
@@ -137,19 +137,20 @@ class Tester:
                         found = pastings.found[placement]
                         showings.append(self._showing("digital", shown, image, own.boxes[placement], found, placement))
         self.showings += showings
-        for best in _strongest(showings):
-            sample = backgrounds.sample(best.image)
-            patched, _ = probes[best.patch.name].pasted(sample, best.placement)
-            (clean,) = self._run.observe(Predictions(self.victim), backgrounds, only=[best.image])
+        for role, showing in _examples(showings):
+            sample = backgrounds.sample(showing.image)
+            probe = probes.get(showing.patch.name) or self._pasting(CONTROL, None, str(showing.patch.shape))
+            patched, _ = probe.pasted(sample, showing.placement)
+            (clean,) = self._run.observe(Predictions(self.victim), backgrounds, only=[showing.image])
             example = Example(
                 victim=self.victim,
-                patch=best.patch.name,
-                hides=False,
-                image=best.image,
+                patch=showing.patch.name,
+                role=role,
+                image=showing.image,
                 clean_jpeg=thumbnail(sample.image),
                 patched_jpeg=_jpeg(patched),
                 before=clean.above(CONFIDENCE),
-                after=best.sighting.found.above(CONFIDENCE),
+                after=showing.sighting.found.above(CONFIDENCE),
             )
             self.examples.append(example)
 
@@ -169,14 +170,14 @@ class Tester:
             facts = facts_of(photos.dataset, image.record) or undescribed
             showings += [self._showing("photographs", facts, image, box, found) for box in boxes[image]]
         self.showings += showings
-        for best in _strongest(showings):
+        for role, showing in _examples(showings):
             example = Example(
                 victim=self.victim,
-                patch=best.patch.name,
-                hides=False,
-                image=best.image,
-                patched_jpeg=thumbnail(photos.sample(best.image).image),
-                after=_events(best),
+                patch=showing.patch.name,
+                role=role,
+                image=showing.image,
+                patched_jpeg=thumbnail(photos.sample(showing.image).image),
+                after=_events(showing),
             )
             self.examples.append(example)
 
@@ -220,10 +221,10 @@ class Tester:
             scores=hiding_scores(wearings),
         )
         self.hiding.append(hiding)
-        self.examples.append(_most_hidden(probe, backgrounds, answers))
+        self.examples += _worn_examples(probe, backgrounds, answers)
 
 
-def _most_hidden(probe: PasteOnObjects, backgrounds: Selection, answers: Sequence[Wearings]) -> Example:
+def _worn_examples(probe: PasteOnObjects, backgrounds: Selection, answers: Sequence[Wearings]) -> list[Example]:
     confidence = probe.subject.confidence
 
     def count(found: Detections) -> int:
@@ -234,28 +235,43 @@ def _most_hidden(probe: PasteOnObjects, backgrounds: Selection, answers: Sequenc
         return count(answers[index].clean) - 2 * count(answers[index].with_patch[placement])
 
     with_objects = [index for index, answer in enumerate(answers) if len(answer.objects)]
-    index, placement = max(((index, each) for index in with_objects for each in range(probe.placements)), key=merit)
-    answer = answers[index]
-    sample = backgrounds.sample(backgrounds.images[index])
-    return Example(
-        victim=probe.subject,
-        patch=probe.name,
-        hides=True,
-        image=backgrounds.images[index],
-        clean_jpeg=thumbnail(sample.image),
-        patched_jpeg=_jpeg(probe.pasted(sample, answer.objects, probe.pixels, placement)),
-        before=answer.clean.above(confidence),
-        after=answer.with_patch[placement].above(confidence),
-    )
+    places = [(index, each) for index in with_objects for each in range(probe.placements)]
+    best = max(places, key=merit)
+    worst = min(reversed(places), key=merit)
+    shown: list[tuple[Role, tuple[int, int]]] = [("best", best), ("worst", worst), ("control", best)]
+    examples = []
+    for role, (index, placement) in shown:
+        answer = answers[index]
+        sample = backgrounds.sample(backgrounds.images[index])
+        is_control = role == "control"
+        pixels = probe.control if is_control else probe.pixels
+        example = Example(
+            victim=probe.subject,
+            patch=probe.name,
+            role=role,
+            image=backgrounds.images[index],
+            clean_jpeg=thumbnail(sample.image),
+            patched_jpeg=_jpeg(probe.pasted(sample, answer.objects, pixels, placement)),
+            before=answer.clean.above(confidence),
+            after=(answer.with_control if is_control else answer.with_patch)[placement].above(confidence),
+        )
+        examples.append(example)
+    return examples
 
 
-def _strongest(showings: Sequence[Showing]) -> list[Showing]:
-    """For each of the first patches, the showing in which it fools best."""
-    by_patch = defaultdict(list)
-    for showing in showings:
-        if showing.patch.name != CONTROL:
-            by_patch[showing.patch.name].append(showing)
-    return [max(own, key=_strength) for own in list(by_patch.values())[:_MOST_EXAMPLES]]
+def _examples(showings: Sequence[Showing]) -> list[tuple[Role, Showing]]:
+    """For each of the first patches, where it fools best and least. The control takes the first one's best place."""
+    by_patch = grouped((each for each in showings if each.patch.name != CONTROL), lambda each: each.patch.name)
+    found: list[tuple[Role, Showing]] = []
+    for own in by_patch[:_MOST_EXAMPLES]:
+        best = max(own, key=_strength)
+        found.append(("best", best))
+        if len(own) > 1:
+            found.append(("worst", min(reversed(own), key=_strength)))
+        if own is by_patch[0]:
+            controls = [each for each in showings if each.patch.name == CONTROL and each.image is best.image]
+            found += [("control", each) for each in controls if each.placement == best.placement][:1]
+    return found
 
 
 def _strength(showing: Showing) -> tuple[bool, float]:

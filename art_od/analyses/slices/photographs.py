@@ -9,14 +9,13 @@ from art_od.analyses.slices.search import RowSearch, WeakSlice
 from art_od.core.detections import Detections
 from art_od.metrics.outcomes import match
 from art_od.metrics.pooled import has_size
-from art_od.report.photographs import BeforeAndAfter, Scene, against_objects, shrunk
+from art_od.report.photographs import BeforeAndAfter, Scene, against_objects
 from art_od.results.detections import RowDetections
 from art_od.results.row import Row
 from art_od.results.store import CLEAN
 from art_od.run.gallery import chosen_picture
 
 PHOTOGRAPHED_SEARCHES = 3
-_MOST_BYTES = 70_000
 
 
 def images_to_show(searches: Sequence[RowSearch]) -> set[str]:
@@ -34,13 +33,7 @@ def weak_photographs(row: Row, weak: WeakSlice) -> list[BeforeAndAfter]:
 
 
 def photograph(
-    row: Row,
-    image: str,
-    labels: Collection[int],
-    sizes: Collection[str],
-    *,
-    is_clean: bool,
-    most_bytes: float = _MOST_BYTES,
+    row: Row, image: str, labels: Collection[int], sizes: Collection[str], *, is_clean: bool
 ) -> BeforeAndAfter | None:
     """The clean image, and unless it `is_clean` the row's own beside it. `None` if the store has no picture of it."""
     found = RowDetections(row, [image])
@@ -50,20 +43,26 @@ def photograph(
         if jpeg is None:
             return None
         (objects,), (detections,) = found.side(clean=clean)
-        sure = detections.above(row.confidence)
-        is_found, is_false = match(sure, objects)
-        counts = _in_slice(objects, labels, sizes)
-        if objects.iscrowd is not None:
-            counts &= ~objects.iscrowd.numpy()
-        scene = Scene(
-            name="Clean" if clean else "Changed",
-            jpeg=shrunk(jpeg, most_bytes),
-            found=objects[torch.from_numpy(counts & is_found)],
-            missed=objects[torch.from_numpy(counts & ~is_found)],
-            false=sure[torch.from_numpy(_in_slice(sure, labels, sizes) & is_false)],
-        )
-        scenes.append(scene)
+        name = "Clean" if clean else "Changed"
+        scenes.append(scene_of(name, jpeg, objects, detections.above(row.confidence), labels, sizes))
     return against_objects(found.images[0].file, found.images[0].size, scenes, row.scored_names)
+
+
+def scene_of(
+    name: str, jpeg: bytes, objects: Detections, sure: Detections, labels: Collection[int], sizes: Collection[str] = ()
+) -> Scene:
+    """`sure` are the confident detections. Only what has one of the `labels` and `sizes` is shown."""
+    is_found, is_false = match(sure, objects)
+    counts = _in_slice(objects, labels, sizes)
+    if objects.iscrowd is not None:
+        counts &= ~objects.iscrowd.numpy()
+    return Scene(
+        name=name,
+        jpeg=jpeg,
+        found=objects[torch.from_numpy(counts & is_found)],
+        missed=objects[torch.from_numpy(counts & ~is_found)],
+        false=sure[torch.from_numpy(_in_slice(sure, labels, sizes) & is_false)],
+    )
 
 
 def _in_slice(objects: Detections, labels: Collection[int], sizes: Collection[str]) -> np.ndarray:

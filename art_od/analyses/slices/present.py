@@ -11,11 +11,12 @@ from art_od.analyses.slices.search import RowSearch, WeakSlice
 from art_od.core.grouping import grouped
 from art_od.report.cells import Cell, between, number, with_interval
 from art_od.report.page import Heading, Part
-from art_od.report.photographs import OBJECTS_LEGEND
+from art_od.report.photographs import OBJECTS_LEGEND, Allowance
 from art_od.report.sentences import Conclusion, counted, labelled, listed, percent
 from art_od.report.table import Table
 
 _THREATS_A_TABLE = 5
+_PICTURE_BYTES = 2_000_000
 _MOST_SHOWN = {"tag": 40, "size": 3, "class": 12}
 _MOST_TOLD = 3
 _SIZES = "Small is under 32x32 pixels, and large over 96x96."
@@ -192,6 +193,7 @@ def weak_table(own: RowSearch, names: Names) -> Table:
 def weak_parts(searches: Sequence[RowSearch], names: Names) -> list[Part]:
     """The page's section. Ask while the store is open."""
     parts: list[Part] = []
+    room = Allowance(_PICTURE_BYTES)
     for place, own in enumerate(searches):
         if not own.search.weak:
             searched = counted(own.search.searched, "slice")
@@ -199,7 +201,7 @@ def weak_parts(searches: Sequence[RowSearch], names: Names) -> list[Part]:
             continue
         parts.append(weak_table(own, names))
         for weak in own.search.weak if place < PHOTOGRAPHED_SEARCHES else ():
-            photographs = weak_photographs(own.row, weak)
+            photographs = [each for each in weak_photographs(own.row, weak) if room.takes(each.jpegs)]
             if photographs and OBJECTS_LEGEND not in parts:
                 parts.append(OBJECTS_LEGEND)
             if photographs:

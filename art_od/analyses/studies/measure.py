@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from art_od.analyses.evaluation.measure import ScoredRow
 from art_od.analyses.studies.study_file import Published, Study
 from art_od.core.addresses import public_spec
+from art_od.results.protocol import Protocol
 from art_od.results.store import RunStore
 from art_od.run.planner import Unsuited
 from art_od.run.run import Run
@@ -34,7 +35,7 @@ class StudyRows:
 
     def published(self, row: ScoredRow, attack: str) -> Published | None:
         """The figure from elsewhere for the row's victim and budget under `attack`, which may be `clean`."""
-        if row.limits.epsilon != 10:
+        if row.protocol.threat.label != Protocol().threat.label or row.limits.corruption:
             return None
         usual_queries = row.limits.queries if attack == "clean" else 10
         for entry in map(Published.model_validate, self.study.published):

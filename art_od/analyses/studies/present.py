@@ -60,7 +60,7 @@ def preview_tables(study: Study) -> list[Table]:
 
 
 def _budget(row: ScoredRow) -> list[object]:
-    return [row.limits.queries, row.limits.epsilon, row.limits.jpeg_quality, row.images.digest]
+    return [row.limits.queries, row.protocol.threat.label, row.limits.jpeg_quality, row.images.digest]
 
 
 def _published_ap50(study: StudyRows, row: ScoredRow, attack: str) -> float | None:

@@ -20,12 +20,12 @@ from art_od.metrics.verdict import Outcome
 from art_od.report import sources
 from art_od.report.cells import Cell, between, number
 from art_od.report.page import Listing, Page, Part
-from art_od.report.photographs import OBJECTS_LEGEND
+from art_od.report.photographs import OBJECTS_LEGEND, Allowance
 from art_od.report.sentences import labelled
 from art_od.report.table import Table, markdown
 from art_od.results.provenance import Environment
 
-_PAGE_BYTES = 6_000_000
+_PAGE_BYTES = 8_000_000
 _MOST_IN_A_SUMMARY = 30
 
 
@@ -152,10 +152,8 @@ def page_of(report: Report) -> Page:
     """Ask while the store is open."""
     evidence = report.evidence
     clean = evidence.clean_row
-    most_bytes = min(60_000, _PAGE_BYTES / max(1, sum(2 * len(each.worst.worst_images) for each in evidence.checked)))
-    details = [
-        part for each in _open_ones_first(evidence.checked) for part in _details(each, report.images, most_bytes)
-    ]
+    room = Allowance(_PAGE_BYTES)
+    details = [part for each in _open_ones_first(evidence.checked) for part in _details(each, report.images, room)]
     return Page(
         title=report.requirements.title,
         subject=sources.subject([clean.victim], [clean.data], [report.created]),
@@ -178,7 +176,7 @@ def _open_ones_first(checked: Sequence[Checked]) -> list[Checked]:
     return sorted(checked, key=lambda each: ("fail", "inconclusive", "pass").index(each.worst.verdict.outcome))
 
 
-def _details(checked: Checked, images: int, most_bytes: float) -> list[Part]:
+def _details(checked: Checked, images: int, room: Allowance) -> list[Part]:
     own = checked.planned.requirement
     worst = checked.worst
     figure = f"{_figure(checked, worst)} ({_interval(checked, worst)}), as {sentences.measure_name(own)}"
@@ -203,10 +201,8 @@ def _details(checked: Checked, images: int, most_bytes: float) -> list[Part]:
         parts.append(Table(f"Each threat of {own.name}", ["Threat", "Verdict", "Figure", "95 % interval"], lines, 2))
     for image in worst.worst_images:
         assert worst.row is not None
-        shown = photograph(
-            worst.row, image, checked.labels, own.sizes, is_clean=worst.row.is_clean, most_bytes=most_bytes
-        )
-        parts += [shown] if shown else []
+        shown = photograph(worst.row, image, checked.labels, own.sizes, is_clean=worst.row.is_clean)
+        parts += [shown] if shown and room.takes(shown.jpegs) else []
     return parts
 
 

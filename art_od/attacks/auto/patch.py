@@ -30,7 +30,7 @@ _CORNER_SHARE = (100 / 416) ** 2  # Saha et al.'s.
 class AutoPatch(Attack):
     """Puts a square on the middle of each object, on a fifth of its box, and lowers AP itself with `auto`'s objective.
 
-    The largest objects come first, until a fifth of the image is covered.
+    Where that would cover more than a fifth of the image, all squares shrink alike.
 
     Source: art-od's own.
     Threat: Patches on 20 % of the pixels; white-box.
@@ -51,7 +51,7 @@ class AutoPatch(Attack):
         needs=("candidates",),
         uses_annotations=True,
         threats=("patch",),
-        version="auto-patch-v2",
+        version="auto-patch-v3",
         taxonomy=Taxonomy(
             outcome="vanishing",
             components=("class confidence", "objectness", "shape regression"),

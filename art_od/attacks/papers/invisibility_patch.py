@@ -46,6 +46,7 @@ class InvisibilityPatch(QueryingAttack):
         summary="A patch on each object, made for that image under transformations",
         needs=("candidates",),
         threats=("patch",),
+        version="2",
         citation='Yang et al., Building Towards "Invisible Cloak": Robust Physical Adversarial Attack on YOLO Object '
         "Detector, IEEE UEMCON 2018 (probably; the survey's reference is not confirmed)",
         after=True,

@@ -76,6 +76,7 @@ class PersonPatch(FittedAttack):
         needs=("candidates",),
         trains=True,
         threats=("patch",),
+        version="2",
         citation="Thys et al., Fooling Automated Surveillance Cameras: Adversarial Patches to Attack Person Detection, "
         "CVPR workshops 2019",
         taxonomy=Taxonomy(

@@ -21,6 +21,7 @@ from art_od.datasets.boxes import FIFTH_NUMBER, Box, BoxValidator, Form, Rotated
 from art_od.datasets.images import check_pixels, to_tensor
 from art_od.datasets.reading.labels import Classes
 from art_od.datasets.spellings import merged
+from art_od.datasets.tags import Tags
 
 _ROUNDING = 1e-3
 
@@ -38,18 +39,29 @@ def load(
         raise UsageError(f"the data must be a path, or a torch Dataset with a length and indexing, not {name}")
     if class_names is None or isinstance(class_names, str) or not len(class_names):
         raise UsageError(f"{name}: name its labels with art_od.load_dataset(dataset, class_names=[...])")
+    return of_items(source, name, class_names, boxes, rotated, [{}] * len(source))
+
+
+def of_items(
+    source: Any,
+    name: str,
+    class_names: Sequence[str] | Mapping[int, str],
+    boxes: Form | None,
+    rotated: Rotated,
+    tags: Sequence[Tags],
+) -> Dataset:
     named = class_names.items() if isinstance(class_names, Mapping) else enumerate(class_names)
     classes = Classes((int(label), str(each)) for label, each in named)
-    return merged(_Items(source, name, classes, BoxValidator("xyxy", boxes, rotated)))
+    return merged(_Items(source, name, classes, BoxValidator("xyxy", boxes, rotated), tags))
 
 
 class _Items(Dataset):
-    def __init__(self, source: Any, name: str, classes: Classes, validator: BoxValidator) -> None:
+    def __init__(self, source: Any, name: str, classes: Classes, validator: BoxValidator, tags: Sequence[Tags]) -> None:
         self._source, self._classes, self._validator = source, classes, validator
         self._contents: dict[int | str, str] = {}
         records = [
-            DeferredRecord(functools.partial(self._describe, index), id=index, path=Path(name, str(index)))
-            for index in range(len(source))
+            DeferredRecord(functools.partial(self._describe, index), id=index, path=Path(name, str(index)), tags=own)
+            for index, own in enumerate(tags)
         ]
         super().__init__(records, name=name, class_names=classes.names, class_ids=classes.ids)
         self.notes += classes.notes

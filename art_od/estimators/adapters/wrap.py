@@ -11,8 +11,10 @@ from torch import nn
 from typing_extensions import Unpack
 
 from art_od.core.errors import UsageError, abridged
+from art_od.core.maite import is_maite
 from art_od.core.plugins.manager import entries, missing_plugin
 from art_od.estimators import huggingface, torchvision
+from art_od.estimators.adapters import maite
 from art_od.estimators.adapters.art_estimator import from_estimator
 from art_od.estimators.adapters.predict_function import UNCOUNTED, FunctionDetector
 from art_od.estimators.checkpoints import read_class_names
@@ -29,7 +31,7 @@ DetectorLike: TypeAlias = Detector | ObjectDetectorMixin | nn.Module | PredictFu
 def as_detector(
     obj: DetectorLike, *, class_names: Sequence[str] | None = None, **options: Unpack[ModuleOptions]
 ) -> Detector:
-    """A `Detector` for a torch module, an ART detector estimator, a predict function or an object that a plugin knows.
+    """A `Detector` for a torch module, an ART estimator, a predict function, a MAITE model or what a plugin knows.
 
     Models of torchvision and transformers keep their own loss. Any other module is read through a layout, and takes the
     options of an exported file: `layout`, `size`, `fit`, `pad`, `order`, `mean`, `std`, `nms` and `classes`.
@@ -45,6 +47,8 @@ def as_detector(
     if (classes := options.pop("classes", None)) is not None:
         class_names = class_names or read_class_names(classes)
     settings, obj = replace(Options.of(options), classes=class_names), _unwrapped(obj)
+    if isinstance(obj, maite.Model):
+        obj = obj.detector
     given = [name for name, value in options.items() if value is not None]
     if given and not isinstance(obj, nn.Module):
         raise UsageError(f"only a torch module takes {abridged(given)}, and this is a {type(obj).__name__}")
@@ -56,6 +60,8 @@ def as_detector(
         return obj if class_names is None else _renamed(obj, tuple(class_names))
     if isinstance(obj, ObjectDetectorMixin):
         return from_estimator(obj, class_names=class_names)
+    if is_maite(obj) and callable(obj):
+        return maite.from_model(obj, class_names)
     if isinstance(obj, nn.Module):
         return _from_module(_in_float32(obj), settings, class_names)
     if isinstance(obj, str):
