@@ -1,5 +1,6 @@
 """Fixtures for all tests, the plugins' too. Real photographs and trained weights come from $ART_OD_TEST_DATA."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -15,6 +16,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("long"):
             item.add_marker("slow")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each collection of garbage walks through all the libraries that the tests have imported.
 
 
 @pytest.fixture(scope="session")

@@ -40,6 +40,12 @@ def test_every_command_in_the_manual_and_in_the_help_parses():
         parse(["audit", "--limits", "3"])
 
 
+def test_the_readme_repeats_only_measured_figures():
+    headlines = (ROOT / "README.md").read_text("utf-8").partition("## Headline figures")[2].partition("\n## ")[0]
+    figures = set(re.findall(r"\d+\.\d+", headlines))
+    assert figures and figures <= set(re.findall(r"\d+\.\d+", (ROOT / "docs/measurements.md").read_text("utf-8")))
+
+
 @pytest.mark.long
 def test_the_tutorial_works_word_for_word(cli, shared, coco_path):
     shutil.copy(shared / "models" / "onnx" / "fastestdet.onnx", "best.onnx")

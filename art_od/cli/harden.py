@@ -32,7 +32,7 @@ def command(
     epsilon: Annotated[
         str | None, of_training(metavar="LEVELS", help="The attacks' L-inf bound in 8-bit levels; by default 10.")
     ] = None,
-    rms: Annotated[float | None, of_training(metavar="LEVELS", help="An RMS bound in its place; 0.5 for free.")] = None,
+    rms: Annotated[float | None, of_training(metavar="LEVELS", help="An RMS bound in its place; 0.75 for free.")] = None,
     distil: Annotated[
         bool | None,
         of_training(help="Learn from the original detector; the default for free, and without annotations."),
@@ -47,7 +47,7 @@ def command(
     learning_rate: Annotated[
         float | None,
         of_training(
-            help="By default 0.0001; 0.0005 for robustdet, 0.0002 for context, and 0.0015 of each layer for free."
+            help="By default 0.0001; 0.0005 for robustdet, 0.0002 for context, and 0.003 of each layer for free."
         ),
     ] = None,
     test_data: Annotated[

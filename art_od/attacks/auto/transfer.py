@@ -34,6 +34,7 @@ _VERSION = 4
 _STEPS = 400
 _STEPS_FOR_EACH = 50
 """With the backbones, so many for each surrogate, up to `_STEPS`."""
+# Each lacks its last stage, which transfers less.
 _BACKBONES = (("timm/resnet18.a1_in1k", 224, 4), ("timm/resnet50.a1_in1k", 224, 4))
 """With the side of their input and the stages kept. The last stage tells classes apart, and transfers less."""
 _STEP_SHARE = 0.25  # Of the bound.

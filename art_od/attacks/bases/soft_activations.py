@@ -34,7 +34,8 @@ _GATES: dict[Any, tuple[Any, float]] = {
     ),
     **dict.fromkeys([functional.gelu, _ATEN.gelu.default], (functional.gelu, 0.55)),
 }
-"""Each with its plain form, and the width of the sigmoid that takes the place of its derivative."""
+"""Each with its plain form, and the width of the sigmoid that takes the place of its derivative. GELU's is
+SiLU's, scaled as the function is. Mish stays exact, since no width has been measured for it."""
 _GATE_STRENGTH = 0.5  # For smaller steps, the exact derivative of a smooth activation does better.
 
 WIDTH = 0.4

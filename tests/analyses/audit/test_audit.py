@@ -1,5 +1,4 @@
 import json
-import re
 import sys
 from pathlib import Path
 
@@ -152,13 +151,3 @@ def test_the_leaderboard_shows_ties_and_ranks_only_on_the_same_images():
 def test_the_leaderboards_page_is_what_its_entries_give():
     entries = leaderboard.stored(leaderboard.ROOT / "leaderboard")
     assert entries and leaderboard.page(entries) == (leaderboard.ROOT / "docs/leaderboard.md").read_text("utf-8")
-
-
-def test_the_readme_repeats_the_head_of_the_leaderboard():
-    def first_table(name):
-        text = re.search(r"(?m)(^\|.*\n)+", (leaderboard.ROOT / name).read_text("utf-8"))[0]
-        header, _, *lines = (line.strip("| ").split(" | ") for line in text.splitlines())
-        return [dict(zip(header, line, strict=True)) for line in lines]
-
-    head, whole = first_table("README.md"), first_table("docs/leaderboard.md")
-    assert head and head == [{name: row[name] for name in head[0]} for row in whole[: len(head)]]
