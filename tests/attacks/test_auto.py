@@ -200,7 +200,7 @@ def test_images_that_other_detectors_score_get_every_query(small_yolo, small_yol
     assert queries("auto") < 10 == queries("auto", score_on=other) == queries(Auto(small_yolo), score_on=other)
 
 
-@pytest.mark.parametrize(("name", "version"), [("auto", 3), ("auto-transfer", 3)])
+@pytest.mark.parametrize(("name", "version"), [("auto", 4), ("auto-transfer", 4)])
 def test_naming_the_present_version_gives_the_same_attack(name, version, toy, photo, monkeypatch):
     monkeypatch.setattr(auto_transfer, "_BACKBONES", [])
     monkeypatch.setattr(auto_transfer, "_STEPS", 2)

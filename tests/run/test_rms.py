@@ -110,7 +110,7 @@ def test_threats_are_never_combined(cli, toy_spec, toy_data, tmp_path):
     assert cli("evaluate", *options, "--rms", "1/4,1", "--epsilon", 10)[0] == 0
     result = art_od.evaluate(toy_spec, "noise", toy_data, protocol=Protocol(rms=1, queries=2), out="run")
     assert sorted(case["threat"] for case in result.worst_cases) == ["L-inf 10/255", "RMS 0.25", "RMS 1"]
-    assert "AP50 drop by RMS" in (tmp_path / "run" / "report.html").read_text()
+    assert "AP50 and its drop by RMS" in (tmp_path / "run" / "report.html").read_text()
 
 
 def test_another_range_and_layout_give_the_same_levels(photo):

@@ -15,7 +15,11 @@ def test_the_command_ranks_resumes_and_lists_each_object(cli, toy_spec, toy_data
     status, output, _ = cli(*command)
     results = json.loads(Path("run/results.json").read_text())
     (point,) = results["breaking_points"]
-    assert status == 0 and f"{point['rms']:.3g}" in output and "AP50 drop by RMS" in Path("run/report.html").read_text()
+    assert (
+        status == 0
+        and f"{point['rms']:.3g}" in output
+        and "AP50 and its drop by RMS" in Path("run/report.html").read_text()
+    )
     assert (point["interval"][0] or 0) <= point["rms"] <= (point["interval"][1] or np.inf)
     assert point["psnr"] == pytest.approx(20 * np.log10(255 / point["rms"]))
     below = [each for each in point["curve"] if each["rms"] < point["rms"]][-1]

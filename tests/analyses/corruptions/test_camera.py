@@ -127,5 +127,5 @@ def test_a_function_is_a_corruption_that_never_passes_for_an_installed_one(toy, 
 
     first, second = measured(2), measured(3)
     assert first["threat"] == "own rain at severity 1" and second["l1"] > first["l1"]
-    with pytest.raises(art_od.UsageError, match="two functions have the same name"):
+    with pytest.raises(art_od.UsageError, match="two corruptions have the same name"):
         art_od.evaluate(toy, data=toy_data, corruption=[lambda x, _: x // 2, lambda x, _: x // 3])

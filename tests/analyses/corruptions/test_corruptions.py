@@ -38,7 +38,7 @@ def test_an_image_is_corrupted_once_for_all_victims_and_nothing_is_left_or_repea
     assert {(row["constraint"], row["corruption"], row["severity"]) for row in result.rows} == {
         ("corruption", name, severity) for name in ("fog", "contrast") for severity in (1, 5)
     }
-    assert not result.worst_cases and "AP by corruption" in (tmp_path / "report.html").read_text()
+    assert not result.worst_cases and "Each corruption, the worst first" in (tmp_path / "report.html").read_text()
     (alone,) = art_od.evaluate(
         ToyDetector(1), (), toy_data, corruption=["fog", "contrast"], severity=[1, 5]
     ).corruptions

@@ -50,7 +50,7 @@ def test_effectiveness_sets_published_figures_beside_ours(cli, study):
     ]
     assert float(table[0]["Drop %"]) == rows[2]["ap50_drop"]
     assert (rows[2]["queries_max"], rows[2]["images"]) == (1, 2)
-    assert Path("run/report.html").read_text().count("<figcaption>A: AP50 drop by queries") == 1
+    assert Path("run/report.html").read_text().count("<figcaption>A: AP50 and its drop by queries") == 1
 
 
 @pytest.mark.slow
