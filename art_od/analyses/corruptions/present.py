@@ -114,8 +114,8 @@ def corruption_tables(all_means: Sequence[CorruptionMeans], rows: Sequence[Score
 
 
 def _recall(means: CorruptionMeans) -> Cell:
-    changed = _mean(value_of(row.figures.adversarial_pooled.recall) for row in means.rows)
-    return change(value_of(means.rows[0].figures.clean_pooled.recall), changed, sides=("clean", "corrupted"))
+    changed = _mean(row.recall() for row in means.rows)
+    return change(means.rows[0].recall(clean=True), changed, sides=("clean", "corrupted"))
 
 
 def _each_corruption(rows: Sequence[ScoredRow]) -> Table:
@@ -131,7 +131,7 @@ def _each_corruption(rows: Sequence[ScoredRow]) -> Table:
         severities = []
     measures: dict[str, Callable[[ScoredRow], float | None]] = {"drop %": lambda row: row.drop}
     if all(row.confidence_given for row in rows):
-        measures["recall %"] = lambda row: value_of(row.figures.adversarial_pooled.recall)
+        measures["recall %"] = lambda row: row.recall()
     measures |= {"pooled AP50": lambda row: row.score, "AP": lambda row: row.figures.adversarial.ap}
     kinds = worst_first(rows)
     lines: list[list[Cell]] = []

@@ -8,7 +8,7 @@ from art_od.analyses.evaluation.measure import ScoredRow
 from art_od.analyses.evaluation.names import Names, budget
 from art_od.analyses.evaluation.overviews import worst_attack, worst_setting
 from art_od.analyses.evaluation.ranking import BROKEN, Ranking
-from art_od.metrics.estimate import interval_of, value_of
+from art_od.metrics.estimate import interval_of
 from art_od.report.cells import between, shown
 from art_od.report.sentences import Conclusion, how_sure, listed, percent, spread
 
@@ -46,10 +46,10 @@ def attack_conclusion(
 def recall_sentences(rows: Sequence[ScoredRow], under: str, victim: str) -> list[str]:
     """Of the mean over `rows`, if they were given the deployed threshold."""
     first = rows[0]
-    clean = value_of(first.figures.clean_pooled.recall)
+    clean = first.recall(clean=True)
     if not all(row.confidence_given and row.confidence == first.confidence for row in rows) or clean is None:
         return []
-    recall = statistics.fmean(value_of(row.figures.adversarial_pooled.recall) or 0 for row in rows)
+    recall = statistics.fmean(row.recall() or 0 for row in rows)
     return [
         f"{under}, {victim} finds {percent(recall)} of the objects at a confidence of {first.confidence:g}. "
         f"In the clean images that recall is {percent(clean)}."
@@ -65,7 +65,7 @@ def _clean_scores(rows: list[ScoredRow], names: Names) -> Conclusion:
 
 
 def _clean_score(row: ScoredRow, victim: str) -> str:
-    recall = value_of(row.figures.clean_pooled.recall)
+    recall = row.recall(clean=True)
     if row.confidence_given and recall is not None:
         victim += f" finds {percent(recall)} of the objects at a confidence of {row.confidence:g}, and"
     return f"{victim} has a clean pooled AP50 of {shown(row.clean_score)}."

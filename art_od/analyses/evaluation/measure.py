@@ -137,6 +137,11 @@ class ScoredRow(Row):
         assert scores is not None
         return scores.ap50
 
+    def recall(self, *, clean: bool = False) -> float | None:
+        """At the row's confidence, in percent."""
+        scores = self.figures.clean_pooled if clean else self.figures.adversarial_pooled
+        return value_of(scores.recall) if scores else None
+
     @property
     def clean_score(self) -> float | None:
         """Its pooled AP50 without the attack."""
