@@ -191,8 +191,12 @@ class _Training:
                 self._record.has_held = True
                 break
         found = f"the held-out images keep {_in_words(self._record.last_kept)}"
-        if min(self._record.last_kept.values()) >= self._check.keep:
+        least = min(self._record.last_kept.values())
+        if least >= self._check.keep:
             _assign(self._weights, learning)
+            has_room = least >= (self._check.keep + 100) / 2
+            if has_room and self._record.setbacks:  # Most is lost in the first steps, so later ones can be bolder.
+                self._record.setbacks -= 1
             return found
         self._record.setbacks += 1
         self._stepper.forget()
