@@ -140,8 +140,18 @@ def _after_nms(batch: Sequence[Candidates], score_threshold: float, iou_threshol
 def _odds_of(scores: Tensor) -> Tensor:
     """Rounding may leave a score at or just past 0 or 1. It is moved inside, and keeps its gradient."""
     values = scores.detach()
+    if _are_plainly_inside(values):
+        return scores.logit()
     inside = values.where(values > 0, 1e-6).clamp(1e-30, 1 - 1e-7).where((values - 0.5).abs() < 0.6, torch.nan)
     return (inside + (scores - values)).logit()
+
+
+def _are_plainly_inside(scores: Tensor) -> bool:
+    """One pass spares the CPU ten. Asking would make a device wait."""
+    if not scores.is_cpu or not scores.numel():
+        return False
+    least, most = scores.aminmax()
+    return bool(least >= 1e-30 and most <= 1 - 1e-7)
 
 
 def _log_odds(log_probability: Tensor) -> Tensor:

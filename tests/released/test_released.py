@@ -115,6 +115,9 @@ def test_a_finished_folder_opens_with_its_rows(cli, attacked, release, folder):
     for row in after:
         if row["defences"] and row["attack_version"] == "auto-v2" and row["knowledge"] == "white-box":
             row["warnings"].remove("auto-v2 could not see through defences, which flatters them; measure it again")
+    for old, new in zip(before, after, strict=True):
+        if new["patch_share"] or new["view_ranges"]:  # No L-inf bound held for these, although they named one.
+            old["epsilon"] = None
     assert_kept(fields(before, *ROW_FIELDS), after)
     assert all(row["pooled_ap50_drop"] is not None for row in after if row["ap50_drop"] is not None)
     assert all(row["victim_digest"] and row["data_digest"] and row["device"] == "cpu" for row in after)

@@ -47,9 +47,8 @@ def test_names_stay_text_and_the_page_needs_no_network(cli, toy, toy_data):
     with Path("run/tables/classes.csv").open(encoding="utf-8-sig", newline="") as file:
         assert {line["Class"][: len(HOSTILE) + 1] for line in csv.DictReader(file)} == {f"'{HOSTILE}"}
     assert r"\$\textbackslash{}input\{a\}\_\%\&\textbar{}" in Path("run/tables/classes.tex").read_text()
-    assert {
-        len(re.findall(r"(?<!\\)\|", line)) for line in Path("run/tables/classes.md").read_text().splitlines()[2:]
-    } == {8}
+    _, lines, _ = Path("run/tables/classes.md").read_text().split("\n\n")  # Between the title and the note.
+    assert {len(re.findall(r"(?<!\\)\|", line)) for line in lines.splitlines()} == {8}
 
 
 def test_negative_figures_stay_numbers_in_csv():

@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import GradientEdge
 from torch.nn.functional import pad
 
+from art_od.core.largest import places_of_largest
 from art_od.estimators.capabilities import NEVER, Candidates, stacked_candidates
 from art_od.estimators.query import Query
 
@@ -28,6 +29,11 @@ _TYPICAL = 256  # The ranks at which the spacing of the scores is measured.
 _ENDS_THE_TAIL = re.compile(
     "Convolution|[Mm]mBackward|LinearBackward|Attention|Pool|Upsample|Differentiable|Accumulate"
 )
+
+
+class _Best(NamedTuple):
+    values: Tensor
+    indices: Tensor
 
 
 @dataclass(frozen=True)
@@ -136,9 +142,10 @@ def _tail_inputs(values: Tensor) -> list[GradientEdge]:
     return [GradientEdge(*each) for each in inputs]
 
 
-def _best(logits: Tensor) -> Any:
+def _best(logits: Tensor) -> _Best:
     flat = logits.detach().flatten(1).nan_to_num(NEVER)
-    return flat.topk(min(_RANKED, flat.shape[1]))
+    places = places_of_largest(flat, min(_RANKED, flat.shape[1]))
+    return _Best(flat.gather(1, places), places)
 
 
 def _level(ranks: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from art_od.attacks.bases.batch import Batch
+from art_od.core.largest import places_of_largest
 from art_od.estimators.transforms.base import Rounding
 
 _HALVINGS = 17  # Of the range of multiples, which ends within 0.02 % of the largest.
@@ -100,10 +101,10 @@ class Rms(_Shrinking):
         Below one level that is a sparse choice of the values that moved most. Plain rounding would lose all of a faint
         change, and break the bound with another. An image that needs no such choice stays as it is.
         """
-        clean, lowest, highest = self.batch.images, *self._limits
-        change = (self.project(images.detach()) - clean) * _tie_breaker(clean)
+        clean = self.batch.images
+        room = self._room
+        change = (self.project(images.detach()) - clean).mul_(self._ties)
         change /= self._sizes(change)
-        room = ((lowest - clean) * 255 - 1e-3).ceil_(), ((highest - clean) * 255 + 1e-3).floor_()
         budget = self.batch._value_counts * ((255 * self.rms) ** 2 * (1 - 1e-5))  # Float32 sums may fall short.
 
         def levels(exponent: Tensor, values: Tensor, limits: Sequence[Tensor]) -> Tensor:
@@ -121,13 +122,30 @@ class Rms(_Shrinking):
         stays = is_whole & (whole.square().sum(axes, keepdim=True) <= budget)
         return clean.add(whole.where(stays, levels(fitting, change, room)), alpha=1 / 255).clamp_(0, 1)
 
+    @cached_property
+    def _room(self) -> tuple[Tensor, Tensor]:
+        """The whole levels by which each value may fall, as a negative number, and rise."""
+        clean = self.batch.images
+        lowest, highest = self._limits
+        return ((lowest - clean) * 255 - 1e-3).ceil_(), ((highest - clean) * 255 + 1e-3).floor_()
+
+    @cached_property
+    def _can_move(self) -> tuple[Tensor, Tensor]:
+        """1 where a value may rise, and -1 where it may fall."""
+        down, up = self._room
+        return up.sign(), down.sign()
+
+    @cached_property
+    def _ties(self) -> Tensor:
+        return _tie_breaker(self.batch.images)
+
     def _largest(self, change: Tensor, down: Tensor, up: Tensor) -> list[Tensor]:
         """The three at those values that a faint bound could pay for, since each that moves costs a whole level."""
         count = int(change[0].numel() * (255 * self.rms) ** 2) + 2
         if count > change[0].numel() / 8:
             return [change, down, up]
-        can_move = (down < 0).where(change < 0, up > 0)
-        places = (change.abs() * can_move).flatten(1).topk(count, sorted=False).indices
+        may_rise, may_fall = self._can_move
+        places = places_of_largest(torch.maximum(change * may_rise, change * may_fall).flatten(1), count)
         return [each.flatten(1).gather(1, places)[:, None, None] for each in (change, down, up)]
 
     def _sizes(self, values: Tensor) -> Tensor:

@@ -37,6 +37,7 @@ _GATES: dict[Any, tuple[Any, float]] = {
 """Each with its plain form, and the width of the sigmoid that takes the place of its derivative. GELU's is
 SiLU's, scaled as the function is. Mish stays exact, since no width has been measured for it."""
 _GATE_STRENGTH = 0.5  # For smaller steps, the exact derivative of a smooth activation does better.
+ACTIVATIONS = (*_RECTIFIERS, functional.relu6, *_CLAMPS, *_GATES)
 
 WIDTH = 0.4
 """How far a rectifier's derivative is spread, in standard deviations of its layer's input."""
@@ -88,7 +89,7 @@ class _SoftGate(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, values: Tensor, activation: Any, width: float) -> Tensor:
-        ctx.save_for_backward((values / width).sigmoid_())
+        ctx.save_for_backward((values * (1 / width)).sigmoid_())
         return activation(values)
 
     @staticmethod

@@ -10,12 +10,14 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from art_od.attacks.bases.soft_activations import softened
+from art_od.attacks.bases.soft_activations import ACTIVATIONS, softened
 
 _ADDITIONS = (torch.add, Tensor.add, Tensor.add_, Tensor.__add__, Tensor.__iadd__)
 _SOFTMAXES = (torch.softmax, Tensor.softmax, functional.softmax)
 _PRODUCTS = (torch.matmul, Tensor.matmul, Tensor.__matmul__, torch.bmm, torch.baddbmm, torch.einsum)
 _GATHERS = (torch.topk, Tensor.topk, torch.gather, Tensor.gather)
+_ATTENTIONS = (functional.scaled_dot_product_attention, functional.multi_head_attention_forward)
+_WATCHED = frozenset([*ACTIVATIONS, *_ADDITIONS, *_SOFTMAXES, *_PRODUCTS, *_GATHERS, *_ATTENTIONS])
 
 BRANCH_WEIGHT = 0.6
 """The share of its gradient that a transformer's residual branch keeps, beside the skip connection's whole."""
@@ -35,9 +37,10 @@ class SoftBackward(TorchFunctionMode):
         """The lengths of sequences that are object queries or words."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, first = kwargs or {}, args[0] if args else None
-        if not self.strength or not torch.is_grad_enabled():
+        kwargs = kwargs or {}
+        if func not in _WATCHED or not self.strength or not torch.is_grad_enabled():
             return func(*args, **kwargs)
+        first = args[0] if args else None
         if count := self._attends_among(func, args):
             # Queries and words start out the same for every image, or are chosen among the patches.
             if not args[0].requires_grad:

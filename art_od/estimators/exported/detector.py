@@ -1,6 +1,6 @@
 """A detector made of a network, a layout and a preparation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
@@ -12,7 +12,8 @@ from torch import Tensor
 from torchvision.ops import batched_nms, clip_boxes_to_image
 
 from art_od.core.batching import Size
-from art_od.core.detections import Detections
+from art_od.core.detections import Detections, moved
+from art_od.core.devices import sent
 from art_od.core.errors import UsageError
 from art_od.estimators.capabilities import NEVER, Candidates, Pass
 from art_od.estimators.detector import Detector
@@ -38,36 +39,36 @@ class ExportedPass(Pass):
 
     @cached_property
     def traces(self) -> list[Trace]:
-        traces = [self.model(pixels) for pixels in self.placement.pixels.split(1)]
-        straighten_norm_gradients(each for trace in traces for each in trace.outputs)
+        traces = self.model.traces(self.placement.pixels, only_before_nms=self.detector.reads_before_nms)
+        if self.model.has_norms:
+            straighten_norm_gradients(each for trace in traces for each in (*trace.outputs, *trace.before_nms))
         return traces
 
     @cached_property
     def shipped(self) -> list[Candidates | Detections]:
-        if not self.model.is_traced_apart:
-            return [self._decoded([each.detach() for each in trace.outputs]) for trace in self.traces]
-        return [self._decoded(self.model.shipped(pixels)) for pixels in self.placement.pixels.detach().split(1)]
+        if self.model.is_traced_apart:
+            return _for_each(self._decoded, self.model.shipped_to_host(self.placement.pixels))
+        return _for_each(self._decoded, [[each.detach() for each in trace.outputs] for trace in self.traces])
 
     def predictions(self) -> list[Detections]:
         found = [each if isinstance(each, Detections) else self._chosen(each) for each in self.shipped]
-        return self._clipped(found)
+        return moved([self._clipped(each) for each in found], self.images.device)
 
     def candidates(self) -> list[Candidates]:
         # Where no gradient is wanted, the run that gave the predictions may serve.
         if "shipped" in vars(self) and not torch.is_grad_enabled() and isinstance(self.shipped[0], Candidates):
-            found = self.shipped
-        else:
-            found = [self._decoded(t.before_nms if self.detector.reads_before_nms else t.outputs) for t in self.traces]
-        spread = [each if isinstance(each, Candidates) else self._spread(each) for each in found]
-        return self._clipped(spread)
+            return [_sent(self._clipped(each), self.images.device) for each in self.shipped]
+        outputs = [trace.before_nms if self.detector.reads_before_nms else trace.outputs for trace in self.traces]
+        found = _for_each(lambda own: self._clipped(self._decoded(own)), outputs)
+        return [each if isinstance(each, Candidates) else self._spread(each) for each in found]
 
     def features(self) -> list[list[Tensor]]:
         return [trace.stages for trace in self.traces]
 
-    def _clipped(self, found: list[Any]) -> list[Any]:
+    def _clipped(self, found: Any) -> Any:
         if not self.detector.layout.clips:
             return found
-        return [replace(each, boxes=clip_boxes_to_image(each.boxes, self.size)) for each in found]
+        return replace(found, boxes=clip_boxes_to_image(found.boxes, self.size))
 
     def _decoded(self, outputs: list[Tensor]) -> Candidates | Detections:
         height, width = self.placement.pixels.shape[-2:]
@@ -100,6 +101,32 @@ class ExportedPass(Pass):
         )
         is_own = torch.arange(classes, device=rows.labels.device) == rows.labels[:, None]
         return replace(own, logits=own.logits.where(is_own, NEVER))
+
+
+def _for_each(decode: Callable[[list[Tensor]], Any], outputs: list[list[Tensor]]) -> list[Any]:
+    """`decode` of each image's outputs. A device does all at once, unless that has to read their values."""
+    if len(outputs) == 1 or outputs[0][0].is_cpu:
+        return list(map(decode, outputs))
+    decoded = []
+
+    def tensors(*own: Tensor) -> dict[str, Tensor]:
+        decoded.append(decode(list(own)))
+        return _tensors_of(decoded[0])
+
+    try:
+        stacks = torch.vmap(tensors)(*(torch.stack(own) for own in zip(*outputs, strict=True)))
+    except RuntimeError:
+        return list(map(decode, outputs))
+    of_images = zip(*(each.unbind() for each in stacks.values()), strict=True)
+    return [replace(decoded[0], **dict(zip(stacks, own, strict=True))) for own in of_images]
+
+
+def _tensors_of(found: Candidates | Detections) -> dict[str, Tensor]:
+    return {name: value for name, value in vars(found).items() if isinstance(value, Tensor)}
+
+
+def _sent(found: Any, device: torch.device) -> Any:
+    return replace(found, **{name: sent(value, device) for name, value in _tensors_of(found).items()})
 
 
 class ExportedDetector(Detector):

@@ -34,12 +34,35 @@ class ModuleNetwork(Network):
         # torchvision's scripted detectors take a list of images, and have their NMS inside.
         schema = getattr(module.forward, "schema", None)
         self._takes_list = self.has_nms = schema is not None and str(schema.arguments[1].type) == "List[Tensor]"
+        self._takes_batches: bool | None = False if self._takes_list or self._batch > 1 else None
 
     def forward(self, pixels: Tensor) -> Trace:
-        pixels = pixels.to(self._dtype).expand(self._batch, -1, -1, -1)
-        outputs = _tensors_in(self.module(list(pixels) if self._takes_list else pixels))
+        outputs = self._outputs(pixels.expand(self._batch, -1, -1, -1))
         outputs = [each[:1] if self._batch > 1 and each.shape[:1] == (self._batch,) else each for each in outputs]
-        return Trace([each.float() if each.is_floating_point() else each for each in outputs], [], [])
+        return Trace(outputs, [], [])
+
+    def traces(self, pixels: Tensor, *, only_before_nms: bool = False) -> list[Trace]:
+        if len(pixels) > 1 and self._takes_batches is None:
+            self._takes_batches = self._agrees_in_a_batch(pixels[:2])
+        if len(pixels) == 1 or not self._takes_batches:
+            return super().traces(pixels)
+        by_output = [each.split(1) for each in self._outputs(pixels)]
+        return [Trace(list(own), [], []) for own in zip(*by_output, strict=True)]
+
+    def _outputs(self, pixels: Tensor) -> list[Tensor]:
+        pixels = pixels.to(self._dtype)
+        outputs = _tensors_in(self.module(list(pixels) if self._takes_list else pixels))
+        return [each.float() if each.is_floating_point() else each for each in outputs]
+
+    @torch.no_grad()
+    def _agrees_in_a_batch(self, pair: Tensor) -> bool:
+        """A trace may have the batch of its example written into it, and then fails or mixes the images up."""
+        try:
+            alone = [torch.cat(own) for own in zip(*map(self._outputs, pair.split(1)), strict=True)]
+            torch.testing.assert_close(self._outputs(pair), alone, rtol=1e-3, atol=1e-3)
+        except Exception:
+            return False
+        return all(len(each) == 2 for each in alone)
 
 
 class ScriptNetwork(ModuleNetwork):

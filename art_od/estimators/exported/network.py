@@ -20,7 +20,7 @@ class Trace(NamedTuple):
 
 
 class Network(nn.Module):
-    """It takes one prepared image at a time, as (1, 3, H, W), since most exports fix their batch."""
+    """`forward` and `shipped` take one prepared image, as (1, 3, H, W), since most exports fix their batch."""
 
     fixed_size: tuple[int | None, int | None] = (None, None)
     """The height and width that the file demands, if any."""
@@ -32,6 +32,8 @@ class Network(nn.Module):
     is_one_file = True
     has_nms = False
     has_stages = False
+    has_norms = True
+    """Whether it may have batch norms."""
     no_gradient: str | None = None
     """Why it cannot be traced."""
     is_traced_apart = False
@@ -45,6 +47,14 @@ class Network(nn.Module):
     def shipped(self, pixels: Tensor) -> list[Tensor]:
         """The outputs as a deployment gets them."""
         return self(pixels).outputs
+
+    def traces(self, pixels: Tensor, *, only_before_nms: bool = False) -> list[Trace]:
+        """One for each image of a batch. With `only_before_nms`, they may lack their outputs."""
+        return [self(each) for each in pixels.split(1)]
+
+    def shipped_to_host(self, pixels: Tensor) -> list[list[Tensor]]:
+        """`shipped` for each image of a batch. Only a network that `is_traced_apart` has it."""
+        raise NotImplementedError
 
     def identity(self) -> Any:
         """What changes the outputs besides the weights."""

@@ -1,7 +1,6 @@
 """Reading an ONNX file, and running it as a deployment would."""
 
 import os
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,8 @@ from art_od.core.errors import UsageError, one_line
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # onnxruntime reads this when it is imported.
 
 import onnxruntime
+
+_CUDA = "CUDAExecutionProvider"
 
 
 def read_model(path: Path) -> tuple[onnx.ModelProto, bool]:
@@ -37,30 +38,39 @@ def read_model(path: Path) -> tuple[onnx.ModelProto, bool]:
 
 
 class Runtime:
-    """onnxruntime on the CPU, with its usual kernels. It never changes, so copies of a network share it."""
+    """onnxruntime with its usual kernels. It never changes, so copies of a network share it."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
         try:
             self.content: bytes = model.SerializeToString()
         except Exception:
             raise UsageError("it is larger than 2 GB with its external data, which is the limit") from None
+        self._sessions: dict[int | None, onnxruntime.InferenceSession] = {}
 
     def __deepcopy__(self, memo: Any) -> "Runtime":
         return self
 
-    def __getstate__(self) -> dict[str, bytes]:
-        return {"content": self.content}
+    def __getstate__(self) -> dict[str, Any]:
+        return {"content": self.content, "_sessions": {}}
 
-    @cached_property
-    def session(self) -> onnxruntime.InferenceSession:
+    def run(self, inputs: dict[str, np.ndarray], device: torch.device) -> list[np.ndarray]:
+        """On `device` if that is a GPU and onnxruntime has its CUDA provider, and otherwise on the CPU."""
+        has_cuda = device.type == "cuda" and _CUDA in onnxruntime.get_available_providers()
+        gpu = (device.index or 0) if has_cuda else None
+        if gpu not in self._sessions:
+            self._sessions[gpu] = self._session(gpu)
+        return self._sessions[gpu].run(None, inputs)
+
+    def _session(self, gpu: int | None) -> onnxruntime.InferenceSession:
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
-        options.log_severity_level, options.intra_op_num_threads = 4, torch.get_num_threads()
+        options.log_severity_level = 4
+        options.intra_op_num_threads = torch.get_num_threads()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Torch needs the cores in between.
+        providers: list[Any] = ["CPUExecutionProvider"]
+        if gpu is not None:
+            providers.insert(0, (_CUDA, {"device_id": gpu, "use_tf32": 0}))  # Scoring is in true float32.
         try:
-            return onnxruntime.InferenceSession(self.content, options, providers=["CPUExecutionProvider"])
+            return onnxruntime.InferenceSession(self.content, options, providers=providers)
         except Exception as error:
             raise UsageError(f"onnxruntime cannot load it: {one_line(error)}") from error
-
-    def run(self, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
-        return self.session.run(None, inputs)

@@ -1,6 +1,7 @@
 """Feeding a graph: the image in the form that it declares, and the inputs that only describe the image."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from art_od.core.errors import UsageError
+from art_od.estimators.exported.onnx.batches import Joined
 
 # By name: the value for an image of this height and width. They all leave the boxes in the input's pixels.
 _DESCRIPTIONS = {
@@ -53,14 +55,19 @@ class Inputs:
         self.batch = (batch and batch[0]) or 1
         self.black_level = None if self.image.dtype.kind == "f" else -128 if self.image.dtype == np.int8 else 0
 
-    def feed(self, pixels: Tensor) -> dict[str, Tensor]:
-        """For one image, (1, 3, H, W), which fills a larger fixed batch. Floats are float32."""
-        height, width = pixels.shape[2:]
+    def feed(self, pixels: Tensor) -> dict[str, Any]:
+        """One image, (1, 3, H, W), fills a larger fixed batch, and several are `Joined`. Floats are float32."""
+        count, _, height, width = pixels.shape
         if self.black_level is not None:
             levels = pixels.detach().round().clamp(self.black_level, self.black_level + 255)
             pixels = levels + (pixels - pixels.detach())
-        pixels = (pixels.permute(0, 2, 3, 1) if self._channels_last else pixels).expand(self.batch, -1, -1, -1)
-        fed = {self.image.name: pixels if len(self.image.shape) == 4 else pixels[0]}
+        if self._channels_last:
+            pixels = pixels.permute(0, 2, 3, 1)
+        if self.batch > 1:
+            pixels = pixels.expand(self.batch, -1, -1, -1)
+        if len(self.image.shape) == 3:
+            pixels = pixels.flatten(0, 1)
+        fed: dict[str, Any] = {self.image.name: Joined(pixels) if count > 1 else pixels}
         for each in self.declared:
             dtype = torch.float32 if each.dtype.kind == "f" else torch.int64
             if each.name == _MASK:

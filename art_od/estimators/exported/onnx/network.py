@@ -13,6 +13,7 @@ from art_od.core.identity import digest
 from art_od.estimators.exported.metadata import read_metadata
 from art_od.estimators.exported.network import Network, Trace
 from art_od.estimators.exported.onnx import structure
+from art_od.estimators.exported.onnx.batches import of_each
 from art_od.estimators.exported.onnx.file import Runtime, read_model
 from art_od.estimators.exported.onnx.graph import Graph, as_tensor, needed
 from art_od.estimators.exported.onnx.inputs import Inputs
@@ -39,20 +40,37 @@ class OnnxNetwork(Network):
             self.no_gradient = f"its twin in torch cannot be built: {one_line(error)}"
 
     def shipped(self, pixels: Tensor) -> list[Tensor]:
-        return self._own(
-            [sent(as_tensor(each), pixels.device) for each in self._runtime.run(self._inputs.arrays(pixels))]
-        )
+        return [sent(each, pixels.device) for each in self.shipped_to_host(pixels)[0]]
+
+    def shipped_to_host(self, pixels: Tensor) -> list[list[Tensor]]:
+        runs = [self._runtime.run(self._inputs.arrays(each), pixels.device) for each in pixels.detach().cpu().split(1)]
+        return [self._own([*map(as_tensor, outputs)]) for outputs in runs]
 
     def forward(self, pixels: Tensor) -> Trace:
+        return self.traces(pixels)[0]
+
+    def traces(self, pixels: Tensor, *, only_before_nms: bool = False) -> list[Trace]:
+        count = len(pixels)
+        if count > 1 and (self._inputs.batch > 1 or self._stages is None):
+            return [trace for each in pixels.split(1) for trace in self.traces(each, only_before_nms=only_before_nms)]
         watched = structure.convolved(self.twin.nodes) if self._stages is None else self._stages
-        values = self.twin(self._inputs.feed(pixels), [*watched, *self._before_nms])
+        outputs = [] if only_before_nms else self.twin.outputs
+        values = self.twin(self._inputs.feed(pixels), [*outputs, *self._before_nms, *watched], count)
         if self._stages is None:
             self._stages = structure.stage_ends(self.twin.nodes, values, pixels.shape[2])
-        outputs, before_nms = (
-            self._own([sent(values[name], pixels.device) for name in names])
-            for names in (self.twin.outputs, self._before_nms)
-        )
-        return Trace(outputs, before_nms, [values[name][0] for name in self._stages])
+        by_name = {name: of_each(value, count) for name, value in values.items()}
+
+        def of_image(image: int, names: list[str]) -> list[Tensor]:
+            return self._own([sent(by_name[name][image], pixels.device) for name in names])
+
+        return [
+            Trace(
+                of_image(image, outputs),
+                of_image(image, self._before_nms),
+                [by_name[n][image][0] for n in self._stages],
+            )
+            for image in range(count)
+        ]
 
     def identity(self) -> str:
         return self._digest
@@ -98,6 +116,7 @@ class OnnxNetwork(Network):
         if len(last) == 1 and last[0] in graph.nodes:
             self._before_nms = last[0].inputs[:2]
         self.twin = Twin(graph)
+        self.has_norms = any(node.kind == "BatchNormalization" for node in graph.all_nodes())
 
     def _own(self, outputs: list[Tensor]) -> list[Tensor]:
         batch = self._inputs.batch

@@ -68,5 +68,7 @@ def _is_variadic(node: Node) -> bool:
 
 def _together(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     """What is computed from shapes stays on the host, until it meets a value of the device's."""
+    if len(tensors) < 2:
+        return tensors
     device = next((each.device for each in tensors if not each.is_cpu), None)
     return tensors if device is None else [sent(each, device) for each in tensors]
