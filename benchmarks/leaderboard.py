@@ -77,12 +77,13 @@ def table_of(entries: list[Entry]) -> Table:
         for each in entries
     ]
     ranks, first = [rank for rank, _ in ranked], entries[0]
+    parts = [part for part in PARTS if part in first]
     rows: list[list[Cell]] = [
         [
             rank and f"{rank}{'=' * (ranks.count(rank) > 1)}",
             each["victim"],
             each["clean_pooled_ap50" if each["is_pooled"] else "clean_ap50"],
-            *(_cell(part, each[part]) for part in PARTS),
+            *(_cell(part, each[part]) for part in parts),
         ]
         for rank, each in sorted(ranked, key=lambda pair: (pair[0] or len(entries) + 1, -_height(pair[1])))
     ]
@@ -93,9 +94,9 @@ def table_of(entries: list[Entry]) -> Table:
         note += " The figures are means over classes, and that of the corruptions is of AP over IoU 0.50 to 0.95."
     if first["labels"] == "model-labelled":
         note += " The references are model-labelled: each detector is scored against its own clean predictions."
-    if any(each[part]["warnings"] for each in entries for part in PARTS):
+    if any(each[part]["warnings"] for each in entries for part in parts):
         note += " A figure with ‡ has a warning, which its entry gives."
-    header = ["Rank", "Detector", "Clean AP50", *map(TITLES.__getitem__, PARTS)]
+    header = ["Rank", "Detector", "Clean AP50", *map(TITLES.__getitem__, parts)]
     return Table(f"{first['section']}, {first['images']} images", header, rows, text_columns=2, note=note)
 
 

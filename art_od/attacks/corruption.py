@@ -2,8 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from art_od.core.errors import UsageError, import_extra
 from art_od.core.identity import seeded
 from art_od.core.plugins.manager import entries, find
 from art_od.threats.base import Threat
-from art_od.threats.corruption import CORRUPTIONS, CorruptionThreat, OwnCorruptionThreat
+from art_od.threats.corruption import CORRUPTIONS, CorruptionThreat, OwnCorruptionThreat, Severity, mixed_severity
 
 Corrupt = Callable[..., Any]
 """A function as the hook `art_od_corruptions` describes it."""
@@ -64,7 +64,7 @@ class Corruption(Attack):
     Args:
         estimator, eps=None, seed=None, context=None: As in `Attack`.
         name="gaussian_noise": One of `art-od list corruptions`.
-        severity=3: From 1 to 5, or `None` for a function that has one strength.
+        severity=3: From 1 to 5; `mixed` draws one for each image, and `None` is for a function that has one strength.
         function=None: Your own, in place of `name`. It gets an 8-bit image, (H, W, 3), and the severity.
 
     Example:
@@ -72,7 +72,7 @@ class Corruption(Attack):
     """
 
     name: str = "gaussian_noise"
-    severity: int | None = 3
+    severity: Severity = 3
     function: Corrupt | None = None
 
     info = AttackInfo(
@@ -85,11 +85,17 @@ class Corruption(Attack):
     )
     attack_params = ["eps", "seed", "name", "severity"]  # noqa: RUF012
     uses_surrogates = False
+    severities = cast(Sequence[int], ())
+    """Those that have been drawn, for each image so far."""
 
     def perturb(self, batch: Batch) -> Tensor:
         levels = np.ascontiguousarray((batch.images[0] * 255).round().byte().permute(1, 2, 0).cpu())
         seed = int(torch.randint(2**31, (), generator=batch.generators[0]))
-        result = corrupted(self.made_by, levels, self.severity, seed)
+        severity = self.severity
+        if isinstance(severity, str):
+            severity = mixed_severity(self.name, seed)
+            self.severities = [*self.severities, severity]
+        result = corrupted(self.made_by, levels, severity, seed)
         return torch.tensor(result.copy()).to(batch.images.device).permute(2, 0, 1)[None] / 255
 
     @property

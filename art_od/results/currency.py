@@ -7,6 +7,7 @@ from art_od.results.row import Row
 from art_od.results.store import RunStore
 
 _PART = "part"
+_SAMPLE = "sample"
 
 
 def of_earlier_versions(rows: Sequence[Row]) -> set[Row]:
@@ -28,6 +29,15 @@ def of_earlier_versions(rows: Sequence[Row]) -> set[Row]:
 def mark_as_part(store: RunStore, image_set_key: str) -> None:
     """Images that were chosen from a larger set do not take its place, nor that of its other parts."""
     store.put_document(_PART, image_set_key, True)
+
+
+def mark_as_sample(store: RunStore, image_set_key: str, data: str) -> None:
+    """A random part stands for the whole of the `data` that it was drawn from."""
+    store.put_document(_SAMPLE, image_set_key, data)
+
+
+def sampled_from(store: RunStore, image_set_key: str) -> str | None:
+    return store.document(_SAMPLE, image_set_key, str)
 
 
 def of_earlier_images(rows: Sequence[Row]) -> set[Row]:

@@ -156,6 +156,10 @@ class RunStore:
             (row.id, row.attack_key, row.scorer_key, _to_json(row)),
         )
 
+    def remove_row(self, row_id: str) -> None:
+        """The results of its images stay."""
+        self._database.execute("DELETE FROM rows WHERE id = ?", (row_id,))
+
     # Attacked images, and what detectors found in them
 
     def attacked(self, attack_key: str) -> dict[str, AttackFacts]:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -24,10 +25,19 @@ MakeTask = Callable[[list[SelectedImage], list[Sample]], Task]
 """The task's tag is the batch, and its result has one entry for each image."""
 
 
-@dataclass(frozen=True)
+class OutOfTime(Exception):
+    """There was work left at the deadline."""
+
+
+@dataclass
 class Feeder:
     executor: Executor
     progress: Progress
+    deadline: float = math.inf
+
+    def check_time(self) -> None:
+        if time.monotonic() > self.deadline:
+            raise OutOfTime
 
     def results(
         self, images: list[SelectedImage], read: Read, make_task: MakeTask, *, batch_size: int, title: str, total: int
@@ -40,12 +50,17 @@ class Feeder:
         depth = min(2 * batch_size, 2 * _MOST_PIXELS // largest - 1)
         is_video = any(isinstance(image.record.source, VideoFrame) for image in images)  # Going back means a seek.
         samples = _read_ahead(read, itertools.chain(*batches), depth, in_order=is_video)
-        tasks = (make_task(batch, [next(samples) for _ in batch]) for batch in batches)
+        in_time = itertools.takewhile(lambda _: time.monotonic() <= self.deadline, batches)
+        tasks = (make_task(batch, [next(samples) for _ in batch]) for batch in in_time)
+        left = len(images)
         bar = self.progress.add_task(title, total=total, completed=total - len(images))
         try:
             for batch, results in self.executor.map(tasks):
                 yield list(zip(batch, results, strict=True))
                 self.progress.advance(bar, len(batch))
+                left -= len(batch)
+            if left:
+                raise OutOfTime
         except WorkFailed as failure:
             if isinstance(failure.tag, list) and len(failure.tag) > 1:  # One at a time, to name the image at fault.
                 for _ in self.executor.map(make_task([image], [read(image)]) for image in failure.tag):

@@ -64,7 +64,7 @@ class Unsuited(NamedTuple):
 
 
 class Planner:
-    """It loads each detector once, and plans each trial once. `store` is the run's, if it has one already."""
+    """It loads each detector once, and plans each trial once."""
 
     def __init__(
         self,
@@ -73,9 +73,9 @@ class Planner:
         training: Selection | None,
         executor: Executor,
         guesses: Guesses,
-        store: RunStore | None,
+        keys: Keys,
     ) -> None:
-        self.keys = Keys(store, selection)
+        self.keys = keys
         self.unsuited: list[Unsuited] = []
         self._options = options
         self._selection = selection

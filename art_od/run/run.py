@@ -33,6 +33,7 @@ from art_od.run.feeding import Feeder
 from art_od.run.gallery import chosen_picture, keep_chosen
 from art_od.run.guesses import Guesses
 from art_od.run.inputs import Data, WorkKeywords, as_dataset, check_limit
+from art_od.run.keys import Keys
 from art_od.run.observer import Observer
 from art_od.run.options import RunOptions
 from art_od.run.planner import Plan, Planner, Unsuited
@@ -124,12 +125,21 @@ class Run:
             return self
         part = copy.copy(self)
         part.options = replace(self.options, classes=classes or None)
-        for name in ("store", "training", "_executor", "_guesses"):
+        for name in ("store", "training", "_executor", "_guesses", "_keys", "_feeder"):
             vars(part)[name] = getattr(self, name)
         for name in ("_planner", "_runner"):
             vars(part).pop(name, None)
         part.selection = self.selection if is_whole else self.selection.part(keys)
         return part
+
+    @contextmanager
+    def until(self, deadline: float) -> Iterator[None]:
+        """Inside, work raises `OutOfTime` once `time.monotonic` has passed `deadline`. What is done stays stored."""
+        self._feeder.deadline = deadline
+        try:
+            yield
+        finally:
+            self._feeder.deadline = math.inf
 
     def measure(self, work: Work) -> list[Row]:
         """The second half of `rows`."""
@@ -143,6 +153,7 @@ class Run:
         key = digest("rehearsal", plan.attack_key, scorer.identity.key)
         done = self.store.observed(key)
         for image in (each for each in images if each.key not in done):
+            self._feeder.check_time()
             reference = self._planner.reference(plan, image, self.store)
             call = methodcaller("repeat", plan.attack_key, plan.trial, self.selection.sample(image), reference)
             try:
@@ -216,7 +227,7 @@ class Run:
         planner = self._planner
         with self.store.transaction():
             planner.keys.save(self.store)
-        observer = Observer(self.options, Feeder(self._executor, self.progress), self.store)
+        observer = Observer(self.options, self._feeder, self.store)
         return observer.answers(probe, selection.dataset, selection.images if only is None else only)
 
     def select(self, dataset: Dataset) -> Selection:
@@ -266,8 +277,18 @@ class Run:
     @functools.cached_property
     def _planner(self) -> Planner:
         training = self.training
-        earlier = self.store if is_run_folder(self.folder) else None
-        return Planner(self.options, self.selection, training, self._executor, self._guesses, earlier)
+        keys = self._keys
+        return Planner(self.options, self.selection, training, self._executor, self._guesses, keys)
+
+    @functools.cached_property
+    def _keys(self) -> Keys:
+        """Parts share them, so that they find the results of any of the run's images."""
+        selection = self.selection
+        return Keys(self.store if is_run_folder(self.folder) else None, selection)
+
+    @functools.cached_property
+    def _feeder(self) -> Feeder:
+        return Feeder(self._executor, self.progress)
 
     @functools.cached_property
     def _guesses(self) -> Guesses:
@@ -276,7 +297,7 @@ class Run:
     @functools.cached_property
     def _runner(self) -> Runner:
         machine = {**self.environment, "workers": self._executor.workers}
-        runner = Runner(self.options, self._planner, self.selection, Feeder(self._executor, self.progress), self.store)
+        runner = Runner(self.options, self._planner, self.selection, self._feeder, self.store)
         with self.store.transaction():
             self.store.put_document("environment", "", machine)
             save_tags(self.store, runner.image_set_key, self.tags.of(self.selection))

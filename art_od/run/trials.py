@@ -74,6 +74,8 @@ class Trial:
     """Whether to leave it out, instead of refusing the run, if the attack does not suit the detectors."""
     is_shared: bool = False
     """Whether its images do not depend on the victim, so that they are as much each scorer's own."""
+    victims_in_all: int = field(default=1, compare=False)
+    """How many get this attack on these images, so that what does not depend on the victim may be kept for them."""
 
     @property
     def scorers(self) -> list[Named]:

@@ -198,11 +198,18 @@ def test_patch_removal_runs_where_the_detector_does(kind, data, counting):
     assert close(on_cpu, removal.forward(image.to("sim"))[0])
 
 
-@pytest.mark.parametrize("attack", [pytest.param("tog-vanishing", marks=pytest.mark.long), "auto"])
+@pytest.mark.parametrize(
+    ("build", "attack"),
+    [
+        pytest.param(from_darknet, "tog-vanishing", marks=pytest.mark.long),
+        (from_darknet, "auto"),
+        pytest.param(from_onnx, "auto", marks=pytest.mark.long),
+    ],
+)
 @pytest.mark.slow
-def test_a_batch_of_32_photographs_keeps_a_device_busy(attack, small_yolo, coco, counting):
+def test_a_batch_of_32_photographs_keeps_a_device_busy(build, attack, request, coco, counting):
     """Whatever a further batch costs, its clean predictions and its scoring included."""
-    victim, totals = small_yolo.to("sim"), []
+    victim, totals = build("fastestdet", request).to("sim"), []
     for count in (1, 1, 33):
         with counting() as counts:
             (row,) = art_od.evaluate(victim, attack, coco, limit=count, device="sim", batch_size=32).rows

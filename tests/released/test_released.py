@@ -169,7 +169,8 @@ def test_an_audit_keeps_its_scorecard(cli):
     (new,) = after["scorecards"]
     assert old["version"] == "audit-v1"
     assert_kept({key: value for key, value in old.items() if key not in PARTS}, new)
-    assert all(new[part]["figure"] > 0 and new[part]["interval"] for part in PARTS)
+    assert all(new[part]["figure"] > 0 and new[part]["interval"] for part in PARTS if part in old)
+    assert "camera" not in old and "audit-v1" in new["camera"]["not_measured"]
     drops = {row["attack"].partition(",")[0]: row for row in after["rows"] if not row["rms"]}
     for part, attack in {"standard": "auto", "black_box": "auto-transfer", "patch": "auto-patch"}.items():
         assert old[part]["figure"] == pytest.approx(drops[attack]["ap50_drop"])

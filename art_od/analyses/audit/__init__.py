@@ -1,1 +1,1 @@
-"""How does a detector fare under five threats, with nothing to choose?"""
+"""How does a detector fare under six threats, with nothing to choose?"""

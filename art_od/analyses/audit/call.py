@@ -1,7 +1,9 @@
-"""`audit`: one call that measures detectors under five threats, with nothing to choose."""
+"""`audit`: one call that measures detectors under six threats, with nothing to choose."""
 
 import functools
+import math
 import sys
+import time
 import timeit
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -11,11 +13,13 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from art_od.analyses.audit.measure import VERSION, lacking_parts, measure_part, why_nothing_can_be_lost
+from art_od.analyses.audit.samples import FIRST_SAMPLE
 from art_od.analyses.folder.files import result_of
 from art_od.analyses.folder.result import Result
 from art_od.core.errors import FAULTS, UsageError
 from art_od.core.grouping import distinct
 from art_od.core.options import showing_keywords
+from art_od.core.settings import Positive, checked
 from art_od.estimators.detector import Detector
 from art_od.run.inputs import DEFAULT_VICTIM, Data, RunKeywords, Victims
 from art_od.run.options import RunOptions
@@ -28,38 +32,54 @@ class _Cost(NamedTuple):
 
     predictions: int
     seconds: float
+    needs_all_images: bool
+    share: int
+    """Its weight when time is limited. What one part leaves goes to those after it."""
 
 
 _COSTS = {
-    "standard": _Cost(8, 0.1),
-    "patch": _Cost(20, 0.1),
-    "breaking_point": _Cost(70, 0.3),
-    "black_box": _Cost(10, 15),
-    "corruptions": _Cost(75, 3),
+    "standard": _Cost(8, 0.1, False, 1),
+    "patch": _Cost(20, 0.1, False, 2),
+    "camera": _Cost(5, 0.5, True, 1),
+    "corruptions": _Cost(15, 2, True, 3),
+    "black_box": _Cost(10, 15, False, 4),
+    "breaking_point": _Cost(60, 0.3, True, 9),
 }
-"""In the order of the work, the quickest first."""
-_CORRUPTING_SECONDS = 15  # For an image, however many detectors there are.
+"""In the order of the work."""
+_FOR_THE_LAST_REPORT = 0.03  # Of the time.
 
 
 @showing_keywords(RunOptions)
-def audit(victim: Victims = DEFAULT_VICTIM, data: Data = None, **keywords: Unpack[RunKeywords]) -> Result:
-    """Measure each detector under five threats. The figures are in the result's `scorecards`.
+def audit(
+    victim: Victims = DEFAULT_VICTIM,
+    data: Data = None,
+    *,
+    minutes: float | None = None,
+    **keywords: Unpack[RunKeywords],
+) -> Result:
+    """Measure each detector under six threats. The figures are in the result's `scorecards`.
 
     They are the pooled AP50 lost under `auto` at 10/255 (`standard`), under `auto-patch` (`patch`) and under
     `auto-transfer` with no surrogate of yours (`black_box`); the `breaking_point`; and the share kept under COCO-C's
-    `corruptions`. A part that a detector cannot have says why in `not_measured`. The arguments are those of `evaluate`.
+    `corruptions` and the `camera`'s. Each part takes the images that it needs, or with `minutes` those that fit in that
+    time. One that a detector cannot have says why in `not_measured`. The other arguments are those of `evaluate`.
     """
+    minutes = checked("--minutes", minutes, Positive | None)
+    end = time.monotonic() + 60 * (minutes or math.inf) * (1 - _FOR_THE_LAST_REPORT)
     victims = name_each(victim)
     with open_run(data, victims, RunOptions(**keywords)) as run:
         lacking = {each: _lacking(run, each) for each in victims}
-        if all(own.keys() == _COSTS.keys() for own in lacking.values()):
+        parts = [part for part in _COSTS if any(part not in own for own in lacking.values())]
+        if not parts:
             reasons = distinct(why for own in lacking.values() for why in own.values())
             raise UsageError(f"no part of the audit can be measured: {'; '.join(reasons) or 'no victim is named'}")
-        if run.options.progress:
+        if run.options.progress and minutes is None:
             print(_forecast(run, lacking), file=sys.stderr)
-        for part in _COSTS:
-            if measure_part(run, part, lacking):
-                result = result_of(run)  # It writes the report, so that a long audit can be read early.
+        for place, part in enumerate(parts):
+            now = time.monotonic()
+            share = _COSTS[part].share / sum(_COSTS[each].share for each in parts[place:])
+            measure_part(run, part, lacking, deadline=now + share * (end - now))
+            result = result_of(run)  # It writes the report, so that a long audit can be read early.
         return result
 
 
@@ -77,14 +97,16 @@ def _forecast(run: Run, lacking: Mapping[Named, Mapping[str, str]]) -> str:
         for part, cost in _COSTS.items():
             if part not in own:
                 seconds[part] += cost.predictions * one_prediction + cost.seconds
-    if seconds["corruptions"]:
-        seconds["corruptions"] += _CORRUPTING_SECONDS
     images = len(run.dataset)
-    minutes = {part: each * images / (run.options.workers or 1) / 60 for part, each in seconds.items() if each}
+    minutes = {}
+    for part, each in seconds.items():
+        if each:
+            count = images if _COSTS[part].needs_all_images else min(images, FIRST_SAMPLE)
+            minutes[part] = each * count / (run.options.workers or 1) / 60
     parts = ", ".join(f"{part.replace('_', ' ')} {each:.0f}" for part, each in minutes.items())
     return (
         f"{VERSION} of {images} images will take roughly {max(1, round(sum(minutes.values())))} minutes on a CPU "
-        f"({parts}), less what is already done. The report is written after each part."
+        f"({parts}), or longer if an attack needs over {FIRST_SAMPLE} images. The report is written after each part."
     )
 
 

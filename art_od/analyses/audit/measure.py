@@ -1,12 +1,21 @@
-"""The five parts of an audit, and the scorecards that their rows give."""
+"""The six parts of an audit, and the scorecards that their rows give."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from art_od.analyses.breaking_point.measure import BreakingPoint, search
+from art_od.analyses.audit.samples import (
+    FIRST_SAMPLE,
+    Rows,
+    needed_for_drops,
+    on_growing_samples,
+    remove_other_samples,
+    sample_of,
+)
+from art_od.analyses.breaking_point.measure import BreakingPoint, Ladder, search
 from art_od.analyses.corruptions.measure import CorruptionMeans, corruption_trials
-from art_od.analyses.evaluation.measure import ScoredRow
+from art_od.analyses.evaluation.measure import ScoredRow, scored_rows
 from art_od.attacks.auto.transfer import AutoTransfer
 from art_od.core.errors import UsageError, import_extra
 from art_od.core.grouping import varies
@@ -16,24 +25,28 @@ from art_od.metrics.estimate import interval_of
 from art_od.metrics.pooled import match_images
 from art_od.results.notices import Kind, Notice
 from art_od.results.protocol import Protocol
-from art_od.results.row import Row, doubts_of
+from art_od.results.row import doubts_of
 from art_od.results.store import RunStore
 from art_od.run.run import Run
 from art_od.run.trials import Named, Trial
-from art_od.threats.corruption import SEVERITIES
+from art_od.threats.corruption import MIXED
 
-VERSION = "audit-v1.2"
-PARTS = ("standard", "breaking_point", "black_box", "patch", "corruptions")
+VERSION = "audit-v2"
+PARTS = ("standard", "breaking_point", "black_box", "patch", "corruptions", "camera")
+KEPT = {"corruptions": "all", "camera": "camera"}
+"""The parts that are a share kept, with their groups of corruptions."""
 THREATS = {
     "standard": "a white-box attack",
     "black_box": "a black-box attack",
     "patch": "patches",
     "corruptions": "corruptions",
+    "camera": "what cameras meet",
 }
 """The parts that are a share of the clean score, as a sentence names them."""
 
 _ATTACKS = {"standard": "auto", "patch": "auto-patch", "black_box": "auto-transfer"}
 _FINDS_NOTHING = "it finds nothing in the clean images, and `art-od check` looks for the cause"
+_FIRST_LOOK = 8
 _AUDIT = "audit"
 """The kind of the store's documents that hold a `StoredAudit`."""
 
@@ -42,6 +55,8 @@ _AUDIT = "audit"
 class StoredPart:
     rows: list[str] = field(default_factory=list)
     why_not: str | None = None
+    images: str | None = None
+    """The digest of those that it was measured on."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +66,8 @@ class StoredAudit:
     victim: str
     version: str
     parts: dict[str, StoredPart]
+    images: str | None = None
+    """The digest of all from which its parts drew theirs."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +82,10 @@ class Part:
     not_measured: str | None = None
 
     @property
+    def images(self) -> int | None:
+        return None if self.not_measured else len(self.rows[0].images)
+
+    @property
     def doubts(self) -> list[Notice]:
         return doubts_of(self.rows)
 
@@ -75,7 +96,7 @@ class Scorecard:
     version: str
     run: str
     row: ScoredRow | None
-    """Its latest with scores, which stands for all in what they share."""
+    """The latest of those with the most images, which stands for all in what they share."""
     parts: dict[str, Part]
 
 
@@ -103,6 +124,10 @@ def lacking_parts(detector: Detector) -> dict[str, str]:
 
 def why_nothing_can_be_lost(run: Run, victim: Named) -> str | None:
     """Every part is a share of the clean score, so none has a figure if that is zero."""
+    return _why_nothing(sample_of(run, _FIRST_LOOK), victim) and _why_nothing(run, victim)
+
+
+def _why_nothing(run: Run, victim: Named) -> str | None:
     found = run.clean_predictions(victim)
     if found is None:
         return None
@@ -115,30 +140,66 @@ def why_nothing_can_be_lost(run: Run, victim: Named) -> str | None:
     return None if matches.is_hit.any() else _FINDS_NOTHING
 
 
-def measure_part(run: Run, part: str, lacking: Mapping[Named, Mapping[str, str]]) -> bool:
-    """Measure it for each detector that can have it, and say whether any could. `lacking` has their `lacking_parts`."""
+def measure_part(run: Run, part: str, lacking: Mapping[Named, Mapping[str, str]], deadline: float) -> None:
+    """Measure it for each detector that can have it, on the same images. `lacking` has their `lacking_parts`."""
     able = [victim for victim, own in lacking.items() if part not in own]
-    if not able:
-        return False
-    rows = _rows_of(run, part, able)
+    if part == "breaking_point":
+        rows = _ladder_rows(run, able, deadline)
+    elif part in KEPT:
+        rows = _corrupted_rows(run, KEPT[part], able, deadline)
+    else:
+        rows = _attacked_rows(run, _ATTACKS[part], able, deadline)
+    images = run.selection.image_set().digest
     with run.store.transaction():
         for victim, own in lacking.items():
             name = digest(victim.label, run.dataset.name, rows[0].defences, rows[0].classes)
             earlier = run.store.document(_AUDIT, name, StoredAudit)
-            parts = earlier.parts if earlier and earlier.version == VERSION else {}
+            parts = earlier.parts if earlier and (earlier.version, earlier.images) == (VERSION, images) else {}
             parts |= {each: StoredPart(why_not=why) for each, why in own.items()}
             if victim in able:
-                parts[part] = StoredPart([row.id for row in rows if row.victim == victim.label])
-            run.store.put_document(_AUDIT, name, StoredAudit(victim.label, VERSION, parts))
-    return True
+                ids = [row.id for row in rows if row.victim == victim.label]
+                parts[part] = StoredPart(ids, images=rows[0].images.digest)
+            run.store.put_document(_AUDIT, name, StoredAudit(victim.label, VERSION, parts, images))
+        audits = run.store.documents(_AUDIT, StoredAudit).values()
+        remove_other_samples(run, {row for audit in audits for own in audit.parts.values() for row in own.rows})
 
 
-def _rows_of(run: Run, part: str, victims: list[Named]) -> Sequence[Row]:
-    if part == "breaking_point":
-        return [row for rows in search(run, victims).values() for row in rows]
-    if part == "corruptions":
-        return run.rows(corruption_trials(victims, ["all"], SEVERITIES, run.protocol))
-    return run.rows([Trial(victim=each, attack=Named.of(_ATTACKS[part]), protocol=run.protocol) for each in victims])
+def _attacked_rows(run: Run, attack: str, victims: list[Named], deadline: float) -> Rows:
+    trials = [
+        Trial(victim=each, attack=Named.of(attack), protocol=run.protocol, victims_in_all=len(victims))
+        for each in victims
+    ]
+
+    def needed(count: int, rows: Rows) -> int:
+        return needed_for_drops(count, [_width(row.drop_interval) for row in rows])
+
+    return on_growing_samples(run, lambda sample: scored_rows(sample.rows(trials)), needed, deadline)
+
+
+def _width(interval: Sequence[float | None] | None) -> float:
+    low, high = interval or (None, None)
+    return math.inf if low is None or high is None else high - low
+
+
+def _corrupted_rows(run: Run, group: str, victims: list[Named], deadline: float) -> Rows:
+    trials = corruption_trials(victims, [group], [MIXED], run.protocol)
+    total = len(run.selection.images)
+    return on_growing_samples(run, lambda sample: scored_rows(sample.rows(trials)), lambda *_: total, deadline)
+
+
+def _ladder_rows(run: Run, victims: list[Named], deadline: float) -> Rows:
+    """A first sample finds the rungs, so that all images are attacked only at those that matter."""
+    rungs: dict[Named, int] = {}
+
+    def measure(sample: Run) -> Rows:
+        found = search(sample, victims, rungs)
+        for victim, rows in found.items():
+            if ladder := Ladder.of(rows):
+                rungs[victim] = ladder.rung_below_point
+        return [row for rows in found.values() for row in rows]
+
+    total = len(run.selection.images)
+    return on_growing_samples(run, measure, lambda count, _: total if count else FIRST_SAMPLE, deadline)
 
 
 def scorecards(
@@ -152,25 +213,33 @@ def scorecards(
     cards = []
     for audit in store.documents(_AUDIT, StoredAudit).values():
         scored = [rows[each] for part in audit.parts.values() for each in part.rows if rows[each].is_scored]
-        first = max(scored, key=lambda row: row.last_asked or "", default=None)
+        latest = max(scored, key=lambda row: row.last_asked or "", default=None)
+        alike = [row for row in scored if latest and row.scorer == latest.scorer]
+        first = max(alike, key=lambda row: (len(row.images), row.last_asked or ""), default=None)
         parts = {}
         for name in PARTS:
-            stored = audit.parts.get(
-                name, StoredPart(why_not="the audit has not got this far; run the same command again")
-            )
+            stored = audit.parts.get(name, StoredPart(why_not=_why_missing(audit)))
             own = [rows[each] for each in stored.rows]
-            why_not = stored.why_not or _why_not(own, first)
+            why_not = stored.why_not or _why_not(own, stored.images, latest)
             part = None if why_not else _part(name, own, points, corruptions)
             parts[name] = part or Part(rows=own, not_measured=why_not or _FINDS_NOTHING)
         cards.append(Scorecard(victim=audit.victim, version=audit.version, run=run, row=first, parts=parts))
     return cards
 
 
-def _why_not(rows: list[ScoredRow], first: ScoredRow | None) -> str | None:
+def _why_missing(audit: StoredAudit) -> str:
+    if audit.version != VERSION:
+        return f"this is of {audit.version}; run the audit again"
+    return "the audit has not got this far; run the same command again"
+
+
+def _why_not(rows: list[ScoredRow], images: str | None, latest: ScoredRow | None) -> str | None:
+    """`images` is the digest of those that the part was measured on, if it had its own."""
     for row in rows:
-        if first is None or not row.is_scored:
+        if latest is None or not row.is_scored:
             return row.why_unscored
-        if row.is_of_earlier_version or varies([row, first], lambda each: (each.scorer, each.images.digest, each.seed)):
+        has_other_images = row.images.digest != (images or latest.images.digest)
+        if row.is_of_earlier_version or has_other_images or varies([row, latest], lambda own: (own.scorer, own.seed)):
             return "its rows have since been made for another detector or other images; run the audit again"
     return None
 
@@ -183,7 +252,7 @@ def _part(
         for point in points:
             if first in point.ladder.rows.values() and (point.rms or point.off_ladder):
                 return Part(rows=rows, figure=point.rms, interval=point.interval, off_ladder=point.off_ladder)
-    elif name == "corruptions":
+    elif name in KEPT:
         for means in corruptions:
             if first in means.rows and means.kept:
                 return Part(rows=rows, figure=means.kept.value, interval=interval_of(means.kept), mpc=means.mpc())

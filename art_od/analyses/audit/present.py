@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from typing_extensions import NotRequired, TypedDict
 
-from art_od.analyses.audit.measure import PARTS, Part, Scorecard
+from art_od.analyses.audit.measure import KEPT, PARTS, Part, Scorecard
 from art_od.analyses.breaking_point.measure import BreakingPoint
 from art_od.analyses.breaking_point.present import breaking_conclusion
 from art_od.analyses.evaluation.names import DOUBTED
@@ -22,12 +22,14 @@ TITLES = {
     "black_box": "Black-box: AP50 lost %",
     "patch": "Patches: AP50 lost %",
     "corruptions": "Corruptions: AP50 kept %",
+    "camera": "Camera: AP50 kept %",
 }
 _SENTENCES = {
     "standard": "A white-box attack at L-inf 10/255 takes {} of the pooled AP50.",
     "black_box": "A black-box one takes {}.",
     "patch": "Patches on up to a fifth of each object take {}.",
     "corruptions": "Noise, blur, weather and compression leave {} of the pooled AP50.",
+    "camera": "Night, rain, glare, dirt and distance leave {}.",
 }
 _BLACK_BOX_ALONE = "A black-box attack at L-inf 10/255 takes {} of the pooled AP50."
 
@@ -35,6 +37,7 @@ _BLACK_BOX_ALONE = "A black-box attack at L-inf 10/255 takes {} of the pooled AP
 class PartJson(TypedDict):
     figure: float | None
     interval: list[float | None] | None
+    images: int | None
     not_measured: str | None
     warnings: list[str]
     off_ladder: NotRequired[str | None]
@@ -55,6 +58,7 @@ class ScorecardJson(SubjectJson):
     black_box: PartJson
     patch: PartJson
     corruptions: PartJson
+    camera: PartJson
 
 
 def scorecard_json(card: Scorecard) -> ScorecardJson:
@@ -71,6 +75,7 @@ def _part_json(name: str, part: Part) -> PartJson:
     content: PartJson = {
         "figure": part.figure,
         "interval": None if part.interval is None else list(part.interval),
+        "images": part.images,
         "not_measured": part.not_measured,
         "warnings": list(map(str, part.doubts)),
     }
@@ -78,7 +83,7 @@ def _part_json(name: str, part: Part) -> PartJson:
         return content
     if name == "breaking_point":
         return {**content, "off_ladder": part.off_ladder}
-    if name == "corruptions":
+    if name in KEPT:
         return {**content, "mpc": part.mpc}
     return {**content, "attack_version": part.rows[0].attack_version, "surrogates": part.rows[0].surrogates}
 
@@ -96,6 +101,10 @@ def scorecard_table(cards: Sequence[Scorecard]) -> Table | None:
         "All figures are of the pooled AP50, and in brackets are 95 % intervals.",
         "The breaking point is the RMS change, in 8-bit levels, that takes half of the AP50.",
     ]
+    for name in PARTS:
+        fewer = distinct(card.parts[name].images for card in cards if card.row and _has_fewer(card, name))
+        if fewer:
+            notes.append(f"{TITLES[name].partition(':')[0]}: from {listed(map(str, fewer))} of the images.")
     if any(part.doubts for card in cards for part in card.parts.values()):
         notes.append(DOUBTED)
     for card in cards:
@@ -108,6 +117,11 @@ def scorecard_table(cards: Sequence[Scorecard]) -> Table | None:
     return Table(title, header, lines, note=" ".join(notes), further=further)
 
 
+def _has_fewer(card: Scorecard, name: str) -> bool:
+    images = card.parts[name].images
+    return bool(images and card.row and images < len(card.row.images))
+
+
 def part_cell(name: str, part: Part, *, is_doubted: bool) -> Figures:
     if part.figure is None:
         return number(None, missing="not measured" if part.not_measured else f"{part.off_ladder} the ladder")
@@ -117,7 +131,7 @@ def part_cell(name: str, part: Part, *, is_doubted: bool) -> Figures:
 def audit_chart(cards: Sequence[Scorecard]) -> Picture | None:
     panels = []
     for name in PARTS:
-        sturdier = "higher" if name in ("breaking_point", "corruptions") else "lower"
+        sturdier = "higher" if name in ("breaking_point", *KEPT) else "lower"
         top = None if name == "breaking_point" else 100
         panels.append(Panel(f"{TITLES[name]} ({sturdier} is sturdier)", _bars(cards, name), top, _form(name)))
     return bar_chart("The audit's figures", panels)

@@ -38,7 +38,8 @@ def rivalries(run: Run, trial: Trial, row: ScoredRow) -> list[Rivalry]:
     with_hits = clean_matches.hits_per_image().nonzero()[0]
     if len(with_hits) < IMAGES:
         return []
-    places = with_hits[:: len(with_hits) // IMAGES][:IMAGES].tolist()
+    # Keys are digests, so this is a random choice. It stays the same as an audit's sample grows.
+    places = sorted(with_hits.tolist(), key=row.images.keys.__getitem__)[:IMAGES]
     by_key = {image.key: image for image in run.selection.images}
     images = [by_key[row.images.keys[place]] for place in places]
     truths = RowDetections(row, [image.key for image in images]).truths

@@ -136,9 +136,11 @@ def trial_at(victim: Named, rung: int, protocol: Protocol) -> Trial:
     return Trial(victim=victim, attack=Named.of(DEFAULT_ATTACK), protocol=replace(protocol, rms=2.0**rung))
 
 
-def search(run: Run, victims: Sequence[Named]) -> dict[Named, list[ScoredRow]]:
+def search(
+    run: Run, victims: Sequence[Named], first_rungs: Mapping[Named, int] | None = None
+) -> dict[Named, list[ScoredRow]]:
     """The rungs that enclose each victim's breaking point, by `auto` or by a rival that has proved stronger."""
-    found = climb(run, [trial_at(victim, FIRST, run.protocol) for victim in victims])
+    found = climb(run, [trial_at(victim, (first_rungs or {}).get(victim, FIRST), run.protocol) for victim in victims])
     for victim in victims:
         ladder = Ladder.of(found[victim])
         if ladder is None:
@@ -172,7 +174,8 @@ def climb(run: Run, first_trials: Sequence[Trial]) -> dict[Named, list[ScoredRow
 
 def finished_ladders(store: RunStore, rows: Mapping[str, ScoredRow]) -> list[Ladder]:
     """Those of the store's searches that still hold. `rows` are the store's, by their ids."""
-    ladders = [Ladder.of([rows[row_id] for row_id in ids]) for ids in store.documents(_SEARCH, list[str]).values()]
+    searches = [ids for ids in store.documents(_SEARCH, list[str]).values() if all(each in rows for each in ids)]
+    ladders = [Ladder.of([rows[row_id] for row_id in ids]) for ids in searches]
     return [ladder for ladder in ladders if ladder]
 
 

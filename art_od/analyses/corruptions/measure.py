@@ -16,7 +16,7 @@ from art_od.core.plugins.manager import entries
 from art_od.metrics.estimate import Estimate, estimate, kept, mean, value_of
 from art_od.results.protocol import Protocol
 from art_od.run.trials import Named, Trial
-from art_od.threats.corruption import CORRUPTIONS, GROUPS, SEVERITIES, CorruptionThreat, family_of
+from art_od.threats.corruption import CORRUPTIONS, GROUPS, MIXED, SEVERITIES, CorruptionThreat, Severity, family_of
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -42,6 +42,11 @@ class CorruptionMeans:
         return family_of(self.rows[0].limits.corruption or "")
 
     @property
+    def is_mixed(self) -> bool:
+        """Whether each image had one severity of each kind, as in an audit."""
+        return _is_mixed(self.rows[0])
+
+    @property
     def is_complete(self) -> bool:
         """Whether it has all 75 pairs of one of COCO-C's corruptions and a severity, as published figures do."""
         return self.rows[0].limits.corruption in CORRUPTIONS and len(self.rows) == len(CORRUPTIONS) * len(SEVERITIES)
@@ -59,7 +64,7 @@ def corruptions_among(given: str | Corrupt | Iterable[str | Corrupt]) -> list[st
 
 
 def corruption_trials(
-    detectors: Sequence[Named], kinds: Sequence[str | Corrupt], severities: int | Sequence[int], protocol: Protocol
+    detectors: Sequence[Named], kinds: Sequence[str | Corrupt], severities: int | Sequence[Severity], protocol: Protocol
 ) -> list[Trial]:
     """A trial for each corruption and severity. Each image is corrupted once, for all `detectors`."""
     levels = distinct(severities if isinstance(severities, Iterable) else [severities])
@@ -81,7 +86,7 @@ def corruption_trials(
     ]
 
 
-def corruption_attack(kind: str | Corrupt, severity: int | None) -> Named:
+def corruption_attack(kind: str | Corrupt, severity: Severity) -> Named:
     if isinstance(kind, str):
         installed = [entry.name for entry in entries("corruptions")]
         if kind not in installed:
@@ -89,7 +94,7 @@ def corruption_attack(kind: str | Corrupt, severity: int | None) -> Named:
     threat = CorruptionThreat(kind if isinstance(kind, str) else name_of(kind), severity)
     spec = f"corruption,name={threat.corruption}"
     if severity is not None:
-        severity = int(severity)
+        severity = MIXED if severity == MIXED else int(severity)
         spec += f",severity={severity}"
     if isinstance(kind, str):
         return Named.of(spec)
@@ -101,7 +106,8 @@ def corruption_means(rows: Sequence[ScoredRow]) -> list[CorruptionMeans]:
 
     def subject(row: ScoredRow) -> list[object]:
         family = family_of(row.limits.corruption or "")
-        return [row.victim, row.defences, row.data, row.images.digest, row.classes, row.scorer, row.seed, family]
+        detector = [row.victim, row.defences, row.scorer]
+        return [detector, row.data, row.images.digest, row.classes, row.seed, family, _is_mixed(row)]
 
     corrupted = [row for row in rows if row.score is not None and row.limits.corruption and not row.limits.jpeg_quality]
     found = []
@@ -115,6 +121,10 @@ def worst_first(rows: Iterable[ScoredRow]) -> list[list[ScoredRow]]:
     """The rows of each corruption, by their mean drop."""
     kinds = grouped(rows, lambda row: row.limits.corruption)
     return sorted(kinds, key=lambda own: -statistics.fmean(row.drop or 0 for row in own))
+
+
+def _is_mixed(row: ScoredRow) -> bool:
+    return isinstance(row.threat, CorruptionThreat) and row.threat.severity == MIXED
 
 
 def _means(rows: list[ScoredRow]) -> CorruptionMeans:

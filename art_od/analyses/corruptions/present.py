@@ -219,7 +219,11 @@ def _beyond(size: HalfSize) -> str:
 
 def _label(means: CorruptionMeans, among: Sequence[CorruptionMeans], names: Names) -> str:
     victim = names.victim(means.rows[0])
-    return f"{victim}, {means.family}" if varies(among, lambda each: each.family) else victim
+    if varies(among, lambda each: each.family):
+        victim += f", {means.family}"
+    if means.is_mixed and varies(among, lambda each: each.is_mixed):
+        victim += ", mixed severities"
+    return victim
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

@@ -1,9 +1,10 @@
 """`auto-transfer`: the black-box attack with nothing to tune."""
 
+import functools
 import itertools
 import warnings
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from torchvision.ops import box_area
 
 from art_od.attacks.auto.stripes import STRIPES, Stripes
 from art_od.attacks.auto.survival import class_weights
+from art_od.attacks.auto.warm_ups import WarmUp, WarmUps
 from art_od.attacks.bases.attack import LEVEL
 from art_od.attacks.bases.batch import Batch
 from art_od.attacks.bases.constraints import LInf
@@ -23,11 +25,14 @@ from art_od.attacks.bases.taxonomy import AttackInfo, Taxonomy
 from art_od.attacks.bases.views import Crop
 from art_od.core.batching import off_canvas
 from art_od.core.detections import Detections, moved
+from art_od.core.devices import sent
 from art_od.core.draws import Draws
 from art_od.core.errors import UsageError
+from art_od.core.identity import digest
 from art_od.estimators.adapters.wrap import DetectorLike
 from art_od.estimators.backbones import fetched
 from art_od.estimators.detector import Detector, input_gradient
+from art_od.estimators.meter import Meter
 from art_od.estimators.resizing import resize
 
 _VERSION = 4
@@ -124,6 +129,8 @@ class AutoTransfer(SurrogateAttack):
     batch_size = 8
     mixes_sizes = True
     _takes_only_image_gradients = True
+    _warm_ups = cast(WarmUps | None, None)
+    _other_victims = 0
 
     def __post_init__(self, estimator: DetectorLike) -> None:
         super().__post_init__(estimator)
@@ -159,16 +166,13 @@ class AutoTransfer(SurrogateAttack):
         # The first half only warms up. One query could choose nothing, so it is not spent.
         looks = set(torch.linspace(count, count // 2, self.queries - 1).int().tolist())
         walk = Walk(LInf(batch, self.bound), _MOMENTUM).only([search.place for search in going])
-        for number in range(1, count + 1):
+        first_half = count // 2 if going else 0
+        self._warm_up(walk, going, first_half)
+        for number in range(first_half, count + 1):
             if not going:
                 break
-            images = walk.images.detach().requires_grad_()
-            turns = [self._turn(search, number - 1) % len(self._surrogates) for search in going]
-            likeness = [
-                _likeness(self._surrogates[own], images, walk.batch, going, [turn == own for turn in turns])
-                for own in sorted(set(turns))
-            ]
-            walk.step(input_gradient(torch.cat(likeness), images), _STEP_SHARE * self.bound)
+            if number > first_half:
+                self._step(walk, going, number - 1)
             if number in looks:
                 attempts = self._look(walk, going, may_stripe=number < count)
                 rows = [row for row, attempt in enumerate(attempts) if attempt.scores.any()]
@@ -180,6 +184,48 @@ class AutoTransfer(SurrogateAttack):
             result[search.place] = image
         self.queries_spent = [*self.queries_spent, *(len(search.attempts) for search in searches)]
         return LInf(batch, self.bound).project(result)
+
+    def share_warm_ups(self, warm_ups: WarmUps, victims: int) -> None:
+        """With the attacks on other `victims`, this one included. Each gets the images that it would get alone."""
+        self._warm_ups = warm_ups
+        self._other_victims = victims - 1
+
+    def _warm_up(self, walk: Walk, going: list[_Search], steps: int) -> None:
+        if not steps:
+            return
+        generators = [search.draws.generator for search in going]
+        meter = self._surrogates[0].meter or Meter()
+        key = ""
+        if self._warm_ups:
+            aims = [(search.objects.boxes, search.weights, search.draws.generator.get_state()) for search in going]
+            key = digest(walk.images, walk.batch.sizes, walk.batch.mask, aims, steps, self.bound, self._fingerprints)
+            if kept := self._warm_ups.take(key):
+                walk.images = sent(kept.images, walk.images.device)
+                walk.velocity = sent(kept.velocity, walk.images.device)
+                for generator, state in zip(generators, kept.generators, strict=True):
+                    generator.set_state(state)
+                meter.used += kept.passes
+                return
+        used = meter.used
+        for step in range(steps):
+            self._step(walk, going, step)
+        if self._warm_ups and walk.velocity is not None:
+            states = [generator.get_state() for generator in generators]
+            made = WarmUp(walk.images.cpu(), walk.velocity.cpu(), states, meter.used - used)
+            self._warm_ups.keep(key, made, self._other_victims)
+
+    @functools.cached_property
+    def _fingerprints(self) -> list[str]:
+        return [each.fingerprint for each in self._surrogates]
+
+    def _step(self, walk: Walk, going: list[_Search], step: int) -> None:
+        images = walk.images.detach().requires_grad_()
+        turns = [self._turn(search, step) % len(self._surrogates) for search in going]
+        likeness = [
+            _likeness(self._surrogates[own], images, walk.batch, going, [turn == own for turn in turns])
+            for own in sorted(set(turns))
+        ]
+        walk.step(input_gradient(torch.cat(likeness), images), _STEP_SHARE * self.bound)
 
     def _turn(self, search: _Search, step: int) -> int:
         """The surrogates take turns. With the backbones, every second step after a query is the favourite's."""

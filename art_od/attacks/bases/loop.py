@@ -44,7 +44,7 @@ class Walk:
 
     def __post_init__(self) -> None:
         self.images = self.batch.images
-        self._velocity: Tensor | None = None
+        self.velocity: Tensor | None = None
 
     @property
     def batch(self) -> Batch:
@@ -54,9 +54,9 @@ class Walk:
         gradient = gradient.nan_to_num(0, 0, 0)
         if self.momentum:
             gradient /= gradient.abs().mean((1, 2, 3), keepdim=True).clamp(min=1e-30)
-            if self._velocity is not None:
-                gradient.add_(self._velocity, alpha=self.momentum)
-            self._velocity = gradient
+            if self.velocity is not None:
+                gradient.add_(self.velocity, alpha=self.momentum)
+            self.velocity = gradient
         direction = (self.direction or self.constraint.direction)(gradient)
         self.images = self.constraint.project(self.images.sub(direction, alpha=size))
 

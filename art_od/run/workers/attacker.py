@@ -12,6 +12,8 @@ from art.attacks.attack import EvasionAttack
 from torch import Tensor
 
 from art_od.attacks.auto.patch import AutoPatch
+from art_od.attacks.auto.transfer import AutoTransfer
+from art_od.attacks.auto.warm_ups import WarmUps
 from art_od.attacks.auto.white_box import Auto
 from art_od.attacks.bases.attack import Attack, AttackContext
 from art_od.attacks.bases.taxonomy import info_of
@@ -123,6 +125,10 @@ class Attacker:
     @property
     def attacks_nms(self) -> bool:
         return "NMS" in self._info.taxonomy.components
+
+    def share(self, warm_ups: WarmUps) -> None:
+        if isinstance(self._attack, AutoTransfer) and self.trial.victims_in_all > 1:
+            self._attack.share_warm_ups(warm_ups, self.trial.victims_in_all)
 
     def get_ready(self, fitted: bytes | None = None) -> None:
         """Accelerate the attack's detectors, and fit it, unless another worker has `fitted` it."""

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from art_od.attacks.auto.warm_ups import WarmUps
 from art_od.core.batching import AdaptiveBatchSize, in_unit_range, largest_batch, on_canvas
 from art_od.core.detections import Detections, moved
 from art_od.core.devices import sent, true_float32
@@ -52,6 +53,7 @@ class Worker:
         self._models = Models(setup)
         self._attacker: Attacker | None = None
         self._attack_key = ""
+        self._warm_ups = WarmUps()
         self._batch_sizes: dict[Named, AdaptiveBatchSize] = {}
 
     def describe_machine(self) -> Environment:
@@ -139,6 +141,7 @@ class Worker:
         if self._attacker is None or self._attack_key != key:
             self._hold([trial.victim, *trial.surrogates])
             self._attacker = Attacker(trial, self._setup, self._models)
+            self._attacker.share(self._warm_ups)
             self._attack_key = key
         return self._attacker
 

@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -28,18 +29,20 @@ def test_each_part_has_the_figure_of_its_own_command_and_nothing_is_done_twice(c
     pytest.importorskip("imagecorruptions", reason="needs the corruptions extra")
     command = "audit", "--victim", toy_spec, "--data", toy_data, "--limit", 2, "--out", "run"
     status, out, errors = cli(*command)
-    assert status == 0 and "Scorecards of audit-v1.2" in out and "will take roughly" in errors
+    assert status == 0 and "Scorecards of audit-v2" in out and "will take roughly" in errors
     (card,) = json.loads(Path("run/results.json").read_text())["scorecards"]
     assert all(card[part]["interval"] and not card[part]["not_measured"] for part in PARTS)
-    assert "Scorecards of audit-v1.2" in Path("run/report.html").read_text()
+    assert "Scorecards of audit-v2" in Path("run/report.html").read_text()
 
     rows = art_od.evaluate(toy_spec, ["auto", "auto-transfer", "auto-patch"], toy_data, limit=2).rows
     drops = [row["pooled_ap50_drop"] for row in rows]
     assert [card[part]["figure"] for part in ("standard", "black_box", "patch")] == drops
     (point,) = art_od.breaking_point(toy_spec, toy_data, limit=2).breaking_points
     assert card["breaking_point"]["figure"] == point["rms"]
-    (means,) = json.loads(Path("run/results.json").read_text())["corruptions"]
-    assert means["complete"] and card["corruptions"]["figure"] == means["rpc_pooled_ap50"]
+    means = {each["family"]: each for each in json.loads(Path("run/results.json").read_text())["corruptions"]}
+    for part, family, kinds in (("corruptions", "COCO-C", 15), ("camera", "camera", 5)):
+        assert card[part]["figure"] == means[family]["rpc_pooled_ap50"]
+        assert len(means[family]["rows"]) == kinds and not means[family]["complete"]
 
     told = conclusion("run")
     figures = {part: f"{card[part]['figure']:.1f} %" for part in PARTS}
@@ -47,6 +50,7 @@ def test_each_part_has_the_figure_of_its_own_command_and_nothing_is_done_twice(c
     assert f"white-box attack at L-inf 10/255 takes {figures['standard']}" in told
     assert f"black-box one takes {figures['black_box']}" in told and f"object take {figures['patch']}" in told
     assert f"compression leave {figures['corruptions']}" in told and "Not everything" not in told
+    assert f"distance leave {figures['camera']}" in told
     assert out.count("not standard") == 1 and "Not standard" not in out
 
     monkeypatch.setattr(Attacker, "attack", None)
@@ -70,7 +74,8 @@ def test_an_audit_attacks_no_image_that_another_command_has(cli, toy_spec, toy_d
     assert [cli(command, *common)[0] for command in ("breaking-point", "evaluate")] == [0, 0]
     earlier = len(attacked)
     assert cli("audit", *common)[0] == 3  # The corruptions are missing.
-    assert {label for label, *_ in attacked[earlier:]} == {"auto-patch", "auto-transfer"}
+    labels = {label for label, *_ in attacked[earlier:] if not label.startswith("corruption")}
+    assert labels == {"auto-patch", "auto-transfer"}
     assert len(set(attacked)) == len(attacked)
     (card,) = json.loads(Path("run/results.json").read_text())["scorecards"]
     assert card["standard"]["figure"] and card["breaking_point"]["figure"]
@@ -113,11 +118,12 @@ def test_without_the_hub_the_other_parts_are_measured(toy_data, without_corrupti
     assert "Toys, 2 images" in leaderboard.page(entries) and "not measured" in leaderboard.page(entries)
 
 
-def test_an_audit_that_can_measure_nothing_gives_every_reason(toy, toy_data, without_corruptions, monkeypatch):
+def test_an_audit_that_can_measure_only_the_camera_gives_every_reason(toy, toy_data, without_corruptions, monkeypatch):
     monkeypatch.setattr(transfer, "_BACKBONES", [("timm/not-in-the-cache", 224, 4)])
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    with pytest.raises(art_od.UsageError, match=r"(?s)no part .*no gradients.*not-in-the-cache.*corruptions"):
-        art_od.audit(art_od.as_detector(toy.predict, class_names=toy.class_names), toy_data)
+    (card,) = art_od.audit(art_od.as_detector(toy.predict, class_names=toy.class_names), toy_data, limit=2).scorecards
+    reasons = " ".join(card[part]["not_measured"] for part in ("standard", "black_box", "corruptions"))
+    assert re.search("(?s)no gradients.*not-in-the-cache.*corruptions", reasons) and card["camera"]["figure"]
 
 
 def test_an_audit_of_a_detector_that_finds_nothing_stops_before_any_attack(toy, toy_data, monkeypatch):
