@@ -109,9 +109,8 @@ def fine_tune(
                 minutes = (time.perf_counter() - started) / (number + 1 - done) * (batches - number - 1) / 60
                 say(f"The training will take about {math.ceil(minutes)} more minutes, and its checks a little longer.")
             if number + 1 in checked_after:
-                say(
-                    f"After {100 * (number + 1) // batches} % of the steps, {training.look_back((number + 1) / batches)}."
-                )
+                found = training.look_back((number + 1) / batches)
+                say(f"After {100 * (number + 1) // batches} % of the steps, {found}.")
             if state and ((number + 1) % _SAVE_EVERY == 0 or number + 1 in (*checked_after, batches)):
                 training.save(state, number + 1)
         training.finish()

@@ -25,6 +25,11 @@ from art_od.threats.camera import distant_place
 from art_od.threats.corruption import CAMERA, CORRUPTIONS, SEVERITIES, mixed_severity
 
 
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.fixture
 def only(monkeypatch):
     """Leaves out all but some parts, which keeps a test short."""
