@@ -33,8 +33,6 @@ _MEASURED_IMAGES = 8
 _CHECKS = 6
 _LEAST_STEPS_A_CHECK = 50
 _AVERAGED_SHARE = 0.02  # Of all steps.
-_WON_BACK = 8
-"""The points of accuracy that early weights may lack without a setback, since the falling rate wins those back."""
 _RETREATS = (1, 0.6, 0.3)
 """The shares of the way from the last weights that held to the new ones, in the order in which they are tried."""
 
@@ -109,8 +107,7 @@ def fine_tune(
                 minutes = (time.perf_counter() - started) / (number + 1 - done) * (batches - number - 1) / 60
                 say(f"The training will take about {math.ceil(minutes)} more minutes, and its checks a little longer.")
             if number + 1 in checked_after:
-                found = training.look_back((number + 1) / batches)
-                say(f"After {100 * (number + 1) // batches} % of the steps, {found}.")
+                say(f"After {100 * (number + 1) // batches} % of the steps, {training.look_back()}.")
             if state and ((number + 1) % _SAVE_EVERY == 0 or number + 1 in (*checked_after, batches)):
                 training.save(state, number + 1)
         training.finish()
@@ -128,8 +125,6 @@ class _Record:
     """Of the checks so far."""
 
     setbacks: int = 0
-    resumed_at: float = 0
-    """The share of the steps that was done at the last setback."""
     has_held: bool = False
     last_kept: dict[str, float] = field(default_factory=dict)
 
@@ -173,15 +168,14 @@ class _Training:
         steps = range(number * method.updates, self._schedule.steps)
         for step, _ in zip(steps, method.steps(self._tuned, examples, draws), strict=False):
             done = (step + 0.5) / self._schedule.steps
-            warmth = 10 * (done - self._record.resumed_at)  # Adam starts afresh after a setback.
-            rate = self._schedule.learning_rate * min(warmth, 1, 2 * (1 - done)) / 2**self._record.setbacks
+            rate = self._schedule.learning_rate * min(10 * done, 1, 2 * (1 - done)) / 2**self._record.setbacks
             # With a check, the next one brings back weights that held.
             if not self._stepper.step(rate) and not self._check:
                 raise UsageError(f"fine-tuning diverged at step {step + 1}; lower the learning rate")
             for average, weight in zip(self._average, self._weights, strict=False):
                 average.lerp_(weight.detach(), min(1, 1 / (_AVERAGED_SHARE * self._schedule.steps)))
 
-    def look_back(self, done: float) -> str:
+    def look_back(self) -> str:
         """Check the average. If it has lost too much, go back towards the last that held, and go on more gently."""
         assert self._check is not None
         learning = [each.detach().clone() for each in self._weights]
@@ -197,15 +191,10 @@ class _Training:
                 self._record.has_held = True
                 break
         found = f"the held-out images keep {_in_words(self._record.last_kept)}"
-        least = min(self._record.last_kept.values())
-        if least >= self._check.keep - _WON_BACK * (1 - done):
+        if min(self._record.last_kept.values()) >= self._check.keep:
             _assign(self._weights, learning)
-            has_room = least >= (self._check.keep + 100) / 2
-            if has_room and self._record.setbacks:  # Most is lost in the first steps, so later ones can be bolder.
-                self._record.setbacks -= 1
             return found
         self._record.setbacks += 1
-        self._record.resumed_at = done
         self._stepper.forget()
         _assign(self._weights, self._held)
         _assign(self._average, self._held)
