@@ -32,7 +32,7 @@ def command(
     epsilon: Annotated[
         str | None, of_training(metavar="LEVELS", help="The attacks' L-inf bound in 8-bit levels; by default 10.")
     ] = None,
-    rms: Annotated[float | None, of_training(metavar="LEVELS", help="An RMS bound instead; 0.75 for free.")] = None,
+    rms: Annotated[float | None, of_training(metavar="LEVELS", help="An RMS bound instead; 0.5 for free.")] = None,
     distil: Annotated[
         bool | None,
         of_training(help="Learn from the original detector; the default for free, and without annotations."),

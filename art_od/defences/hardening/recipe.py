@@ -25,10 +25,10 @@ from art_od.threats.corruption import DISTANCE, CorruptionThreat
 Method = Literal["components", "class-wise", "both", "free", "context", "robustdet"]
 Against = Literal["attacks", "corruptions", "both"]
 
-FREE_RMS = 0.75
+FREE_RMS = 0.5
 """A few times the breaking point of most detectors."""
 SCHEDULES: dict[str, dict[str, Any]] = {
-    "free": {"batch": 1, "steps": 1600, "learning_rate": 3e-3},
+    "free": {"batch": 1, "steps": 1600, "learning_rate": 1.5e-3},
     "context": {"batch": 2, "steps": 300, "learning_rate": 2e-4},
     "robustdet": {"batch": 2, "steps": 300, "learning_rate": 5e-4},
 }
