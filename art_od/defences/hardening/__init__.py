@@ -38,7 +38,7 @@ def adversarial_fine_tuning(
     `context` attacks nothing, and keeps each score from depending on what lies outside its box.
 
     The attacks keep to the L-inf bound `eps` or to `rms`, both in the unit of `clip_values`. By default that is an RMS
-    of 0.75/255 of the range for `free`, and otherwise an `eps` of 10/255. With `distil`, the early layers learn to give
+    of 0.5/255 of the range for `free`, and otherwise an `eps` of 10/255. With `distil`, the early layers learn to give
     the original's answers for the clean images; that is the default for `free`, and for data without annotations.
     `schedule` takes `steps`, `batch`, `learning_rate` and `seed`. With a `state` file, a second call resumes.
     """
