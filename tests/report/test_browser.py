@@ -171,7 +171,7 @@ def test_every_row_has_pictures_whose_labels_are_text_and_apart(opened):
 
 def test_tables_and_charts_can_be_taken_away(opened):
     page = opened(java_script_enabled=False)
-    table = page.locator(".part").first
+    table = page.locator(".part", has=page.locator("td[data-of='AP50']")).first
     header, *lines = csv.reader(
         io.StringIO(downloaded(page, table.get_by_role("link", name="CSV")).decode("utf-8-sig"))
     )
