@@ -13,6 +13,7 @@ LOWEST = -6
 FIRST = -2
 HIGHEST = 4
 _HALF = 50
+_LEAST_FOR_ENDS = 4  # Images. With fewer, the whole ladder would be climbed only to find the interval open.
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,8 @@ class Curve:
         if point is None:
             return None
         shares = [each.value for each in self.kept()]
-        for rms in (point.value, *(point.interval or ())):
+        ends = point.interval if point.interval and point.units >= _LEAST_FOR_ENDS else ()
+        for rms in (point.value, *ends):
             if rms == 0 and self.rungs[0] > LOWEST:
                 return max(LOWEST, self.rungs[0] - (2 if shares[0] < 5 else 1))
             if rms == math.inf and self.rungs[-1] < HIGHEST:

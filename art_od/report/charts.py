@@ -84,12 +84,16 @@ def _draw_bars(axes: Any, panel: Panel) -> None:
     values = [each for bar in bars for each in (bar.value, *(bar.interval or ())) if each is not None]
     left = min(0, *values)
     right = max(panel.top or 0, *values) or 1
+    if panel.top is None and any(bar.interval and bar.interval[1] is None for bar in bars):
+        right *= 1.25  # Or an open interval would seem to end with its bar.
     for place, bar in enumerate(bars):
         look = {"color": "0.7", "hatch": "///"} if bar.is_baseline else {"color": "#56b4e9", "hatch": ""}
         axes.barh(place, bar.value, 0.34, **look)
         if bar.interval:
             ends = [edge if end is None else end for end, edge in zip(bar.interval, (left, right), strict=True)]
-            axes.plot(ends, [place] * 2, color="0.1", marker="|", clip_on=False)
+            axes.plot(ends, [place] * 2, color="0.1")
+            for at, end, arrow in zip(ends, bar.interval, "<>", strict=True):
+                axes.plot(at, place, color="0.1", marker=arrow if end is None else "|", clip_on=False)
         text = f"{_fitted(bar.label, 58)}: {panel.form(bar.value)}"
         axes.text(left, place - 0.24, text, va="bottom", fontsize=9.5, parse_math=False)
     axes.set(xlim=(left, right), ylim=(len(bars) - 0.6, -0.75), yticks=[], xlabel=panel.axis, axisbelow=True)

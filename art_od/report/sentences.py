@@ -65,6 +65,8 @@ def spread(figures: Sequence[tuple[str, float]]) -> str:
 def how_sure(subject: str, ends: Ends, form: Callable[[Any], str] = shown, unit: str = " %") -> list[str]:
     if not ends:
         return []
+    if all(end is None for end in ends):
+        return [f"The 95 % interval of {subject} reaches beyond what was measured on both sides."]
     return [f"The 95 % interval of {subject} is {between(ends, form)}{unit}."]
 
 
