@@ -26,18 +26,16 @@ def of_earlier_versions(rows: Sequence[Row]) -> set[Row]:
     return earlier
 
 
-def mark_as_part(store: RunStore, image_set_key: str) -> None:
+def mark_as_part(store: RunStore, image_set_key: str, *, is_sample: bool) -> None:
     """Images that were chosen from a larger set do not take its place, nor that of its other parts."""
     store.put_document(_PART, image_set_key, True)
+    if is_sample:
+        store.put_document(_SAMPLE, image_set_key, True)
 
 
-def mark_as_sample(store: RunStore, image_set_key: str, data: str) -> None:
-    """A random part stands for the whole of the `data` that it was drawn from."""
-    store.put_document(_SAMPLE, image_set_key, data)
-
-
-def sampled_from(store: RunStore, image_set_key: str) -> str | None:
-    return store.document(_SAMPLE, image_set_key, str)
+def is_sample(store: RunStore, image_set_key: str) -> bool:
+    """Whether an audit drew these images at random, to stand for all."""
+    return bool(store.document(_SAMPLE, image_set_key, bool))
 
 
 def of_earlier_images(rows: Sequence[Row]) -> set[Row]:

@@ -210,7 +210,8 @@ class Planner:
             loading_doubts=list(profile.doubts),
             has_own_threshold=profile.has_own_threshold,
         )
-        return replace(row, id=_row_id(row))
+        row_id = _row_id(row)
+        return replace(row, id=digest(row_id, image_set_key) if self._selection.is_sample else row_id)
 
     def _described(self, named: Named) -> Scorer:
         dataset = self._selection.dataset

@@ -118,7 +118,7 @@ class Run:
         with self.waiting("loading"):
             return self._planner.plan([trial.behind(self._defences) for trial in trials])
 
-    def part(self, keys: Collection[str], classes: Sequence[str] = ()) -> Run:
+    def part(self, keys: Collection[str], classes: Sequence[str] = (), *, is_sample: bool = False) -> Run:
         """A run of only the images with these keys, and of only these classes, in the same store and workers."""
         is_whole = len(keys) == len(self.selection.images)
         if is_whole and not classes:
@@ -129,7 +129,7 @@ class Run:
             vars(part)[name] = getattr(self, name)
         for name in ("_planner", "_runner"):
             vars(part).pop(name, None)
-        part.selection = self.selection if is_whole else self.selection.part(keys)
+        part.selection = self.selection if is_whole else self.selection.part(keys, is_sample=is_sample)
         return part
 
     @contextmanager

@@ -45,6 +45,7 @@ class Selection:
         """
         self.dataset = dataset
         self.is_part = False
+        self.is_sample = False
         self.notes = [*dataset.notes, *box_notes(dataset, dataset.name)]
         self.images: list[SelectedImage] = []
         self.skipped: list[str] = []
@@ -76,15 +77,17 @@ class Selection:
         self.notes += self._doubts_of_files()
         self.content_keys = content_keys(image.content for image in self.images)
 
-    def part(self, keys: Collection[str]) -> "Selection":
-        """The images with these keys, under a name of their own, so that their rows replace no others."""
+    def part(self, keys: Collection[str], *, is_sample: bool = False) -> "Selection":
+        """The images with these keys. Their rows replace no others. A random sample keeps the name of the whole."""
         part = copy.copy(self)
         vars(part).pop("units", None)
         part.images = [image for image in self.images if image.key in keys]
         part.content_keys = content_keys(image.content for image in part.images)
-        part.dataset = copy.copy(self.dataset)
-        part.dataset.name += f" (part {digest(sorted(keys))[:6]})"
         part.is_part = True
+        part.is_sample = is_sample
+        if not is_sample:
+            part.dataset = copy.copy(self.dataset)
+            part.dataset.name += f" (part {digest(sorted(keys))[:6]})"
         return part
 
     def sample(self, image: SelectedImage) -> Sample:
@@ -128,7 +131,7 @@ class Selection:
                 store.put_image(image.key, facts, image.record.truth)
             key = store.put_image_set(self.image_set())
             if self.is_part:
-                mark_as_part(store, key)
+                mark_as_part(store, key, is_sample=self.is_sample)
         return key
 
     def _doubts_of_files(self) -> list[str]:

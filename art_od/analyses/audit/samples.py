@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 
 from art_od.analyses.evaluation.measure import ScoredRow
-from art_od.results.currency import mark_as_sample, sampled_from
+from art_od.results.currency import is_sample
 from art_od.run.feeding import OutOfTime
 from art_od.run.run import Run
 
@@ -22,12 +22,7 @@ Rows = Sequence[ScoredRow]
 
 def sample_of(run: Run, count: int) -> Run:
     """A run of `count` of the images. Their keys are digests, so the choice is random and holds every smaller one."""
-    sample = run.part(set(sorted(image.key for image in run.selection.images)[:count]))
-    if sample is not run:
-        key = sample.selection.save(run.store)
-        with run.store.transaction():
-            mark_as_sample(run.store, key, run.dataset.name)
-    return sample
+    return run.part(set(sorted(image.key for image in run.selection.images)[:count]), is_sample=True)
 
 
 def needed_for_drops(count: int, widths: Sequence[float]) -> int:
@@ -74,6 +69,6 @@ def on_growing_samples(
 def remove_other_samples(run: Run, kept: Collection[str]) -> None:
     """Remove the rows of samples, unless their ids are `kept`. The results of their images stay in the store."""
     for row in run.store.rows():
-        if row.id not in kept and sampled_from(run.store, row.image_set_key):
+        if row.id not in kept and is_sample(run.store, row.image_set_key):
             run.store.remove_row(row.id)
             run.requested.pop(row.id, None)

@@ -8,7 +8,7 @@ from typing import Literal
 from art_od.analyses.breaking_point.measure import Ladder
 from art_od.analyses.comparison.losses import Losses, losses_of
 from art_od.analyses.comparison.objects import ObjectChange, changed_objects
-from art_od.analyses.comparison.pairing import Pair, Pairing, whole_data
+from art_od.analyses.comparison.pairing import Pair, Pairing
 from art_od.analyses.comparison.slices import PairRecalls, pair_recalls
 from art_od.analyses.slices.measure import Slice
 from art_od.core.errors import UsageError
@@ -149,7 +149,7 @@ def _worst_first(each: Judged) -> tuple[int, bool, bool, float]:
 
 def _differences(pairing: Pairing, confidence: float | None, tags: Path | None) -> list[Difference]:
     def subject(pair: Pair) -> list[object]:
-        return [(row.victim, row.defences, row.classes, whole_data(row), row.scorer) for row in (pair.old, pair.new)]
+        return [(row.victim, row.defences, row.classes, row.data, row.scorer) for row in (pair.old, pair.new)]
 
     found = []
     for pairs in grouped(pairing.all_pairs, subject):

@@ -14,7 +14,7 @@ from art_od.core.errors import UsageError, abridged
 from art_od.core.grouping import distinct
 from art_od.core.identity import digest
 from art_od.metrics.pooled import Matches, match_images
-from art_od.results.currency import of_earlier_images, sampled_from
+from art_od.results.currency import is_sample, of_earlier_images
 from art_od.results.detections import RowDetections
 from art_od.results.image_set import units_of
 from art_od.results.notices import Kind, Notice
@@ -140,15 +140,11 @@ def row_name(row: Row) -> str:
     return f"{row.attack} on {row.victim} ({row.threat.label}, {row.limits.queries} queries)"
 
 
-def whole_data(row: Row) -> str:
-    """The name of its data, or of that from which an audit drew its sample."""
-    return sampled_from(row.store, row.image_set_key) or row.data
-
-
 def _is_surpassed(row: Row, rows: Sequence[Row]) -> bool:
     """Whether it is of an audit's sample, and another row answers its question on more of the same data."""
-    data = sampled_from(row.store, row.image_set_key)
-    larger = (each for each in rows if each.data == data and each.is_scored and len(each.images) > len(row.images))
+    if not is_sample(row.store, row.image_set_key):
+        return False
+    larger = (each for each in rows if each.data == row.data and each.is_scored and len(each.images) > len(row.images))
     return any(each.defences == row.defences and _question(each) == _question(row) for each in larger)
 
 
