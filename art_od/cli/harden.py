@@ -47,7 +47,7 @@ def command(
     learning_rate: Annotated[
         float | None,
         of_training(
-            help="By default 0.0001; 0.0005 for robustdet, 0.0002 for context, and 0.003 of each layer for free."
+            help="By default 0.0001; 0.0005 for robustdet, 0.0002 for context, and 0.0015 of each layer for free."
         ),
     ] = None,
     test_data: Annotated[

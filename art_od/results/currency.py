@@ -7,7 +7,6 @@ from art_od.results.row import Row
 from art_od.results.store import RunStore
 
 _PART = "part"
-_SAMPLE = "sample"
 
 
 def of_earlier_versions(rows: Sequence[Row]) -> set[Row]:
@@ -26,22 +25,16 @@ def of_earlier_versions(rows: Sequence[Row]) -> set[Row]:
     return earlier
 
 
-def mark_as_part(store: RunStore, image_set_key: str, *, is_sample: bool) -> None:
+def mark_as_part(store: RunStore, image_set_key: str) -> None:
     """Images that were chosen from a larger set do not take its place, nor that of its other parts."""
     store.put_document(_PART, image_set_key, True)
-    if is_sample:
-        store.put_document(_SAMPLE, image_set_key, True)
-
-
-def is_sample(store: RunStore, image_set_key: str) -> bool:
-    """Whether an audit drew these images at random, to stand for all."""
-    return bool(store.document(_SAMPLE, image_set_key, bool))
 
 
 def of_earlier_images(rows: Sequence[Row]) -> set[Row]:
     """The rows whose detector has since been measured on the same data with further or changed images."""
     earlier = set()
-    for own in _by_victim([row for row in rows if not row.store.document(_PART, row.image_set_key, bool)]):
+    whole = [row for row in rows if not row.is_sample and not row.store.document(_PART, row.image_set_key, bool)]
+    for own in _by_victim(whole):
         last_place = {row.image_set_key: place for place, row in enumerate(own)}
         sets = [own[place].images for place in sorted(last_place.values())]
         replaced = set()

@@ -42,6 +42,8 @@ class RowFacts:
     surrogates: list[str]
     defences: list[str]
     data: str
+    is_sample: bool = False
+    """Whether an audit drew its images at random, to stand for all."""
     classes: list[str] | None
     """Those that were attacked and scored, unless all were."""
     terms: dict[str, Any]

@@ -170,6 +170,7 @@ class Planner:
             surrogates=list(attack.surrogates),
             defences=[defence.label for defence in named.defences],
             data=dataset.name,
+            is_sample=self._selection.is_sample,
             classes=scorer.classes.chosen,
             terms=trial.protocol.terms(),
             threat_key=attack.threat.key,
@@ -210,8 +211,7 @@ class Planner:
             loading_doubts=list(profile.doubts),
             has_own_threshold=profile.has_own_threshold,
         )
-        row_id = _row_id(row)
-        return replace(row, id=digest(row_id, image_set_key) if self._selection.is_sample else row_id)
+        return replace(row, id=_row_id(row))
 
     def _described(self, named: Named) -> Scorer:
         dataset = self._selection.dataset
@@ -324,7 +324,8 @@ class Planner:
 def _row_id(row: RowFacts) -> str:
     names = {name: getattr(row, name) for name in ("victim", "source", "attack", "surrogates", "defences", "data")}
     chosen = {} if row.classes is None else {"classes": row.classes}
-    return digest({**names, **chosen, "protocol": row.terms})
+    sample = {"sample": row.image_set_key} if row.is_sample else {}
+    return digest({**names, **chosen, **sample, "protocol": row.terms})
 
 
 def failed_on(images: Sequence[SelectedImage], failure: WorkFailed) -> WorkFailed:

@@ -83,7 +83,7 @@ class Selection:
         vars(part).pop("units", None)
         part.images = [image for image in self.images if image.key in keys]
         part.content_keys = content_keys(image.content for image in part.images)
-        part.is_part = True
+        part.is_part = not is_sample
         part.is_sample = is_sample
         if not is_sample:
             part.dataset = copy.copy(self.dataset)
@@ -131,7 +131,7 @@ class Selection:
                 store.put_image(image.key, facts, image.record.truth)
             key = store.put_image_set(self.image_set())
             if self.is_part:
-                mark_as_part(store, key, is_sample=self.is_sample)
+                mark_as_part(store, key)
         return key
 
     def _doubts_of_files(self) -> list[str]:

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Collection, Sequence
 
 from art_od.analyses.evaluation.measure import ScoredRow
-from art_od.results.currency import is_sample
 from art_od.run.feeding import OutOfTime
 from art_od.run.run import Run
 
@@ -69,6 +68,6 @@ def on_growing_samples(
 def remove_other_samples(run: Run, kept: Collection[str]) -> None:
     """Remove the rows of samples, unless their ids are `kept`. The results of their images stay in the store."""
     for row in run.store.rows():
-        if row.id not in kept and is_sample(run.store, row.image_set_key):
+        if row.id not in kept and row.is_sample:
             run.store.remove_row(row.id)
             run.requested.pop(row.id, None)

@@ -17,7 +17,6 @@ from art_od.metrics.ladder import FIRST, Curve
 from art_od.metrics.outcomes import match
 from art_od.metrics.robustness import drop
 from art_od.metrics.verdict import Verdict, exceeds
-from art_od.results.currency import is_sample
 from art_od.results.detections import RowDetections
 from art_od.results.protocol import Protocol
 from art_od.results.row import Row, doubts_of
@@ -210,7 +209,7 @@ def of_each_object(ladder: Ladder) -> dict[str, np.ndarray]:
 def _record(ladder: Ladder, rivals: list[Rivalry]) -> None:
     first = ladder.first
     name = digest([first.victim, first.data, first.defences, first.classes])
-    if is_sample(first.store, first.image_set_key):
+    if first.is_sample:
         name = digest(name, first.image_set_key)
     with first.store.transaction():
         first.store.put_document(_SEARCH, name, [row.id for row in ladder.rows.values()])

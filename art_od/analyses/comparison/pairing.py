@@ -14,7 +14,7 @@ from art_od.core.errors import UsageError, abridged
 from art_od.core.grouping import distinct
 from art_od.core.identity import digest
 from art_od.metrics.pooled import Matches, match_images
-from art_od.results.currency import is_sample, of_earlier_images
+from art_od.results.currency import of_earlier_images
 from art_od.results.detections import RowDetections
 from art_od.results.image_set import units_of
 from art_od.results.notices import Kind, Notice
@@ -142,7 +142,7 @@ def row_name(row: Row) -> str:
 
 def _is_surpassed(row: Row, rows: Sequence[Row]) -> bool:
     """Whether it is of an audit's sample, and another row answers its question on more of the same data."""
-    if not is_sample(row.store, row.image_set_key):
+    if not row.is_sample:
         return False
     larger = (each for each in rows if each.data == row.data and each.is_scored and len(each.images) > len(row.images))
     return any(each.defences == row.defences and _question(each) == _question(row) for each in larger)

@@ -123,7 +123,7 @@ def _each_corruption(rows: Sequence[ScoredRow]) -> Table:
     names = Names(rows)
 
     def victim(row: ScoredRow) -> str:
-        return ", ".join([names.victim(row), *names.setting(row, without=["epsilon"])])
+        return ", ".join([names.victim(row), *names.setting(row, without=["epsilon", "sample"])])
 
     victims = distinct(map(victim, rows))
     severities = sorted({row.limits.severity or 0 for row in rows} - {0})

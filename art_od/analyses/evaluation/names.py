@@ -17,6 +17,7 @@ _TERMS: dict[str, Callable[[Row], object]] = {
     "jpeg_quality": lambda row: row.limits.jpeg_quality,
     "max_detections": lambda row: row.protocol.max_detections,
     "data": lambda row: row.data,
+    "sample": lambda row: row.is_sample and len(row.images),
     "classes": lambda row: row.classes,
     "defences": lambda row: row.defences,
     "run": lambda row: row.run,
@@ -67,6 +68,7 @@ class Names:
             "jpeg_quality": f"JPEG {row.limits.jpeg_quality}" if row.limits.jpeg_quality else None,
             "max_detections": f"up to {row.protocol.max_detections} detections",
             "data": self._data[row.data],
+            "sample": f"a sample of {len(row.images)}" if row.is_sample else None,
             "classes": f"only {abridged(row.classes, 3)}" if row.classes else None,
             "run": row.run,
         }
@@ -129,6 +131,6 @@ def _victim_versions(rows: Sequence[Row]) -> dict[Row, str]:
 
 
 def _data_versions(rows: Sequence[Row]) -> dict[Row, str]:
-    groups = grouped(rows, lambda row: (row.data, row.run))
+    groups = grouped((row for row in rows if not row.is_sample), lambda row: (row.data, row.run))
     mixed = [group for group in groups if varies(group, lambda row: row.images.digest)]
     return {row: row.images.digest[:8] for group in mixed for row in group}

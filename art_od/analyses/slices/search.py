@@ -19,7 +19,6 @@ from art_od.metrics.estimate import Estimate, Units, estimate, interval_of, kept
 from art_od.metrics.pooled import Matches
 from art_od.metrics.verdict import CHANCE, Limit, judge
 from art_od.results.conditions import Looks, looks_of, tags_of
-from art_od.results.currency import is_sample
 from art_od.results.detections import RowDetections
 from art_od.results.image_set import ImageSet
 from art_od.results.row import Row
@@ -71,7 +70,7 @@ def row_searches(rows: Sequence[Row]) -> list[RowSearch]:
     """One for each detector and set of annotated images, at the confidence that it was last given."""
     able = [row for row in rows if row.is_scored and is_searched(row.images)]
     most = {row.scorer: len(row.images) for row in sorted(able, key=lambda row: len(row.images))}
-    able = [row for row in able if len(row.images) == most[row.scorer] or not is_sample(row.store, row.image_set_key)]
+    able = [row for row in able if len(row.images) == most[row.scorer] or not row.is_sample]
     latest = [
         max(own, key=lambda row: (row.confidence_given, row.last_asked or ""))
         for own in grouped(able, lambda row: (row.victim, row.clean_key))
