@@ -219,7 +219,9 @@ def test_pixels_equal_the_processors(family, settings, size):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_an_8_bit_picture_is_rounded_as_the_processor_rounds_it(family):
+def test_an_8_bit_picture_is_rounded_as_the_processor_rounds_it(family, monkeypatch):
+    # On some CPUs, older releases of torchvision resize in floats, and so differ from Pillow and from later ones.
+    monkeypatch.setattr("torchvision.transforms.v2.functional._geometry._do_native_uint8_resize_on_cpu", lambda _: True)
     detector, images = detector_of(family), pictures()
     picture = (images[0] * 255).round().byte()
     images[0] = picture / 255

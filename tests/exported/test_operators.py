@@ -21,6 +21,8 @@ LEFT_OUT = re.compile(
     # Here onnxruntime, which the twin equals, differs from the test's expected values.
     "|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 )
+if onnx.__version__.startswith("1.21."):  # Later releases have corrected the values that these expect.
+    LEFT_OUT = re.compile(f"{LEFT_OUT.pattern}|qlinearmatmul_.D_int8|downsample_scales_(linear|cubic)_align_corners")
 WITHOUT_NODE_TESTS = {"Silu"}
 
 

@@ -54,8 +54,9 @@ def test_a_detector_that_finds_nothing_has_none(toy_data):
 
 
 @pytest.mark.long
-def test_a_difference_is_real_only_where_its_paired_interval_says_so(small_yolo_spec, shared, coco):
-    specs = [f"{small_yolo_spec},label={name}" for name in ("one", "twin")]
+def test_a_difference_is_real_only_where_its_paired_interval_says_so(shared, coco):
+    # So few images can only tell detectors apart whose breaking points differ by about twice.
+    specs = [f"onnx:{shared}/models/onnx/fastestdet.onnx,label={name}" for name in ("one", "twin")]
     specs.append(f"onnx:{shared}/models/onnx/yolox-nano.onnx,label=sturdy")
     points = {each["victim"]: each for each in art_od.breaking_point(specs, coco, limit=16).breaking_points}
     against = {each["victim"]: each for each in points["one"]["against"]}

@@ -48,7 +48,8 @@ def assert_mostly_patches_are_painted(removal, data):
     for sample, (box,) in zip(data, patch_boxes(data), strict=True):
         image = (sample.image[None] / 255).requires_grad_()
         cleaned = removal.forward(image)[0]
-        assert (torch.autograd.grad(cleaned.sum(), image)[0] == 1).all()
+        is_kept = (cleaned != 0.5).any(1, keepdim=True).expand_as(image)
+        assert torch.equal(torch.autograd.grad(cleaned.sum(), image)[0], is_kept.float())
         grey, (x1, y1, x2, y2) = (cleaned[0] == 0.5).all(0).float(), box.int().tolist()
         inside.append(grey[y1:y2, x1:x2].mean())
         outside.append((grey.sum() - grey[y1:y2, x1:x2].sum()) / grey.numel())
