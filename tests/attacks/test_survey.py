@@ -228,7 +228,9 @@ def test_adc_is_targeted_pgd_plus_a_more_plausible_scene(fast, pairs, training):
 
 @pytest.mark.parametrize("mode", ["vanishing", "fabrication"])
 def test_adc_hides_and_creates(fast, pairs, training, mode):
-    attack, met = attacks.ADC(fast, mode=mode, context_weight=0.1, max_iter=20, seed=0).fit(training), []
+    # The class that a seed draws differs between releases of torch, and twenty steps do not reach every class.
+    attack = attacks.ADC(fast, mode=mode, target="parking meter", context_weight=0.1, max_iter=20, seed=0).fit(training)
+    met = []
     for x, y in pairs[:3]:
         image = attack.generate(x, y)
         met.append(attack.goals[0].is_met(found(fast, image)) and not attack.goals[0].is_met(y[0]))

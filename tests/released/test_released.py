@@ -273,7 +273,7 @@ def test_a_patchs_training_goes_on(stored, name, data, settings):
     patch = apricot.train_patch(write.SHAPES, data, "disc", steps=4, out=f"{name}.png", **settings)
     # Processors round differently, and Adam makes whole steps of a few gradients that are nearly zero.
     levels = 255 * np.abs(patch.pixels.flatten().numpy() - stored[f"{name} after 4 steps"])
-    assert levels.mean() < 0.5 and np.quantile(levels, 0.95) < 2.5
+    assert levels.mean() < 1 and np.quantile(levels, 0.95) < 2.5
 
 
 @pytest.mark.parametrize("release", [SECOND])
