@@ -14,6 +14,7 @@ from art_od.core.batching import on_canvas
 from art_od.defences.flagging.windows import WindowAutoencoder
 from art_od.defences.removal import PatchRemoval
 from art_od.estimators.huggingface import from_module
+from art_od.run.inputs import as_dataset
 from art_od.testing.common import close, photographs
 from art_od.testing.toy import ToyDetector, TwoStageToyDetector
 from tests.estimators import huggingface_models, torchvision_models
@@ -179,9 +180,14 @@ def test_each_defence_against_patches(defence, data):
 
 @pytest.mark.parametrize("method", ["both", "free", "context", "robustdet"])
 def test_each_hardening(method, data):
-    settings = {"method": method, "steps": 1, "batch": 2, "distil": True}
+    settings = {"method": method, "steps": 1, "batch": 2, "distil": True, "keep": 0}
     tuned = art_od.defences.adversarial_fine_tuning(ToyDetector().to("sim"), data[1], **settings)
     assert {each.device.type for each in tuned.model.parameters()} == {"sim"}
+
+
+def test_hardening_checks_its_accuracy():
+    tuned = art_od.defences.adversarial_fine_tuning(ToyDetector().to("sim"), as_dataset(None), steps=1, keep=50)
+    assert tuned.device.type == "sim"
 
 
 @pytest.mark.parametrize("kind", ["autoencoder", "detector"])
@@ -219,4 +225,6 @@ def test_a_batch_of_32_photographs_keeps_a_device_busy(build, attack, request, c
     assert row["ap50_drop"] > 90
     # auto also ranks the scores, differentiates the network's tail twice, and runs NMS to see whether the cap is full.
     most_kernels, most_waits = (115, 1.15) if attack == "auto" else (100, 1)
+    if build is from_onnx:  # Each image is resized alone, in OpenCV's whole numbers.
+        most_kernels = 210
     assert kernels / queries <= most_kernels and waits / queries <= most_waits

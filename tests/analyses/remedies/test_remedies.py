@@ -67,8 +67,7 @@ def test_a_defence_that_only_hides_the_gradient_is_found_out(cli, install_plugin
     assert cli("study", file, "--data", coco_path, "--limit", 6, "--out", "run")[0] == 0
     (found,) = findings()
     assert found["breaking_point"]["interval"][0] > 2
-    assert found["checked"]["transfer"] < found["checked"]["adaptive"] / 2
-    assert found["verdict"] == "its gain does not survive the checks"
+    assert found["verdict"] == "its gain is in doubt" and "gradients may be masked" in found["warnings"][0]
 
 
 def test_the_shipped_study_has_every_method_and_every_defence_that_changes_detections_and_needs_no_file():

@@ -22,9 +22,16 @@ def _one(value: Any) -> Any:
 
 OPERATORS |= {
     "NonZero": lambda x: x.nonzero().T,
-    "Gather": lambda x, indices, axis=0: x[(slice(None),) * (axis % x.ndim) + (indices.long(),)],
     "GatherElements": lambda x, indices, axis=0: x.gather(axis, _from_the_start(indices, x.shape[axis])),
 }
+
+
+@operator("Gather")
+def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+    axis %= x.ndim
+    if not indices.ndim and not indices.is_cpu:  # Torch would wait for the device, to read it as a number.
+        return gather(x, indices[None], axis).squeeze(axis)
+    return x[(slice(None),) * axis + (indices.long(),)]
 
 
 @operator("GatherND")
