@@ -61,13 +61,18 @@ def test_each_remedy_gets_a_verdict_or_a_reason_and_a_second_run_repeats_nothing
 
 
 @pytest.mark.long
-def test_a_defence_that_only_hides_the_gradient_is_found_out(cli, install_plugin, small_yolo_spec, coco_path):
+def test_a_defence_that_only_hides_the_gradient_is_found_out(
+    cli, install_plugin, small_yolo_spec, coco_path, monkeypatch
+):
+    # The evaluator's own test of the gradient would doubt it first, and the study's checks would not be needed.
+    monkeypatch.setattr("art_od.estimators.masking.GradientCheck.misleads", lambda *_: False)
     install_plugin("art-od-blind", BLIND)
     file = study(small_yolo_spec, blind={"defence": "blind"})
     assert cli("study", file, "--data", coco_path, "--limit", 6, "--out", "run")[0] == 0
     (found,) = findings()
     assert found["breaking_point"]["interval"][0] > 2
-    assert found["verdict"] == "its gain is in doubt" and "gradients may be masked" in found["warnings"][0]
+    assert found["checked"]["transfer"] < found["checked"]["adaptive"] / 2
+    assert found["verdict"] == "its gain does not survive the checks"
 
 
 def test_the_shipped_study_has_every_method_and_every_defence_that_changes_detections_and_needs_no_file():
