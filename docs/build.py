@@ -20,7 +20,8 @@ _LINK = re.compile(r"\[([^\]]+)\]\((?!https?:|#)([^)#]+)(#[^)]*)?\)")
 
 def on_files(files: Files, config: Any) -> Files:
     pages = {page: (ROOT / name).read_text("utf-8") for name, page in _BORROWED.items()}
-    for name, text in (pages | {"commands.md": _commands(), "python.md": _python()}).items():
+    pages |= {"commands.md": _commands(), "python.md": _python(), "taxonomy.md": _taxonomy()}
+    for name, text in pages.items():
         files.append(File.generated(config, name, content=text))
     return files
 
@@ -54,6 +55,16 @@ def _commands() -> str:
         return [own, *(each for name in inner for each in sections(inner[name], [*words, name]))]
 
     return "\n\n".join(["# Commands", "This is what `--help` prints.", *sections(get_command(app), [])])
+
+
+def _taxonomy() -> str:
+    from art_od.cli.taxonomy import taxonomy_table
+    from art_od.registry.catalogue import describe
+
+    table = taxonomy_table([each for each in describe("attacks") if each["distribution"] == "art-od"])
+    opening = 'The axes are those of Table III in the survey by Nguyen et al. "After" marks an attack that was not '
+    opening += "checked against its authors' code."
+    return "\n\n".join(["# The attacks by source and kind", opening, table.to_markdown()])
 
 
 def _python() -> str:

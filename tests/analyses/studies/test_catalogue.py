@@ -10,7 +10,6 @@ import torch
 
 import art_od
 from art_od.attacks import UDOS, Rendering
-from art_od.cli.taxonomy import taxonomy_table
 from art_od.registry.catalogue import describe
 from art_od.threats.rendering import View
 
@@ -162,9 +161,3 @@ def test_attacks_are_listed_by_their_taxonomy(cli):
     assert names("region=on-background", "targeted=no") == {"background-patch"}
     status, _, error = cli("list", "attacks", "--where", "outcome=vanishng")
     assert status == 2 and "did you mean 'vanishing'" in error
-
-
-def test_the_manuals_taxonomy_is_the_generated_one():
-    table = taxonomy_table([each for each in describe("attacks") if each["distribution"] == "art-od"])
-    page = Path(__file__).parents[3] / "docs" / "taxonomy.md"
-    assert table.to_markdown() in page.read_text("utf-8"), "write `art-od list attacks --markdown` into this page"
