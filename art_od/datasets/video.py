@@ -180,9 +180,11 @@ class Clip:
     @contextmanager
     def _opened(self) -> Iterator[tuple[Any, Any]]:
         av = import_extra("av", extra="video")
+        # Before 19, PyAV refuses a file whose title or the like is not UTF-8.
+        leniently = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
         try:
             # A playlist under a video's name must not reach the network.
-            container = av.open(f"file:{self.path}", options={"protocol_whitelist": "file"}, metadata_errors="ignore")
+            container = av.open(f"file:{self.path}", options={"protocol_whitelist": "file"}, **leniently)
         except (av.FFmpegError, OSError) as error:
             cause = f"it is cut short, damaged or no video ({error.strerror})"
             raise UsageError(f"{self.path}: cannot read this video: {cause}") from error
