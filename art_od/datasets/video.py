@@ -66,7 +66,7 @@ class Clip:
         self._keyframes: list[tuple[int, int]] = []
         """The number and time stamp of those that have been decoded, so that they can be gone back to."""
         with self._opened() as (container, stream):
-            check_pixels((stream.height, stream.width), path)
+            check_pixels((stream.codec_context.height, stream.codec_context.width), path)
             self.rate = float(stream.average_rate or stream.guessed_rate or 0) or None
             self.notes: list[str] = []
             self._times, self.is_cut_short = self._timed(container, stream)

@@ -55,7 +55,7 @@ def match(found: Detections, truth: Detections) -> tuple[np.ndarray, np.ndarray]
 
 def matched_scores(found: Detections, truth: Detections) -> np.ndarray:
     """For each object, the score of the detection that found it, or 0."""
-    return np.append(found.scores.cpu().numpy(), 0)[_pairs(found, truth)[0]]
+    return np.append(found.scores.cpu().numpy(), np.float64(0))[_pairs(found, truth)[0]]
 
 
 def _pairs(found: Detections, truth: Detections) -> tuple[np.ndarray, np.ndarray]:

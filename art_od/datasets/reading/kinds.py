@@ -79,9 +79,11 @@ def xml_tags(file: Path, count: int) -> list[str]:
             part = stream.read(2**12).lstrip()
             while part and len(tags) < count:
                 parser.feed(part)
+                part = stream.read(2**12)
+                if not part and hasattr(parser, "flush"):  # Newer parsers hold back what follows a long comment.
+                    parser.flush()
                 for _, element in parser.read_events():
                     tags.append(element.tag.rpartition("}")[2])
-                part = stream.read(2**12)
     except (OSError, ElementTree.ParseError, ValueError, LookupError):
         pass
     return tags[:count]
