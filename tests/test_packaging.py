@@ -55,7 +55,8 @@ def test_it_runs_when_installed_elsewhere(tmp_path, toy_spec, toy_data, site, ou
 
 @pytest.mark.long
 @pytest.mark.parametrize("route", ["wheel", "git"])
-def test_the_tutorial_works_word_for_word(shared, coco_path, site, outside):
+def test_the_tutorial_works_word_for_word(shared, coco_path, site, outside, monkeypatch):
+    monkeypatch.chdir(outside["cwd"])
     shutil.copy(shared / "models" / "onnx" / "fastestdet.onnx", "best.onnx")
     content = json.loads((coco_path / "annotations" / "instances_val2017.json").read_text())
     for folder, images in {"mine": content["images"][:3], "training": content["images"][3:30]}.items():
