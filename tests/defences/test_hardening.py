@@ -135,6 +135,5 @@ def test_free_training_raises_the_breaking_point_and_keeps_most_of_the_accuracy(
     after, before = art_od.breaking_point(
         [small_yolo, hardened.with_changes(name="hard")], coco, limit=16
     ).breaking_points
-    print(after["rms"], before["rms"], after["against"], after["clean_pooled_ap50"], before["clean_pooled_ap50"])
     assert after["victim"] == "hard" and after["rms"] > 1.2 * before["rms"]
     assert after["clean_pooled_ap50"] > 0.85 * before["clean_pooled_ap50"]
