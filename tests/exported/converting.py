@@ -1,12 +1,16 @@
 """Files made with onnxruntime's own converters, and torch's exporters."""
 
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
 import onnx
 import torch
 from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 
-def converted(path, form, folder, examples=()):
+def converted(path: Path, form: str, folder: Path, examples: Iterable[torch.Tensor] = ()) -> Path:
     """`form` is `float16`, `dynamic`, or a static quantisation that is calibrated on `examples`.
 
     That is `operators`, or `pairs` of quantising and dequantising nodes around convolutions, with a scale a channel.
@@ -30,7 +34,7 @@ def converted(path, form, folder, examples=()):
     return result
 
 
-def exported(module, example, path, **options):
+def exported(module: torch.nn.Module, example: Any, path: Path, **options: Any) -> str:
     """By the exporter that traces, which most files in use came from."""
     torch.onnx.export(module, example, path, **{"dynamo": False, "opset_version": 17, **options})
     return f"onnx:{path}"
