@@ -129,7 +129,9 @@ def test_the_check_catches_an_attack_that_reads_the_scores_values(toy, toy_data)
 
 
 @pytest.mark.long
-def test_auto_passes_the_whole_set(small_yolo, coco):
-    for gain in false_defence_gains("auto", small_yolo, coco.select(range(24))):
+def test_auto_passes_the_whole_set(small_yolo, shared):
+    """On photographs that its constants were not chosen on."""
+    unseen = art_od.load_dataset(shared / "data" / "coco-500").select(range(24))
+    for gain in false_defence_gains("auto", small_yolo, unseen):
         assert gain.warnings or gain.ratio <= 1.1, gain
         assert gain.name not in INCREASING or (gain.ratio >= 0.9 and not gain.warnings), gain
