@@ -4,6 +4,7 @@ python benchmarks/convergence.py --data PATH [--limit 16] SPEC...
 """
 
 import argparse
+import math
 
 import art_od
 from art_od.analyses.breaking_point.convergence import with_rival
@@ -15,8 +16,8 @@ from art_od.run.run import Run, open_run
 from art_od.run.trials import Named
 
 
-def breaking_point(run: Run, victim: Named, rung: int, *, is_long: bool) -> float:
-    """It measures only the rungs around the figure, and none for its interval."""
+def enclosing(run: Run, victim: Named, rung: int, *, is_long: bool = False) -> Ladder:
+    """Only the rungs around the breaking point, from `rung` on, and none for its interval."""
     rows = []
     while True:
         trial = trial_at(victim, rung, run.protocol)
@@ -25,8 +26,8 @@ def breaking_point(run: Run, victim: Named, rung: int, *, is_long: bool) -> floa
         point = ladder.curve.breaking_point() if ladder else None
         if ladder is None or point is None:
             raise art_od.UsageError(f"{victim.label} has no breaking point")
-        if 0 < point.value < float("inf"):
-            return point.value
+        if 0 < point.value < math.inf:
+            return ladder
         rung = max(ladder.rows) + 1 if point.value else min(ladder.rows) - 1
 
 
@@ -38,7 +39,8 @@ def main() -> None:
     arguments = parser.parse_args()
     for victim in map(Named.of, arguments.specs):
         with open_run(arguments.data, [victim], RunOptions(limit=arguments.limit)) as run:
-            short, long = (breaking_point(run, victim, FIRST - 1, is_long=each) for each in (False, True))
+            curves = [enclosing(run, victim, FIRST - 1, is_long=each).curve for each in (False, True)]
+        short, long = (each.nearest_measured_rms() or math.nan for each in curves)
         print(f"| {victim.label} | {short:.3f} | {long:.3f} | {short / long:.2f} |", flush=True)
 
 

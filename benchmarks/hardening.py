@@ -1,13 +1,12 @@
 """What `defend harden` gains with its defaults: it trains on the first half of the data, and is tested on the second.
 
-python benchmarks/hardening.py --data COCO_FOLDER --out DIR [--limit 100] [--whole] [--against THREAT] FILE.onnx...
+python -m benchmarks.hardening --data COCO_FOLDER --out DIR [--limit 100] [--whole] [--against THREAT] FILE.onnx...
 
 With --whole the command makes its own proof. Otherwise only the two rungs around each breaking point are measured.
 """
 
 import argparse
 import json
-import math
 import os
 import subprocess
 import sys
@@ -15,15 +14,14 @@ import time
 from pathlib import Path
 
 import art_od
-from art_od.analyses.breaking_point.measure import Ladder, trial_at
-from art_od.analyses.evaluation.measure import scored_rows
 from art_od.metrics.accuracy_kept import accuracy_kept
 from art_od.metrics.estimate import Estimate, estimate
 from art_od.metrics.ladder import FIRST
 from art_od.results.detections import RowDetections
 from art_od.run.options import RunOptions
-from art_od.run.run import Run, open_run
+from art_od.run.run import open_run
 from art_od.run.trials import Named
+from benchmarks.convergence import enclosing
 
 
 def halves(data: Path, folder: Path) -> list[str]:
@@ -38,18 +36,6 @@ def halves(data: Path, folder: Path) -> list[str]:
         (folder / f"{name}.json").write_text(json.dumps({**content, "images": own, "annotations": objects}))
         specs.append(f"coco:{folder / name}.json,images={pictures}")
     return specs
-
-
-def enclosing(run: Run, victim: Named, rung: int) -> Ladder:
-    rows = []
-    while True:
-        rows += scored_rows(run.rows([trial_at(victim, rung, run.protocol)]))
-        ladder = Ladder.of(rows)
-        point = ladder and ladder.curve.breaking_point()
-        assert ladder and point
-        if 0 < point.value < math.inf:
-            return ladder
-        rung = max(ladder.rows) + 1 if point.value else min(ladder.rows) - 1
 
 
 def shown(found: Estimate | None, places: int = 0) -> str:

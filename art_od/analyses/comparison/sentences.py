@@ -162,6 +162,16 @@ def _advice(decision: Decision) -> str:
         return "Add `--fail-if-worse` to learn whether the new model is shown to be no worse."
     if verdict.reason in ("missing", "doubted"):
         return "Mend what is missing or in doubt, and compare again."
+    undecided = (each.difference.pair for each in decision.judged if each.verdict and not each.verdict.passes)
+    rows = (row for pair in undecided for row in (pair.old, pair.new))
+    # An audit stops giving an attack images at an interval that is wider than most margins.
+    sampled = distinct(row.attack for row in rows if row.is_sample and row.threat.kind in ("linf", "patch"))
+    if sampled:
+        attacks = " ".join(f"--attack {each}" for each in sampled)
+        return (
+            f"The audit attacked only some of the images. Run `art-od evaluate {attacks}` into both folders and "
+            "compare again, or allow a larger margin."
+        )
     return "Measure both on more images, or allow a larger margin."
 
 

@@ -20,9 +20,11 @@ from art_od.results.row import read_rows
 from art_od.results.store import open_store
 from art_od.run import feeding
 from art_od.run.workers.attacker import Attacker
+from art_od.testing.false_defences import changed
 from art_od.testing.toy import ToyDetector
 from art_od.threats.camera import distant_place
 from art_od.threats.corruption import CAMERA, CORRUPTIONS, SEVERITIES, mixed_severity
+from tests.report.test_conclusions import conclusion
 
 
 @pytest.fixture(autouse=True)
@@ -85,6 +87,17 @@ def test_an_attack_gets_more_images_only_while_its_interval_is_wide(only, toy_sp
     assert compared_images() == {3}
     art_od.evaluate(toy_spec, "auto", twelve, out="few")
     assert compared_images() == {12}
+
+
+@pytest.mark.slow
+def test_a_gate_that_a_sample_cannot_decide_names_the_command_that_adds_images(only, toy, twelve, monkeypatch, cli):
+    only("patch")
+    monkeypatch.setattr(samples, "FIRST_SAMPLE", 3)
+    monkeypatch.setattr(samples, "WIDEST", math.inf)
+    art_od.audit(toy, twelve, out="old")
+    art_od.audit(changed(toy, logits=lambda logits: logits + 0.01), twelve, out="new")
+    status, _, _ = cli("compare", "old", "new", "--fail-if-worse", 1, "--out", "gate")
+    assert status == 3 and "art-od evaluate --attack auto-patch" in conclusion("gate")
 
 
 @pytest.mark.slow
