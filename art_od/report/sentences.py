@@ -40,11 +40,11 @@ def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str], most: int = _MOST_NAMED) -> str:
     """The first few, as in a sentence. Where names hold commas themselves, semicolons set them apart."""
     names = distinct(names)
-    if len(names) > _MOST_NAMED + 1:
-        names = [*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED} more"]
+    if len(names) > most + 1:
+        names = [*names[:most], f"{len(names) - most} more"]
     separator = "; " if any("," in name for name in names) else ", "
     return " and ".join(filter(None, [separator.join(names[:-1]), *names[-1:]]))
 

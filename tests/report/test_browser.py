@@ -130,6 +130,18 @@ def test_every_page_is_accessible_and_fits_the_screen(opened, kind, width, schem
     assert (np.array(Image.open(io.BytesIO(page.screenshot())).convert("L")).mean() < 100) == (scheme == "dark")
 
 
+def test_a_long_name_does_not_squeeze_a_verdict_onto_two_lines(opened):
+    page = opened("comparison", 1000)
+    lines = page.locator("tbody tr").first.evaluate("""(row) => {
+        row.cells[1].textContent = "a long name ".repeat(30);
+        row.cells[3].textContent = "inconclusive";
+        const word = document.createRange();
+        word.selectNodeContents(row.cells[3]);
+        return word.getClientRects().length;
+    }""")
+    assert lines == 1
+
+
 def test_the_keyboard_reaches_a_large_picture_and_saves_it_with_its_boxes(opened):
     page = opened()
     for _ in range(60):

@@ -80,8 +80,8 @@ def reason(decision: Decision) -> list[str]:
     if verdict is None or margins is None:
         return [f"The largest loss is in {_fall(each, decision)}." for each in decision.judged[:1] if _is_worse(each)]
     if verdict.outcome == "fail":
-        failed = [each for each in decision.judged if each.verdict and each.verdict.outcome == "fail"]
-        return [f"The loss is real, and beyond the margin, in {listed(_fall(each, decision) for each in failed)}."]
+        failed = [_fall(each, decision) for each in decision.judged if each.verdict and each.verdict.outcome == "fail"]
+        return [f"The loss is real, and beyond the margin, in {listed(failed, 2)}."]
     if verdict.reason == "identical":
         return ["The predictions are the same in every image."]
     if verdict.passes:

@@ -134,7 +134,7 @@ def _proved(hardening: Hardening, output: Output, threats: Threats, keep: float,
         runs = [FolderFigures.read(old, "old"), FolderFigures.read(new, "new")]
         compared = page_of(proof.decision, f"{output.path} against its original", sources_of(ReportData(runs)))
     table = proof_table(proof)
-    results: list[Part] = [table, Fold("The comparison, as `art-od compare` gives it", compared.results)]
+    results: list[Part] = [table, Fold("The whole comparison", compared.results)]
     page = replace(compared, title="Hardening", conclusion=conclusion(proof), results=results)
     write_report(output.folder, envelope("hardening", runs[1].environment, proof_json(proof)), page)
     if proof.is_wrecked:

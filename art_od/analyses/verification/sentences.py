@@ -90,7 +90,7 @@ def reason(checked: Checked, images: int) -> str:
         is_above = verdict.passes == (own.at_most is None)
         bound = f"at least {low}" if is_above else f"at most {high}"
         return f"With 95 % confidence the figure is {bound}, and it must be {limit_text(own)}."
-    sentence = f"The figure could be anywhere from {low} to {high}, and it must be {limit_text(own)}."
+    sentence = f"By its one-sided bounds the figure lies from {low} to {high}, and it must be {limit_text(own)}."
     if verdict.images_needed is None:
         return f"{sentence} It is at the limit or beyond what was measured, so more images may not decide."
     return f"{sentence} About {verdict.images_needed - images:,} more images like these would decide it."
