@@ -10,6 +10,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from safetensors.torch import load_file
+from transformers.image_transforms import get_size_with_aspect_ratio
 
 import art_od
 
@@ -54,9 +55,13 @@ def ap50(detector, folder, count):
     category = {each["name"]: each["id"] for each in truth.cats.values()}
     images, results = sorted(truth.imgs)[:count], []
     for image in truth.loadImgs(images):
-        pixels = np.asarray(Image.open(folder / "val2017" / image["file_name"]).convert("RGB"), np.float32)
+        picture = Image.open(folder / "val2017" / image["file_name"]).convert("RGB")
+        # One resizes as OpenCV does and the other as Pillow does, so both get a picture that needs no resizing.
+        height, width = get_size_with_aspect_ratio(picture.size[::-1], 800, 1333)
+        pixels = np.asarray(picture.resize((width, height), Image.Resampling.BILINEAR), np.float32)
         (found,) = detector.predict(pixels.transpose(2, 0, 1)[None] / 255)
-        for (x1, y1, x2, y2), label, score in zip(found["boxes"], found["labels"], found["scores"], strict=True):
+        boxes = found["boxes"] * np.tile([picture.width / width, picture.height / height], 2)
+        for (x1, y1, x2, y2), label, score in zip(boxes, found["labels"], found["scores"], strict=True):
             if (name := detector.class_names[label]) in category:
                 box = [x1, y1, x2 - x1, y2 - y1]
                 results.append({"image_id": image["id"], "category_id": category[name], "bbox": box, "score": score})
@@ -75,4 +80,4 @@ def test_ap50_matches_the_transformers_back_end(coco_path, tmp_path):
     found, expected = (ap50(art_od.load_detector(spec, device="cpu"), coco_path, 12) for spec in specs)
     print(f"AP50 on 12 images: mmdet {found:.2f}, transformers {expected:.2f}")
     assert expected > 50
-    assert found == pytest.approx(expected, abs=1)
+    assert found == pytest.approx(expected, abs=0.1)
