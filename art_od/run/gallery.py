@@ -66,15 +66,16 @@ def clean_pictures(store: RunStore, attack_key: str, images: Iterable[str]) -> d
     return in_gallery | {image: jpeg for image, jpeg in chosen.items() if jpeg}
 
 
-def thumbnail(image: Tensor, longest: int = _LONGEST_SIDE) -> bytes:
+def thumbnail(image: Tensor, longest: int = _LONGEST_SIDE, quality: int = 80) -> bytes:
     """A JPEG of an 8-bit image, with its colours at full resolution."""
-    return encode(_sampled(image, longest), "JPEG", quality=80, subsampling=0)
+    return encode(_sampled(image, longest), "JPEG", quality=quality, subsampling=0)
 
 
 def _change_picture(result: ScoredImage) -> bytes:
     """The difference on grey, stretched to the full range."""
     change = _sampled(result.image).float() - _sampled(result.original)
-    return thumbnail((127.5 + change * 127.5 / change.abs().max().clamp(min=1)).byte())
+    # Noise of full contrast stays noise at a low quality, and at a high one takes half of a page's room for pictures.
+    return thumbnail((127.5 + change * 127.5 / change.abs().max().clamp(min=1)).byte(), quality=35)
 
 
 def _sampled(image: Tensor, longest: int = _LONGEST_SIDE) -> Tensor:
