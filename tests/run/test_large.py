@@ -91,7 +91,7 @@ def test_the_attack_is_as_strong_as_on_the_whole_photograph(coco, small_yolo_spe
         for module in (excerpts, attacker):
             monkeypatch.setattr(module, "LARGE", limit)
         (row,) = art_od.evaluate(f"{small_yolo_spec},size=224", "auto", data, protocol=protocol).rows
-        drops.append(row["ap50_drop"])
+        drops.append(row["pooled_ap50_drop"])  # What a faint attack aims at.
     assert drops[1] > drops[0] - 10 and drops[1] > 30
 
 
