@@ -1,9 +1,10 @@
-"""Builds docs/leaderboard.md from the entries in leaderboard/, after adding those of an audit's run folder.
+"""Builds docs/leaderboard.md and its plot from the entries in leaderboard/, after adding those of an audit's run.
 
-python benchmarks/leaderboard.py [--add RUN_FOLDER --section NAME --command "art-od audit ..."]
+python -m benchmarks.leaderboard [--add RUN_FOLDER --section NAME --command "art-od audit ..."]
 """
 
 import argparse
+import itertools
 import json
 from collections import defaultdict
 from pathlib import Path
@@ -13,7 +14,9 @@ from art_od.analyses.audit.measure import PARTS, Part
 from art_od.analyses.audit.present import TITLES, part_cell
 from art_od.core.files import slug
 from art_od.report.cells import Cell
+from art_od.report.sentences import listed
 from art_od.report.table import Table
+from benchmarks.leaderboard_plot import write_plot
 
 ROOT = Path(__file__).parents[1]
 FORMAT = 2
@@ -27,11 +30,12 @@ rough guide. A `?` is an end of an interval beyond the sizes that were tried.
 
 The rank is by the breaking point. It is one more than the number of detectors that are shown to be sturdier, and `=`
 marks a tie. Detectors that were audited together are compared by the paired interval of their ratio, and others by
-whether their intervals overlap. A table of [means over classes](reading.md#scores-and-drops) has no intervals, and so
-no ranks.
+whether their intervals overlap. All figures are of the [pooled AP50](reading.md#scores-and-drops).
 
 This page is built from the files in [`leaderboard/`](../leaderboard), which hold each entry's digests, versions and
 command. [CONTRIBUTING.md](../CONTRIBUTING.md#adding-to-the-leaderboard) says how to add one.
+
+![Each detector's clean pooled AP50 against its breaking point](leaderboard.svg)
 """
 
 
@@ -46,7 +50,7 @@ def entries_of(results: dict[str, Any], section: str, command: str) -> list[Entr
         paired = {points[each["victim"], card["data_digest"]]["victim_digest"]: each["sturdier"] for each in against}
         about = {"format": FORMAT, "section": section, "command": command, "environment": results["environment"]}
         # The data's folder is the contributor's own business; its digest identifies it.
-        entries.append({**about, **card, "is_pooled": True, "data": slug(card["data"]), "is_sturdier_than": paired})
+        entries.append({**about, **card, "data": slug(card["data"]), "is_sturdier_than": paired})
     return entries
 
 
@@ -76,39 +80,51 @@ def table_of(entries: list[Entry]) -> Table:
         (1 + sum(is_sturdier(own, each) for own in entries) if each["breaking_point"]["interval"] else None, each)
         for each in entries
     ]
-    ranks, first = [rank for rank, _ in ranked], entries[0]
-    parts = [part for part in PARTS if part in first]
+    ranks = [rank for rank, _ in ranked]
     rows: list[list[Cell]] = [
         [
             rank and f"{rank}{'=' * (ranks.count(rank) > 1)}",
             each["victim"],
-            each["clean_pooled_ap50" if each["is_pooled"] else "clean_ap50"],
-            *(_cell(part, each[part]) for part in parts),
+            each["clean_pooled_ap50"],
+            *(_cell(part, each[part]) for part in PARTS),
         ]
         for rank, each in sorted(ranked, key=lambda pair: (pair[0] or len(entries) + 1, -_height(pair[1])))
     ]
-    note = f"{first['version']} on the images with the digest {first['data_digest'][:12]}."
-    if first["is_pooled"]:
-        note += " The figures are of pooled AP50."
-    else:
-        note += " The figures are means over classes, and that of the corruptions is of AP over IoU 0.50 to 0.95."
+    header = ["Rank", "Detector", "Clean AP50", *map(TITLES.__getitem__, PARTS)]
+    title = f"{entries[0]['section']}, {entries[0]['images']} images"
+    return Table(title, header, rows, text_columns=2, note=_note(entries))
+
+
+def _note(entries: list[Entry]) -> str:
+    first = entries[0]
+    notes = [f"This is {first['version']} on the images with the digest {first['data_digest'][:12]}."]
+    pairs = list(itertools.combinations(entries, 2))
+    if pairs:
+        ordered = sum(is_sturdier(one, other) or is_sturdier(other, one) for one, other in pairs)
+        notes.append(f"The order is shown for {ordered} of the {len(pairs)} pairs.")
+    for part in PARTS:
+        counts = sorted({each[part]["images"] for each in entries} - {None})
+        if counts and counts != [first["images"]]:
+            notes.append(f"{TITLES[part].partition(':')[0]}: from {listed(map(str, counts))} of the images.")
     if first["labels"] == "model-labelled":
-        note += " The references are model-labelled: each detector is scored against its own clean predictions."
-    if any(each[part]["warnings"] for each in entries for part in parts):
-        note += " A figure with ‡ has a warning, which its entry gives."
-    header = ["Rank", "Detector", "Clean AP50", *map(TITLES.__getitem__, parts)]
-    return Table(f"{first['section']}, {first['images']} images", header, rows, text_columns=2, note=note)
+        notes.append("The references are model-labelled: each detector is scored against its own clean predictions.")
+    if any(each[part]["warnings"] for each in entries for part in PARTS):
+        notes.append("A figure with ‡ has a warning, which its entry gives.")
+    return " ".join(notes)
 
 
-def page(entries: list[Entry]) -> str:
+def comparable(entries: list[Entry]) -> list[list[Entry]]:
+    """The entries of each table, the largest first."""
     groups = defaultdict(list)
     for each in entries:
         if each["format"] != FORMAT:
             raise SystemExit(f"the entry of {each['victim']} has format {each['format']}, not {FORMAT}")
-        terms = ("section", "version", "is_pooled", "data_digest", "labels", "seed")
-        groups[tuple(each[term] for term in terms)].append(each)
-    ordered = sorted(groups.values(), key=lambda own: (own[0]["section"], -len(own), -own[0]["images"]))
-    return "\n".join([_OPENING, *(table_of(own).to_markdown() for own in ordered)])
+        groups[tuple(each[term] for term in ("section", "version", "data_digest", "labels", "seed"))].append(each)
+    return sorted(groups.values(), key=lambda own: (-len(own) * own[0]["images"], own[0]["section"]))
+
+
+def page(entries: list[Entry], findings: str) -> str:
+    return "\n".join([_OPENING, findings, *(table_of(own).to_markdown() for own in comparable(entries))])
 
 
 def stored(folder: Path) -> list[Entry]:
@@ -128,7 +144,10 @@ def main() -> None:
         for entry in entries_of(results, arguments.section, arguments.command):
             name = f"{slug(entry['victim'])}-{entry['images']}-{entry['data_digest'][:6]}.json"
             (folder / name).write_text(json.dumps(entry, indent=1) + "\n", encoding="utf-8")
-    (ROOT / "docs" / "leaderboard.md").write_text(page(stored(folder)), encoding="utf-8")
+    entries = stored(folder)
+    findings = (folder / "findings.md").read_text("utf-8")
+    (ROOT / "docs" / "leaderboard.md").write_text(page(entries, findings), encoding="utf-8")
+    write_plot(comparable(entries)[0], ROOT / "docs" / "leaderboard.svg")
 
 
 if __name__ == "__main__":

@@ -135,9 +135,9 @@ def test_an_audit_of_a_detector_that_finds_nothing_stops_before_any_attack(toy, 
 
 
 def entry(name, low, high, images="same", paired=()):
-    part = {"figure": (low + high) / 2, "interval": [low, high], "not_measured": None, "warnings": []}
-    about = {"format": 2, "section": "Toys", "version": "audit-v1", "labels": "annotations", "seed": 0, "images": 9}
-    names = {"victim": name, "victim_digest": name, "data_digest": images, "clean_pooled_ap50": 50.0, "is_pooled": True}
+    part = {"figure": (low + high) / 2, "interval": [low, high], "images": 9, "not_measured": None, "warnings": []}
+    about = {"format": 2, "section": "Toys", "version": "audit-v2", "labels": "annotations", "seed": 0, "images": 9}
+    names = {"victim": name, "victim_digest": name, "data_digest": images, "clean_pooled_ap50": 50.0}
     return {**about, **names, **dict.fromkeys(PARTS, part), "is_sturdier_than": dict.fromkeys(paired, True)}
 
 
@@ -149,11 +149,18 @@ def test_the_leaderboard_shows_ties_and_ranks_only_on_the_same_images():
         entry("c", 3, 6),
         entry("e", 9, 9, "x"),
     ]
-    rows = [line.split(" | ")[:2] for line in leaderboard.page(entries).splitlines() if line.startswith("| ")]
+    page = leaderboard.page(entries, "")
+    rows = [line.split(" | ")[:2] for line in page.splitlines() if line.startswith("| ")]
     ranks = [f"{rank[2:]} {name}" for rank, name in rows if rank[2].isdigit()]
     assert ranks == ["1= a", "1= b", "2 c", "4 d", "1 e"]
+    assert "The order is shown for 4 of the 6 pairs." in page
 
 
 def test_the_leaderboards_page_is_what_its_entries_give():
     entries = leaderboard.stored(leaderboard.ROOT / "leaderboard")
-    assert entries and leaderboard.page(entries) == (leaderboard.ROOT / "docs/leaderboard.md").read_text("utf-8")
+    findings, page, plot = (
+        (leaderboard.ROOT / each).read_text("utf-8")
+        for each in ("leaderboard/findings.md", "docs/leaderboard.md", "docs/leaderboard.svg")
+    )
+    assert entries and leaderboard.page(entries, findings) == page
+    assert all(f">{each['victim']}<" in plot for each in leaderboard.comparable(entries)[0])
