@@ -19,8 +19,9 @@ def write_plot(entries: list[dict[str, Any]], path: Path) -> None:
         ends = [end or point["figure"] for end in point["interval"] or ()]
         axes.plot(ends, [place[1]] * len(ends), color="0.45", marker="|")
         axes.plot(*place, color="#0072b2", marker="o")
-        axes.annotate(entry["victim"], place, (0, 6), textcoords="offset points", ha="center", parse_math=False)
-    axes.margins(0.12)
+        right = max([place[0], *ends]), place[1]
+        axes.annotate(entry["victim"], right, (6, 0), textcoords="offset points", va="center", parse_math=False)
+    axes.margins(0.18, 0.08)
     axes.set(xlabel="Breaking point, as RMS in 8-bit levels, with its 95 % interval", ylabel="Clean pooled AP50")
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="0.92")
