@@ -24,16 +24,15 @@ Entry = dict[str, Any]
 
 _OPENING = """# Leaderboard
 
-These are the scorecards of [`art-od audit`](audit.md) for public detectors, with any 95 % intervals in brackets.
-Each table is one set of images, and its figures compare only with each other. A table of fewer than 30 images is a
-rough guide. A `?` is an end of an interval beyond the sizes that were tried.
+These are the scorecards of [`art-od audit`](audit.md) for public detectors, with 95 % intervals in brackets.
+Figures compare only within a table.
 
 The rank is by the breaking point. It is one more than the number of detectors that are shown to be sturdier, and `=`
 marks a tie. Detectors that were audited together are compared by the paired interval of their ratio, and others by
 whether their intervals overlap. All figures are of the [pooled AP50](reading.md#scores-and-drops).
 
-This page is built from the files in [`leaderboard/`](../leaderboard), which hold each entry's digests, versions and
-command. [CONTRIBUTING.md](../CONTRIBUTING.md#adding-to-the-leaderboard) says how to add one.
+The entries in [`leaderboard/`](../leaderboard) hold their digests, versions and commands, and
+[you can add one](../CONTRIBUTING.md#adding-to-the-leaderboard).
 
 ![Each detector's clean pooled AP50 against its breaking point](leaderboard.svg)
 """
