@@ -25,7 +25,7 @@ Entry = dict[str, Any]
 _OPENING = """# Leaderboard
 
 These are the scorecards of [`art-od audit`](audit.md) for public detectors, with 95 % intervals in brackets.
-Figures compare only within a table.
+Figures compare only within a table. A `?` is an end beyond the sizes that were tried.
 
 The rank is by the breaking point. It is one more than the number of detectors that are shown to be sturdier, and `=`
 marks a tie. Detectors that were audited together are compared by the paired interval of their ratio, and others by
