@@ -115,7 +115,8 @@ def test_without_the_hub_the_other_parts_are_measured(toy_data, without_corrupti
         assert "not-in-the-cache" in card["black_box"]["not_measured"] and card["standard"]["figure"] is not None
     entries = leaderboard.entries_of(json.loads((tmp_path / "run/results.json").read_text()), "Toys", "art-od audit")
     assert list(entries[0]["is_sturdier_than"]) == [entries[1]["victim_digest"]]
-    assert "Toys, 2 images" in leaderboard.page(entries) and "not measured" in leaderboard.page(entries)
+    page = leaderboard.page(entries, findings="")
+    assert "Toys, 2 images" in page and "not measured" in page
 
 
 def test_an_audit_that_can_measure_only_the_camera_gives_every_reason(toy, toy_data, without_corruptions, monkeypatch):
