@@ -4,9 +4,12 @@ from timm.layers import BatchNormAct2d
 from torch import nn
 from torchvision.ops import FrozenBatchNorm2d
 
-from art_od import Candidates, Detector, Pass
+from art_od import Candidates, Detector, Pass, evaluate
+from art_od.attacks import AttackInfo, GradientAttack
+from art_od.core import devices
 from art_od.core.identity import seeded
 from art_od.testing.common import untouched
+from art_od.testing.toy import ToyDetector
 
 
 class Awkward(nn.Module):
@@ -88,6 +91,25 @@ def test_bfloat16_is_used_only_where_the_hardware_gains_from_it(detector, monkey
     assert tuned.model.stem[0].weight.dtype == torch.float32
     (_, ours), (_, exact) = (logits_and_gradient(each, (64, 96)) for each in (tuned, detector))
     assert torch.cosine_similarity(ours.flatten(), exact.flatten(), 0) > 0.99
+
+
+@pytest.mark.parametrize(
+    ("bound", "precision"), [({}, "bfloat16"), ({"rms": 0.125}, "float32"), ({"l2": 0.1}, "float32")]
+)
+def test_a_faint_attack_takes_its_gradients_in_float32(bound, precision, detector, toy_data, monkeypatch):
+    used = set()
+
+    class Watching(GradientAttack):
+        info = AttackInfo(needs=("candidates",), threats=("linf", "rms"))
+
+        def objective(self, batch):
+            used.add(self.estimator.model.plain[0].weight.dtype)
+            return lambda images: self.estimator.query(images).candidates()[0].logits.mean()[None]
+
+    monkeypatch.setattr(devices, "_cpu_gains_from_bfloat16", lambda: True)
+    victim = detector.with_changes(class_names=ToyDetector().class_names[:2])
+    (row,) = evaluate(victim, Watching, toy_data, limit=1, queries=1, device="cpu", **bound).rows
+    assert row["precision"] == precision and used == {getattr(torch, precision)}
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

@@ -154,7 +154,7 @@ def test_a_fitting_step_is_the_same_in_one_pass_and_when_that_does_not_fit(attac
 def test_an_evicted_model_is_freed_at_once():
     models = Models(Setup(class_names=(), options=RunOptions(device="cpu")))
     named = Named.of("python:art_od.testing.toy:ToyDetector")
-    model = models.get(named, accelerated=True).model
+    model = models.get(named, precision="auto").model
     model.forward = Replayed(model.forward, torch.device("cpu"))
     held = weakref.ref(model)
     del model

@@ -61,6 +61,8 @@ class Attacker:
         self._options = setup.options
         self._models = models
         self._is_ready = False
+        # A faint change is no larger than the rounding of bfloat16, which then misleads the gradient.
+        self._precision = "float32" if trial.protocol.rms or trial.protocol.l2 else setup.options.precision
         self._is_oblivious = isinstance(trial.protocol, ObliviousProtocol)
         self._common_facts = AttackFacts()
         """What building, accelerating and fitting showed, which holds for every image."""
@@ -339,7 +341,7 @@ class Attacker:
         return digest(source, named.files(), [each.code for each in profiles], Spec.parse(named.spec).target)
 
     def _uses_bfloat16(self, surrogates: Sequence[Named]) -> bool:
-        if self._options.precision != "auto":
+        if self._precision != "auto":
             return False
         if self._options.acceleration and any(has_bfloat16(each.device) for each in self._brought):
             return True
@@ -353,9 +355,9 @@ class Attacker:
         named = [] if self._info.black_box else [(self._victim, self.trial.victim)]
         if self._info.surrogate_needs or self._info.trains:
             named += zip(self._surrogates, self.trial.surrogates, strict=True)
-        pairs = [(detector, self._models.get(name, accelerated=True)) for detector, name in named]
+        pairs = [(detector, self._models.get(name, precision=self._precision)) for detector, name in named]
         if self._options.acceleration:
-            pairs += [(detector, detector.accelerated(self._options.precision)) for detector in self._brought]
+            pairs += [(detector, detector.accelerated(self._precision)) for detector in self._brought]
         for detector, fast in pairs:
             detector.use_model(fast.model)
         causes = [fast.not_accelerated for _, fast in pairs if fast.not_accelerated]
@@ -433,7 +435,7 @@ class Attacker:
         """Undo whatever the attack does to a model's weights, and note it in `facts`."""
         self._models.guard_weights()
         try:
-            with true_float32() if self._options.precision == "float32" else nullcontext():
+            with true_float32() if self._precision == "float32" else nullcontext():
                 yield
         finally:
             if self._models.restore_weights():

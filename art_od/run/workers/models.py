@@ -28,9 +28,10 @@ from art_od.run.workers.weights import Snapshot
 @dataclass
 class _Loaded:
     plain: Detector
-    accelerated: Detector | None = None
+    accelerated: dict[str, Detector] = field(default_factory=dict)
+    """By precision."""
     snapshots: list[Snapshot] = field(default_factory=list)
-    """Of the plain model, and then of the accelerated one."""
+    """Of the plain model, and then of the accelerated ones."""
 
 
 class Models:
@@ -65,7 +66,7 @@ class Models:
     def guard_weights(self) -> None:
         """Take a copy of the weights of every model that is held. Call it before an attack's code runs."""
         for loaded in self._loaded.values():
-            held = [each for each in (loaded.plain, loaded.accelerated) if each is not None]
+            held = [loaded.plain, *loaded.accelerated.values()]
             loaded.snapshots += [Snapshot(each.model) for each in held[len(loaded.snapshots) :]]
 
     def restore_weights(self) -> bool:
@@ -73,16 +74,16 @@ class Models:
         were_changed = [each.restore() for loaded in self._loaded.values() for each in loaded.snapshots]
         return any(were_changed)
 
-    def get(self, named: Named, *, accelerated: bool = False) -> Detector:
-        """The detector behind its defences."""
+    def get(self, named: Named, *, precision: str | None = None) -> Detector:
+        """The detector behind its defences. With a `precision`, it is the accelerated copy, where there can be one."""
         options = self._setup.options
         defences = self._defences(named)
         loaded = self._load(named)
         detector = loaded.plain
-        if accelerated and options.acceleration and not any(isinstance(each, FeatureDefence) for each in defences):
-            if loaded.accelerated is None:
-                loaded.accelerated = detector.accelerated(options.precision)
-            detector = loaded.accelerated
+        if precision and options.acceleration and not any(isinstance(each, FeatureDefence) for each in defences):
+            if precision not in loaded.accelerated:
+                loaded.accelerated[precision] = detector.accelerated(precision)
+            detector = loaded.accelerated[precision]
         detector = detector.with_changes()
         if defences:
             detector.set_params(preprocessing_defences=[*defences, *(detector.preprocessing_defences or ())])
