@@ -2,22 +2,22 @@
 
 python -m benchmarks.audit_design RUN_FOLDER... [--samples 500]
 
-For each attack, it gives the coverage of a drop's interval on as many images as the audit's rule asks for. For all five
-severities of a family of corruptions, it sets the share kept at mixed severities beside the full figure.
+For each attack, and each family of corruptions at mixed severities, it gives the coverage of the interval on as many
+images as the audit's rule asks for. For all five severities, it sets the share kept at mixed ones beside the full one.
 """
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from art_od.analyses.audit.samples import needed_for_drops
+from art_od.analyses.audit.samples import FIRST_SAMPLE, WIDEST, WIDEST_KEPT, images_needed
 from art_od.analyses.corruptions.measure import CorruptionMeans, corruption_means
-from art_od.analyses.evaluation.measure import scored_rows
+from art_od.analyses.evaluation.measure import ScoredRow, scored_rows
 from art_od.core.grouping import grouped
-from art_od.metrics.estimate import Estimate, drop, estimate, kept, mean
-from art_od.metrics.pooled import Matches, pooled_ap50
+from art_od.metrics.estimate import Estimate, Figure, drop, estimate, kept, mean
+from art_od.metrics.pooled import pooled_ap50
 from art_od.results.detections import RowDetections
 from art_od.results.row import read_rows
 from art_od.results.store import open_store
@@ -26,17 +26,34 @@ from art_od.threats.corruption import mixed_severity
 _MOST_IMAGES = 500
 
 
-def drop_by_the_rule(clean: Matches, attacked: Matches, random: np.random.Generator) -> Estimate:
-    drawn = random.integers(clean.images, size=_MOST_IMAGES)
-    count = needed_for_drops(0, [])
+def by_the_rule(measure: Callable[[np.ndarray], Figure], drawn: np.ndarray, widest: float) -> Estimate:
+    """What `measure` gives on as many of the `drawn` images as an audit would take."""
+    count = FIRST_SAMPLE
     while True:
-        images = drawn[:count]
-        found = estimate(drop(pooled_ap50(attacked.of_images(images)), pooled_ap50(clean.of_images(images))))
-        assert found and found.interval
-        needed = min(_MOST_IMAGES, needed_for_drops(count, [found.interval[1] - found.interval[0]]))
+        found = estimate(measure(drawn[:count]))
+        assert found
+        needed = min(len(drawn), images_needed(count, [found.interval], widest))
         if needed == count:
             return found
         count = needed
+
+
+def coverage_by_the_rule(
+    rows: Sequence[ScoredRow], share: Callable[[Figure, Figure], Figure], widest: float, samples: int
+) -> str:
+    """Of the `share`, such as the drop, that the mean of `rows` has of their clean figure."""
+    clean = RowDetections(rows[0]).matches(clean=True)
+    changed = [RowDetections(row).matches(clean=False) for row in rows]
+
+    def measure(images: np.ndarray) -> Figure:
+        scores = [pooled_ap50(each.of_images(images)) for each in changed]
+        return share(mean(scores), pooled_ap50(clean.of_images(images)))
+
+    truth = measure(np.arange(clean.images)).value
+    draws = np.random.default_rng(0).integers(clean.images, size=(samples, _MOST_IMAGES))
+    found = [by_the_rule(measure, drawn, widest) for drawn in draws]
+    images = np.mean([own.images for own in found])
+    return f"{truth:.1f} is covered in {coverage(found, truth):.1f} %, on {images:.0f} images"
 
 
 def coverage(estimates: Sequence[Estimate], truth: float) -> float:
@@ -77,12 +94,11 @@ def main() -> None:
         with open_store(folder) as store:
             rows = [row for row in scored_rows(read_rows(store)) if row.drop is not None]
             for row in (row for row in rows if not row.limits.corruption):
-                clean, attacked = (RowDetections(row).matches(clean=each) for each in (True, False))
-                found = [drop_by_the_rule(clean, attacked, random) for _ in range(arguments.samples)]
-                print(
-                    f"{row.victim}, {row.attack}, {row.threat.label}: a drop of {row.drop:.1f} is covered in "
-                    f"{coverage(found, row.drop or 0):.1f} %, on {np.mean([own.images for own in found]):.0f} images"
-                )
+                text = coverage_by_the_rule([row], drop, WIDEST, arguments.samples)
+                print(f"{row.victim}, {row.attack}, {row.threat.label}: a drop of {text}")
+            for means in (each for each in corruption_means(rows) if each.is_mixed):
+                text = coverage_by_the_rule(means.rows, kept, WIDEST_KEPT, arguments.samples)
+                print(f"{means.rows[0].victim}, {means.family}: a share kept of {text}")
             for means in (each for each in corruption_means(rows) if each.kept and not each.is_mixed):
                 assert means.kept
                 found = at_mixed_severities(means, arguments.samples, random)

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from art_od.cli import options
 from art_od.cli.options import of_threats, specs
 from art_od.core.options import listed, number
+from art_od.threats.corruption import MIXED
 
 
 @options.taking()
@@ -42,7 +43,8 @@ def command(
         of_threats(metavar="NAME", help="Such as fog,rain. all is COCO-C's fifteen, and camera what cameras meet."),
     ] = None,
     severity: Annotated[
-        list[str] | None, of_threats(metavar="LEVELS", help="Of the corruptions; by default 1,2,3,4,5.")
+        list[str] | None,
+        of_threats(metavar="LEVELS", help="Of the corruptions; by default 1,2,3,4,5. mixed gives each image one."),
     ] = None,
     jpeg_quality: Annotated[
         int | None, of_threats(metavar="Q", help="Not standard: compress attacked images before scoring.")
@@ -70,7 +72,7 @@ def command(
         l2=_numbers("--l2", l2),
         jpeg_quality=jpeg_quality,
         corruption=corruption or [],
-        severity=_numbers("--severity", severity),
+        severity=MIXED if severity == [MIXED] else _numbers("--severity", severity),
         surrogates=surrogate or [],
         score_on=score_on or [],
         **options.in_run_folder(keywords, victims[0], data),

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 _SSIM_WINDOW = 7
-_STRIP_PIXELS = 2**20
+_STRIP_PIXELS = 2**17  # A strip's sums then stay in the CPU's cache.
 _MOST_EXACT_PIXELS, _SAMPLED_STRIPS, _SAMPLED_ROWS = 2**24, 40, 16
 _STEADY_MEANS, _STEADY_SPREADS = (0.01 * 255) ** 2, (0.03 * 255) ** 2
 

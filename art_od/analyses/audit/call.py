@@ -32,18 +32,21 @@ class _Cost(NamedTuple):
 
     predictions: int
     seconds: float
-    needs_all_images: bool
+    images: float
+    """How many it usually takes, if there are so many."""
     share: int
     """Its weight when time is limited. What one part leaves goes to those after it."""
+    shared_seconds: float = 0
+    """Spent once, however many detectors there are."""
 
 
 _COSTS = {
-    "standard": _Cost(8, 0.1, False, 1),
-    "patch": _Cost(20, 0.1, False, 2),
-    "camera": _Cost(5, 0.5, True, 1),
-    "corruptions": _Cost(15, 2, True, 3),
-    "black_box": _Cost(10, 15, False, 4),
-    "breaking_point": _Cost(60, 0.3, True, 9),
+    "standard": _Cost(8, 0.1, FIRST_SAMPLE, 1),
+    "patch": _Cost(20, 0.1, FIRST_SAMPLE, 2),
+    "camera": _Cost(5, 0.1, 8 * FIRST_SAMPLE, 1, shared_seconds=0.4),
+    "corruptions": _Cost(15, 0.3, 8 * FIRST_SAMPLE, 3, shared_seconds=1.7),
+    "black_box": _Cost(10, 5, FIRST_SAMPLE, 4, shared_seconds=10),
+    "breaking_point": _Cost(60, 0.3, math.inf, 9),
 }
 """In the order of the work."""
 _FOR_THE_LAST_REPORT = 0.03  # Of the time.
@@ -101,8 +104,9 @@ def _forecast(run: Run, lacking: Mapping[Named, Mapping[str, str]]) -> str:
     minutes = {}
     for part, each in seconds.items():
         if each:
-            count = images if _COSTS[part].needs_all_images else min(images, FIRST_SAMPLE)
-            minutes[part] = each * count / (run.options.workers or 1) / 60
+            both = each + _COSTS[part].shared_seconds
+            count = min(images, _COSTS[part].images)
+            minutes[part] = both * count / (run.options.workers or 1) / 60
     parts = ", ".join(f"{part.replace('_', ' ')} {each:.0f}" for part, each in minutes.items())
     return (
         f"{VERSION} of {images} images will take roughly {max(1, round(sum(minutes.values())))} minutes on a CPU "

@@ -1,20 +1,21 @@
 """The six parts of an audit, and the scorecards that their rows give."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from art_od.analyses.audit.samples import (
     FIRST_SAMPLE,
+    WIDEST,
+    WIDEST_KEPT,
     Rows,
-    needed_for_drops,
+    images_needed,
     on_growing_samples,
     remove_other_samples,
     sample_of,
 )
 from art_od.analyses.breaking_point.measure import BreakingPoint, Ladder, search
-from art_od.analyses.corruptions.measure import CorruptionMeans, corruption_trials
+from art_od.analyses.corruptions.measure import CorruptionMeans, corruption_means, corruption_trials
 from art_od.analyses.evaluation.measure import ScoredRow, scored_rows
 from art_od.attacks.auto.transfer import AutoTransfer
 from art_od.core.errors import UsageError, import_extra
@@ -171,20 +172,18 @@ def _attacked_rows(run: Run, attack: str, victims: list[Named], deadline: float)
     ]
 
     def needed(count: int, rows: Rows) -> int:
-        return needed_for_drops(count, [_width(row.drop_interval) for row in rows])
+        return images_needed(count, [row.drop_interval for row in rows], WIDEST)
 
     return on_growing_samples(run, lambda sample: scored_rows(sample.rows(trials)), needed, deadline)
 
 
-def _width(interval: Sequence[float | None] | None) -> float:
-    low, high = interval or (None, None)
-    return math.inf if low is None or high is None else high - low
-
-
 def _corrupted_rows(run: Run, group: str, victims: list[Named], deadline: float) -> Rows:
-    trials = corruption_trials(victims, [group], [MIXED], run.protocol)
-    total = len(run.selection.images)
-    return on_growing_samples(run, lambda sample: scored_rows(sample.rows(trials)), lambda *_: total, deadline)
+    trials = corruption_trials(victims, [group], MIXED, run.protocol)
+
+    def needed(count: int, rows: Rows) -> int:
+        return images_needed(count, [interval_of(each.kept) for each in corruption_means(rows)], WIDEST_KEPT)
+
+    return on_growing_samples(run, lambda sample: scored_rows(sample.rows(trials)), needed, deadline)
 
 
 def _ladder_rows(run: Run, victims: list[Named], deadline: float) -> Rows:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from art_od.analyses.evaluation.measure import ScoredRow
 from art_od.run.feeding import OutOfTime
@@ -11,6 +11,8 @@ from art_od.run.run import Run
 FIRST_SAMPLE = 40
 WIDEST = 15
 """The points of the widest interval at which an attack's drop needs no more images."""
+WIDEST_KEPT = 7
+"""The same for a share kept under corruptions, in which detectors differ less."""
 _LEAST = 2
 _MOST_GROWTH = 4  # Under a deadline. A step that is cut short is of no use.
 _LEAST_GROWTH = 1.1
@@ -24,11 +26,16 @@ def sample_of(run: Run, count: int) -> Run:
     return run.part(set(sorted(image.key for image in run.selection.images)[:count]), is_sample=True)
 
 
-def needed_for_drops(count: int, widths: Sequence[float]) -> int:
-    """How many images an attack needs, given the widths of its drops' intervals on `count` images."""
+def images_needed(count: int, intervals: Iterable[Sequence[float | None] | None], widest: float) -> int:
+    """How many images a part needs, given the intervals of its figures on `count` images."""
     if count < FIRST_SAMPLE:
         return FIRST_SAMPLE
-    return 2 * count if any(each > WIDEST for each in widths) else count
+    return 2 * count if any(_width(each) > widest for each in intervals) else count
+
+
+def _width(interval: Sequence[float | None] | None) -> float:
+    low, high = interval or (None, None)
+    return math.inf if low is None or high is None else high - low
 
 
 def on_growing_samples(

@@ -162,11 +162,12 @@ def _differences(pairing: Pairing, confidence: float | None, tags: Path | None) 
         found += clean
         rows = [pair for pair in pairs if pair in pairing.pairs]
         for pair in rows:
-            if not pair.new.limits.corruption:
+            if not pair.family:
                 found += _compared([pair], "attacked", thresholds, tags, may_be_same=is_same)
-        # Corruptions are compared by their mean, as they are reported.
-        for corrupted in grouped((pair for pair in rows if pair.new.limits.corruption), lambda pair: pair.images):
-            found += _compared(corrupted, "corrupted", thresholds, tags, may_be_same=is_same)
+        # Each family has its own mean, or COCO-C's fifteen kinds would hide a loss under the camera's five.
+        corrupted = (pair for pair in rows if pair.family)
+        for family in grouped(corrupted, lambda pair: (pair.family, pair.images)):
+            found += _compared(family, "corrupted", thresholds, tags, may_be_same=is_same)
     return found + [_of_searches(*search) for search in pairing.searches]
 
 

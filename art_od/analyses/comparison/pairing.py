@@ -21,6 +21,7 @@ from art_od.results.notices import Kind, Notice
 from art_od.results.row import Row, doubts_of, read_rows
 from art_od.results.store import RunStore
 from art_od.run.inputs import DEFAULT_ATTACK
+from art_od.threats.corruption import family_of
 
 Side = Literal["old", "new"]
 
@@ -71,6 +72,11 @@ class Pair:
     def units(self) -> list[int]:
         frames = dict(zip(self.old.images.keys, self.old.images.frames, strict=True))
         return units_of([frames[key] for key in self.images])
+
+    @property
+    def family(self) -> str | None:
+        """Of its corruption, if it has one."""
+        return family_of(self.new.limits.corruption) if self.new.limits.corruption else None
 
     @property
     def doubts(self) -> list[Notice]:

@@ -58,12 +58,13 @@ def difference_json(judged: Judged) -> DifferenceJson:
     own = judged.difference
     is_search = own.measure == "breaking_point"
     row = own.pair.new if own.condition == "attacked" and not is_search else None
+    family = own.pair.family if own.condition == "corrupted" else None
     verdict = judged.verdict
     content: DifferenceJson = {
         "victim": own.pair.new.victim,
         "source": row.source if row else None,
         "attack": row.attack if row else None,
-        "threat": row.threat.label if row else None,
+        "threat": row.threat.label if row else family,
         "queries": row.limits.queries if row else None,
         "images": len(own.pair.images),
         "resampled": len(set(own.pair.units)),

@@ -32,7 +32,7 @@ def figure_name(own: Difference) -> str:
     if own.condition == "clean":
         return f"clean {name}"
     if own.condition == "corrupted":
-        return f"mean {name} under corruption"
+        return f"mean {name} under {own.pair.family} corruptions"
     if own.measure == "breaking_point":
         return name
     name += f" under {row.attack}"
@@ -163,13 +163,15 @@ def _advice(decision: Decision) -> str:
     if verdict.reason in ("missing", "doubted"):
         return "Mend what is missing or in doubt, and compare again."
     undecided = (each.difference.pair for each in decision.judged if each.verdict and not each.verdict.passes)
-    rows = (row for pair in undecided for row in (pair.old, pair.new))
-    # An audit stops giving an attack images at an interval that is wider than most margins.
-    sampled = distinct(row.attack for row in rows if row.is_sample and row.threat.kind in ("linf", "patch"))
-    if sampled:
-        attacks = " ".join(f"--attack {each}" for each in sampled)
+    # An audit stops adding images at an interval that is wider than most margins.
+    sampled = [pair for pair in undecided if pair.old.is_sample or pair.new.is_sample]
+    options = distinct(f"--attack {pair.new.attack}" for pair in sampled if pair.new.threat.kind in ("linf", "patch"))
+    groups = distinct("all" if pair.family == "COCO-C" else pair.family for pair in sampled if pair.family)
+    if groups:
+        options.append(f"--corruption {','.join(groups)} --severity mixed")
+    if options:
         return (
-            f"The audit attacked only some of the images. Run `art-od evaluate {attacks}` into both folders and "
+            f"The audit took only some of the images. Run `art-od evaluate {' '.join(options)}` into both folders and "
             "compare again, or allow a larger margin."
         )
     return "Measure both on more images, or allow a larger margin."

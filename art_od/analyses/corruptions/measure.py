@@ -64,10 +64,13 @@ def corruptions_among(given: str | Corrupt | Iterable[str | Corrupt]) -> list[st
 
 
 def corruption_trials(
-    detectors: Sequence[Named], kinds: Sequence[str | Corrupt], severities: int | Sequence[Severity], protocol: Protocol
+    detectors: Sequence[Named], kinds: Sequence[str | Corrupt], severities: Severity | Sequence[int], protocol: Protocol
 ) -> list[Trial]:
     """A trial for each corruption and severity. Each image is corrupted once, for all `detectors`."""
-    levels = distinct(severities if isinstance(severities, Iterable) else [severities])
+    if isinstance(severities, str) or not isinstance(severities, Iterable):
+        levels = [severities]
+    else:
+        levels = list(distinct(severities))
     if not levels:
         raise UsageError("severity is an empty list; leave it out for all five")
     attacks = [

@@ -22,7 +22,7 @@ from art_od.run.inputs import DEFAULT_ATTACK, DEFAULT_VICTIM, Attacks, Data, Run
 from art_od.run.options import RunOptions
 from art_od.run.run import open_run
 from art_od.run.trials import NO_ATTACK, Named, Trial, name_all, name_each
-from art_od.threats.corruption import SEVERITIES
+from art_od.threats.corruption import SEVERITIES, Severity
 
 
 @showing_keywords(RunOptions)
@@ -38,7 +38,7 @@ def evaluate(
     l2: float | Sequence[float] | None = None,
     jpeg_quality: int | None = None,
     corruption: str | Corrupt | Sequence[str | Corrupt] = (),
-    severity: int | Sequence[int] | None = None,
+    severity: Severity | Sequence[int] = None,
     surrogates: Victims = (),
     score_on: Victims = (),
     **keywords: Unpack[RunKeywords],
@@ -53,7 +53,7 @@ def evaluate(
     `protocol` is a name, which `queries`, `jpeg_quality` and the bounds `epsilon`, `rms` and `l2` adjust; a list of
     numbers sweeps. `epsilon` and `rms` are in 8-bit levels. In their place `protocol` may be one `Protocol` or several.
     `corruption` has names, `all` for COCO-C's, `camera`, or functions of an 8-bit image (H, W, 3) and a severity. Each
-    runs at each `severity`, by default all five; one of MAITE's augmentations runs once.
+    runs at each `severity`, by default all five; `mixed` gives each image one. MAITE's augmentations run once.
     Only `classes` are attacked and scored. Recall and precision are taken
     at `confidence`, and recall is broken down by class, size and the `tags` of a CSV file.
     `acceleration=False` attacks the model itself in place of its accelerated copy. `batch_size` is the most images

@@ -60,11 +60,11 @@ def test_stopping_by_the_rule_keeps_the_coverage(mean):
         objects = 1 + random.geometric(0.2, 640)
         lost = random.binomial(objects, random.beta(3 * mean, 3 * (1 - mean), 640))
         count = 0
-        needed = samples.needed_for_drops(0, [])
+        needed = samples.FIRST_SAMPLE
         while needed > count:
             count = needed
             low, high = estimate(rate(lost[:count], objects[:count])).interval
-            needed = min(640, samples.needed_for_drops(count, [high - low]))
+            needed = min(640, samples.images_needed(count, [(low, high)], samples.WIDEST))
         held.append(low <= 100 * mean <= high and high - low <= samples.WIDEST)
     assert np.mean(held) > 0.925
 
@@ -74,7 +74,7 @@ def test_an_attack_gets_more_images_only_while_its_interval_is_wide(only, toy_sp
     monkeypatch.setattr(samples, "FIRST_SAMPLE", 3)
     counts = []
     for widest, out in ((math.inf, "few"), (0, "all")):
-        monkeypatch.setattr(samples, "WIDEST", widest)
+        monkeypatch.setattr(measure, "WIDEST", widest)
         result = art_od.audit(toy_spec, twelve, out=out)
         (row,) = result.rows  # Those of the smaller samples are gone.
         counts.append(result.scorecards[0]["standard"]["images"])
@@ -93,11 +93,32 @@ def test_an_attack_gets_more_images_only_while_its_interval_is_wide(only, toy_sp
 def test_a_gate_that_a_sample_cannot_decide_names_the_command_that_adds_images(only, toy, twelve, monkeypatch, cli):
     only("patch")
     monkeypatch.setattr(samples, "FIRST_SAMPLE", 3)
-    monkeypatch.setattr(samples, "WIDEST", math.inf)
+    monkeypatch.setattr(measure, "WIDEST", math.inf)
     art_od.audit(toy, twelve, out="old")
     art_od.audit(changed(toy, logits=lambda logits: logits + 0.01), twelve, out="new")
     status, _, _ = cli("compare", "old", "new", "--fail-if-worse", 1, "--out", "gate")
     assert status == 3 and "art-od evaluate --attack auto-patch" in conclusion("gate")
+
+
+@pytest.mark.slow
+def test_corruptions_get_more_images_while_their_interval_is_wide_or_a_gate_asks(
+    only, toy_spec, twelve, monkeypatch, cli
+):
+    only("camera")
+    monkeypatch.setattr(samples, "FIRST_SAMPLE", 3)
+    victims = {
+        "few": f"{toy_spec},label=mine",
+        "all": changed(ToyDetector(), logits=lambda x: x + 0.01).with_changes(name="mine"),
+    }
+    for widest, out, count in ((math.inf, "few", 3), (0, "all", 12)):
+        monkeypatch.setattr(measure, "WIDEST_KEPT", widest)
+        assert art_od.audit(victims[out], twelve, out=out).scorecards[0]["camera"]["images"] == count
+
+    options = "--corruption camera --severity mixed"
+    assert cli("compare", "few", "all", "--fail-if-worse", 1, "--out", "gate")[0] == 3
+    assert f"art-od evaluate {options} into" in conclusion("gate")
+    assert cli("evaluate", "--victim", victims["few"], "--data", twelve, *options.split(), "--out", "few")[0] == 0
+    assert {each["images"] for each in art_od.compare("few", "all").differences} == {12}
 
 
 @pytest.mark.slow

@@ -74,13 +74,16 @@ def test_mpc_and_rpc_are_those_of_pycocotools_on_the_librarys_images(cli, toy, t
     )
 
 
-def test_runs_are_compared_by_their_mean(toy_data, tmp_path):
+def test_runs_are_compared_by_the_mean_of_each_family(toy_data, tmp_path):
+    options = {"corruption": ["contrast", "rain"], "severity": [1, 2]}
     for seed in (0, 1):
         victim = ToyDetector(seed).with_changes(name="mine")
-        result = art_od.evaluate(victim, (), toy_data, corruption="contrast", severity=[1, 2], out=tmp_path / str(seed))
-    figures = {each["figure"]: each for each in art_od.compare(tmp_path / "0", tmp_path / "1").differences}
-    assert figures.keys() == {"clean_pooled_ap50", "corrupted_pooled_ap50"}
-    assert figures["corrupted_pooled_ap50"]["new"] == pytest.approx(result.corruptions[0]["mpc_pooled_ap50"])
+        result = art_od.evaluate(victim, (), toy_data, **options, out=tmp_path / str(seed))
+    differences = art_od.compare(tmp_path / "0", tmp_path / "1").differences
+    assert {each["figure"] for each in differences} == {"clean_pooled_ap50", "corrupted_pooled_ap50"}
+    means = {each["threat"]: each["new"] for each in differences if each["threat"]}
+    assert means == pytest.approx({each["family"]: each["mpc_pooled_ap50"] for each in result.corruptions})
+    assert means["COCO-C"] != means["camera"]
 
 
 @pytest.mark.parametrize(
