@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from art_od.analyses.audit.measure import PARTS, Part
-from art_od.analyses.audit.present import TITLES, part_cell
+from art_od.analyses.audit.present import TITLES, part_cell, sample_note
 from art_od.core.files import slug
 from art_od.report.cells import Cell
-from art_od.report.sentences import listed
 from art_od.report.table import Table
 from benchmarks.leaderboard_plot import write_plot
 
@@ -104,7 +103,7 @@ def _note(entries: list[Entry]) -> str:
     for part in PARTS:
         counts = sorted({each[part]["images"] for each in entries} - {None})
         if counts and counts != [first["images"]]:
-            notes.append(f"{TITLES[part].partition(':')[0]}: from {listed(map(str, counts))} of the images.")
+            notes.append(sample_note(part, counts))
     if first["labels"] == "model-labelled":
         notes.append("The references are model-labelled: each detector is scored against its own clean predictions.")
     if any(each[part]["warnings"] for each in entries for part in PARTS):

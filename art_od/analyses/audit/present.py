@@ -88,6 +88,11 @@ def _part_json(name: str, part: Part) -> PartJson:
     return {**content, "attack_version": part.rows[0].attack_version, "surrogates": part.rows[0].surrogates}
 
 
+def sample_note(part: str, counts: Sequence[int | None]) -> str:
+    """For a part that did not take all the images."""
+    return f"{TITLES[part].partition(':')[0]}: from {listed(map(str, counts))} of the images."
+
+
 def scorecard_table(cards: Sequence[Scorecard]) -> Table | None:
     if not cards:
         return None
@@ -104,7 +109,7 @@ def scorecard_table(cards: Sequence[Scorecard]) -> Table | None:
     for name in PARTS:
         fewer = distinct(card.parts[name].images for card in cards if card.row and _has_fewer(card, name))
         if fewer:
-            notes.append(f"{TITLES[name].partition(':')[0]}: from {listed(map(str, fewer))} of the images.")
+            notes.append(sample_note(name, fewer))
     if any(part.doubts for card in cards for part in card.parts.values()):
         notes.append(DOUBTED)
     for card in cards:
