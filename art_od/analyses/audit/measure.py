@@ -187,14 +187,14 @@ def _corrupted_rows(run: Run, group: str, victims: list[Named], deadline: float)
 
 
 def _ladder_rows(run: Run, victims: list[Named], deadline: float) -> Rows:
-    """A first sample finds the rungs, so that all images are attacked only at those that matter."""
-    rungs: dict[Named, int] = {}
+    """A first sample finds the rungs and the attack, so that all images get only those that matter."""
+    ladders: dict[Named, Ladder] = {}
 
     def measure(sample: Run) -> Rows:
-        found = search(sample, victims, rungs)
+        found = search(sample, victims, ladders)
         for victim, rows in found.items():
             if ladder := Ladder.of(rows):
-                rungs[victim] = ladder.rung_below_point
+                ladders[victim] = ladder
         return [row for rows in found.values() for row in rows]
 
     total = len(run.selection.images)

@@ -137,23 +137,37 @@ def trial_at(victim: Named, rung: int, protocol: Protocol) -> Trial:
 
 
 def search(
-    run: Run, victims: Sequence[Named], first_rungs: Mapping[Named, int] | None = None
+    run: Run, victims: Sequence[Named], samples: Mapping[Named, Ladder] | None = None
 ) -> dict[Named, list[ScoredRow]]:
-    """The rungs that enclose each victim's breaking point, by `auto` or by a rival that has proved stronger."""
-    found = climb(run, [trial_at(victim, (first_rungs or {}).get(victim, FIRST), run.protocol) for victim in victims])
+    """The rungs that enclose each victim's breaking point, by `auto` or by a rival that has proved stronger.
+
+    A victim whose ladder on some of the images is among the `samples` starts from its rung, and with its attack.
+    """
+    samples = samples or {}
+    found = climb(run, [_first_trial(victim, samples.get(victim), run.protocol) for victim in victims])
     for victim in victims:
         ladder = Ladder.of(found[victim])
         if ladder is None:
             continue
-        rung = ladder.rung_below_point
-        trial = trial_at(victim, rung, run.protocol)
-        rivals = rivalries(run, trial, ladder.rows[rung])
-        if stronger := strongest(rivals):
-            found |= climb(run, [with_rival(trial, stronger.attack)])
-            ladder = Ladder.of(found[victim])
+        rivals = samples[victim].rivals if victim in samples else []
+        if not strongest(rivals):
+            rung = ladder.rung_below_point
+            trial = trial_at(victim, rung, run.protocol)
+            rivals = rivalries(run, trial, ladder.rows[rung])
+            if stronger := strongest(rivals):
+                found |= climb(run, [with_rival(trial, stronger.attack)])
+                ladder = Ladder.of(found[victim])
         if ladder is not None:
             _record(ladder, rivals)
     return found
+
+
+def _first_trial(victim: Named, sample: Ladder | None, protocol: Protocol) -> Trial:
+    if sample is None:
+        return trial_at(victim, FIRST, protocol)
+    trial = trial_at(victim, sample.rung_below_point, protocol)
+    stronger = strongest(sample.rivals)
+    return with_rival(trial, stronger.attack) if stronger else trial
 
 
 def climb(run: Run, first_trials: Sequence[Trial]) -> dict[Named, list[ScoredRow]]:

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import art_od
+from art_od.analyses.audit import call, measure
 from art_od.attacks import Auto
 from art_od.testing import FALSE_DEFENCES
 from art_od.testing.common import photographs
@@ -26,19 +27,37 @@ def test_an_attack_that_has_converged_keeps_its_ten_queries_and_says_so(toy, dat
     assert "a longer attack did not do clearly better" in (tmp_path / "report.html").read_text("utf-8")
 
 
-def test_a_longer_attack_that_does_clearly_better_takes_over(toy, data, tmp_path, monkeypatch):
+@pytest.fixture
+def aimless_images(monkeypatch):
+    """Makes `auto` aimless with ten queries, and holds the sum of each image that it has attacked so."""
     perturb = Auto.perturb
+    sums = set()
 
     def aimless_with_ten_queries(attack, batch):
         change = perturb(attack, batch) - batch.images
-        return batch.images + (change.roll(7, 3) if attack.queries == 10 else change)
+        if attack.queries != 10:
+            return batch.images + change
+        sums.add(float(batch.images.sum()))
+        return batch.images + change.roll(7, 3)
 
     monkeypatch.setattr(Auto, "perturb", aimless_with_ten_queries)
+    return sums
+
+
+def test_a_longer_attack_that_does_clearly_better_takes_over(toy, data, tmp_path, aimless_images):
     (point,) = art_od.breaking_point(toy, data, out=tmp_path).breaking_points
     longer = point["rivals"][0]
     assert point["queries"] == 50 and longer["is_stronger"] and point["rms"] < longer["rms"]
     assert "The stronger was used" in (tmp_path / "report.html").read_text("utf-8")
     assert not art_od.compare(tmp_path, tmp_path, fail_if_worse=5).failed
+
+
+def test_an_audit_gives_further_images_only_the_attack_that_won_on_its_sample(toy, data, aimless_images, monkeypatch):
+    others = {part: "left out" for part in measure.PARTS if part != "breaking_point"}
+    monkeypatch.setattr(call, "_lacking", lambda *_: others)
+    monkeypatch.setattr(measure, "FIRST_SAMPLE", 9)
+    (point,) = art_od.audit(toy, data, batch_size=1).breaking_points
+    assert (point["queries"], point["images"], len(aimless_images)) == (50, 10, 9) and point["rivals"][0]["is_stronger"]
 
 
 def test_an_attack_without_gradients_takes_over_where_they_are_cut(toy, data):
