@@ -156,10 +156,13 @@ class Runner:
         executor = self._feeder.executor
         self.score_clean(trial.victim)
         stored = self._store.attacked(plan.attack_key)
+        needing_pngs = set(self._selection.images if keep_pngs else ())
+        if trial.is_shared and not self._options.save_images:  # They are thrown away once all have scored them.
+            needing_pngs = {image for named in trial.score_on for image in self._unscored(plan.attack_key, named)}
         images = [
             image
             for image in self._selection.images
-            if image.key not in stored or (keep_pngs and not self._has_png(plan, image, stored[image.key]))
+            if image.key not in stored or (image in needing_pngs and not self._has_png(plan, image, stored[image.key]))
         ]
         fitted = None
         if images and plan.attack.info.trains:

@@ -31,9 +31,10 @@ def test_an_image_is_corrupted_once_for_all_victims_and_nothing_is_left_or_repea
     calls, corrupt = [], library.corrupt
     monkeypatch.setattr(library, "corrupt", lambda *a, **k: calls.append(1) or corrupt(*a, **k))
     victims = [f"python:art_od.testing.toy:ToyDetector,seed={seed}" for seed in (0, 1)]
-    for _ in range(2):
-        result = art_od.evaluate(victims, (), toy_data, corruption=["fog", "contrast"], severity=[1, 5], out=tmp_path)
-        assert len(calls) == 4 * 4 and len(result.rows) == 8 and not list(tmp_path.glob("images/*/*"))
+    options = {"corruption": ["fog", "contrast"], "severity": [1, 5], "out": tmp_path}
+    for count in (3, 4, 4):
+        result = art_od.evaluate(victims, (), toy_data, limit=count, **options)
+        assert len(calls) == 4 * count and len(result.rows) == 8 and not list(tmp_path.glob("images/*/*"))
     assert all(row["standard"] and row["source"] == row["victim"] and not row["images_dir"] for row in result.rows)
     assert {(row["constraint"], row["corruption"], row["severity"]) for row in result.rows} == {
         ("corruption", name, severity) for name in ("fog", "contrast") for severity in (1, 5)
