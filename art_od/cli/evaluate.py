@@ -5,7 +5,6 @@ from typing import Annotated, Any
 from art_od.cli import options
 from art_od.cli.options import of_threats, specs
 from art_od.core.options import listed, number
-from art_od.threats.corruption import MIXED
 
 
 @options.taking()
@@ -72,7 +71,7 @@ def command(
         l2=_numbers("--l2", l2),
         jpeg_quality=jpeg_quality,
         corruption=corruption or [],
-        severity=MIXED if severity == [MIXED] else _numbers("--severity", severity),
+        severity="mixed" if severity == ["mixed"] else _numbers("--severity", severity),
         surrogates=surrogate or [],
         score_on=score_on or [],
         **options.in_run_folder(keywords, victims[0], data),
