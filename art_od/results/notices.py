@@ -74,6 +74,11 @@ class Kind(Enum):
     )
     EARLIER_VERSION = Level.DOUBT, "it was measured on an earlier version of the detector"
     ATTACK_CHANGED = Level.DOUBT, "the attack changed from {old} to {new}, so measure the old model again"
+    SHORTER_SEARCH = (
+        Level.DOUBT,
+        "one breaking point rests on {own} queries and the other on {theirs}, which flatters the first; "
+        "measure it with `art-od breaking-point --queries {theirs}`",
+    )
 
     NOT_ACCELERATED = Level.NOTE, "{cause}"
     CAP_CUTS = (

@@ -19,7 +19,7 @@ _CHANCE = 0.1  # A false alarm costs only time.
 
 @dataclass(frozen=True, kw_only=True)
 class Rivalry:
-    """The pooled AP50 of the same few images: clean, under ten queries of `auto`, and under a rival."""
+    """The pooled AP50 of the same few images: clean, under the search's own `auto`, and under a rival."""
 
     attack: str
     queries: int
@@ -47,7 +47,7 @@ def rivalries(run: Run, trial: Trial, row: ScoredRow) -> list[Rivalry]:
     usual = pooled_ap50(detections.matches(clean=False).of_images(places))
 
     rms = trial.protocol.rms or 0
-    rivals = [trial.attack.label]
+    rivals = [trial.attack.label] if trial.protocol.queries < LONG_QUERIES else []
     if rms >= 1:  # A fainter change moves only a few values, which no search finds without a gradient.
         rivals.append(_WITHOUT_GRADIENTS)
     results = []
@@ -73,7 +73,7 @@ def rivalries(run: Run, trial: Trial, row: ScoredRow) -> list[Rivalry]:
 
 
 def strongest(rivals: list[Rivalry]) -> Rivalry | None:
-    """Of those that clearly beat ten queries of `auto`."""
+    """Of those that clearly beat the search's own attack."""
     return min((each for each in rivals if each.is_stronger), key=lambda each: each.rival, default=None)
 
 

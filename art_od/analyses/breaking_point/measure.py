@@ -18,6 +18,7 @@ from art_od.metrics.outcomes import match
 from art_od.metrics.robustness import drop
 from art_od.metrics.verdict import Verdict, exceeds
 from art_od.results.detections import RowDetections
+from art_od.results.notices import Kind, Notice
 from art_od.results.protocol import Protocol
 from art_od.results.row import Row, doubts_of
 from art_od.results.store import RunStore
@@ -29,6 +30,8 @@ from art_od.threats.rms import psnr_of
 _SEARCH = "search"
 """The kind of the store's documents that list the rows of a finished search."""
 _RIVALS = "rivals"
+_MOST_FLATTERY = 1.6
+"""Ten queries have given a trained detector up to this multiple of the breaking point that fifty give."""
 _OFF_LADDER: dict[float, Literal["below", "above"]] = {0: "below", math.inf: "above"}
 
 
@@ -54,6 +57,10 @@ class Ladder:
         """It stands for all in what they share."""
         return next(iter(self.rows.values()))
 
+    @property
+    def queries(self) -> int:
+        return self.first.protocol.queries
+
     @functools.cached_property
     def curve(self) -> Curve:
         first = self.first
@@ -78,7 +85,15 @@ class Ladder:
 
     def is_sturdier_than(self, other: "Ladder") -> Verdict:
         """By the ratio of their breaking points. Both must be about the same images."""
-        return exceeds(self.curve.ratio_to(other.curve), 1, doubts_of([*self.rows.values(), *other.rows.values()]))
+        ratio = self.curve.ratio_to(other.curve)
+        return exceeds(ratio, 1, self.doubts_beside(other, ratio))
+
+    def doubts_beside(self, other: "Ladder", ratio: Estimate | None) -> list[Notice]:
+        """Of the `ratio` of this breaking point to the other, as a sign that this detector is as sturdy or sturdier."""
+        doubts = doubts_of([*self.rows.values(), *other.rows.values()])
+        if self.queries < other.queries and not exceeds(ratio, _MOST_FLATTERY).passes:
+            doubts.append(Kind.SHORTER_SEARCH.notice(own=self.queries, theirs=other.queries))
+        return doubts
 
 
 @dataclass(frozen=True)
@@ -137,14 +152,19 @@ def trial_at(victim: Named, rung: int, protocol: Protocol) -> Trial:
 
 
 def search(
-    run: Run, victims: Sequence[Named], samples: Mapping[Named, Ladder] | None = None
+    run: Run,
+    victims: Sequence[Named],
+    samples: Mapping[Named, Ladder] | None = None,
+    *,
+    queries: int = Protocol.queries,
 ) -> dict[Named, list[ScoredRow]]:
     """The rungs that enclose each victim's breaking point, by `auto` or by a rival that has proved stronger.
 
     A victim whose ladder on some of the images is among the `samples` starts from its rung, and with its attack.
     """
     samples = samples or {}
-    found = climb(run, [_first_trial(victim, samples.get(victim), run.protocol) for victim in victims])
+    protocol = replace(run.protocol, queries=queries)
+    found = climb(run, [_first_trial(victim, samples.get(victim), protocol) for victim in victims])
     for victim in victims:
         ladder = Ladder.of(found[victim])
         if ladder is None:
@@ -152,7 +172,7 @@ def search(
         rivals = samples[victim].rivals if victim in samples else []
         if not strongest(rivals):
             rung = ladder.rung_below_point
-            trial = trial_at(victim, rung, run.protocol)
+            trial = trial_at(victim, rung, protocol)
             rivals = rivalries(run, trial, ladder.rows[rung])
             if stronger := strongest(rivals):
                 found |= climb(run, [with_rival(trial, stronger.attack)])

@@ -61,7 +61,7 @@ def breaking_point_json(point: BreakingPoint) -> BreakingPointJson:
         **subject_json(point.row),
         "seed": point.row.seed,
         "attack_version": point.row.attack_version,
-        "queries": point.row.protocol.queries,
+        "queries": point.ladder.queries,
         "rivals": [asdict(each) for each in point.rivals],
         "rms": point.rms,
         "off_ladder": point.off_ladder,
@@ -208,7 +208,8 @@ def breaking_conclusion(points: Sequence[BreakingPoint]) -> Conclusion:
         own.sure.append(f"Paired image by image, {name} is really sturdier than {listed(beaten)}.")
     if doubted:
         own.sure.append(f"The lead of {name} over {listed(doubted)} shows nothing, since their figures are in doubt.")
-        own.advice.append("Read in the remarks why these figures are doubted.")
+        if any(map(_doubts, measured)):
+            own.advice.append("Read in the remarks why these figures are doubted.")
     if level:
         lead = "Its lead" if beaten else f"The lead of {name}"
         own.sure.append(f"{lead} over {listed(level)} could be chance.")
@@ -218,6 +219,9 @@ def breaking_conclusion(points: Sequence[BreakingPoint]) -> Conclusion:
     if not own.sure:
         own.sure += how_sure("the breaking point", best.interval, significant, "")
     own.sure += _convergence(measured, names)
+    if varies(measured, lambda point: point.ladder.queries):
+        own.doubts.append("Fewer queries flatter a detector, so only a wide lead over one that met more is real.")
+        own.advice.append("Give all the same attack with `art-od breaking-point --queries 50`.")
     if best.interval and len(best.against) < len(others):
         own.doubts.append("Breaking points compare only on the same images, and not all of these were paired.")
     return own
@@ -230,7 +234,8 @@ def _convergence(points: Sequence[BreakingPoint], names: _Names) -> list[str]:
         if rival := strongest(point.rivals):
             sentences.append(
                 f"On {rival.images} images, {rival.queries} queries of {rival.attack} left {names.point(point)} a "
-                f"pooled AP50 of {shown(rival.rival)}, and ten of auto {shown(rival.usual)}. The stronger was used."
+                f"pooled AP50 of {shown(rival.rival)}, and the usual attack {shown(rival.usual)}. "
+                "The stronger was used."
             )
         elif point.rivals:
             converged.append(names.point(point))

@@ -18,7 +18,6 @@ from art_od.metrics.estimate import Estimate, Figure, difference, estimate, mean
 from art_od.metrics.ladder import Curve
 from art_od.metrics.verdict import Change, Limit, Verdict, exceeds, gate
 from art_od.results.notices import Notice
-from art_od.results.row import doubts_of
 
 Measure = Literal["pooled_ap50", "recall", "precision", "false_alarms", "breaking_point"]
 Condition = Literal["clean", "attacked", "corrupted"]
@@ -271,12 +270,13 @@ def _of_searches(pair: Pair, old: Ladder, new: Ladder) -> Difference:
     before, after = (Curve.measured(*own, pair.units) for own in zip(clean, attacked, strict=True))
     shared = [(matches, attacked[1][rung]) for rung, matches in attacked[0].items() if rung in attacked[1]]
     is_same = bool(shared) and all(first.has_same_predictions(second) for first, second in (clean, *shared))
+    ratio = after.ratio_to(before, identical=is_same)
     return Difference(
         measure="breaking_point",
         condition="attacked",
         pair=pair,
         old=before.nearest_measured_rms(),
         new=after.nearest_measured_rms(),
-        change=after.ratio_to(before, identical=is_same),
-        doubts=distinct([*pair.doubts, *doubts_of([*old.rows.values(), *new.rows.values()])]),
+        change=ratio,
+        doubts=distinct([*pair.doubts, *new.doubts_beside(old, ratio)]),
     )

@@ -30,6 +30,7 @@ from art_od.defences.hardening.recipe import Recipe
 from art_od.estimators.detector import Detector
 from art_od.report.page import Fold, Page, Part, write_report
 from art_od.report.table import Table
+from art_od.results.protocol import Protocol
 from art_od.results.provenance import envelope
 from art_od.results.store import open_store
 from art_od.run.class_tables import class_table
@@ -74,9 +75,11 @@ def harden(
         if split.test is not None:
             options = replace(options, confidence=recipe.confidence or detector.confidence)
             new = with_options(spec, {"trust": "true"}) if output.is_checkpoint else _pinned(spec, detector)
+            queries = Protocol.queries
             for name, own in (("old", _pinned(victim, detector)), ("new", new)):
                 say(f"Testing the {name} file on {len(split.test)} images.")
-                _measure(Named(own, _LABEL), split.test, threats, replace(options, out=output.folder / name))
+                own_options = replace(options, out=output.folder / name)
+                queries = _measure(Named(own, _LABEL), split.test, threats, own_options, queries)
             hardening = _proved(hardening, output, threats, recipe.keep, options.confidence or 0)
         output.finish()
     return hardening
@@ -112,10 +115,11 @@ def _pinned(spec: str, detector: Any) -> str:
     return with_options(spec, {name: known[name] for name in sorted(detector.guessed)})
 
 
-def _measure(victim: Named, test: Dataset, threats: Threats, options: RunOptions) -> None:
+def _measure(victim: Named, test: Dataset, threats: Threats, options: RunOptions, queries: int) -> int:
+    """It returns the queries that the search ended with, since a later file must meet as many."""
     with open_run(test, [victim], options) as run:
         if threats.has_attacks:
-            search(run, [victim])
+            queries = search(run, [victim], queries=queries)[victim][0].protocol.queries
         pairs = (*threats.trained, *threats.untrained)
         if pairs:
             run.rows(
@@ -126,6 +130,7 @@ def _measure(victim: Named, test: Dataset, threats: Threats, options: RunOptions
                 ]
             )
         result_of(run)
+    return queries
 
 
 def _proved(hardening: Hardening, output: Output, threats: Threats, keep: float, confidence: float) -> Hardening:

@@ -104,7 +104,8 @@ class _Bench:
 
     def _against_faint_changes(self, test: RemedyTest, pair: _Pair) -> RemedyTest:
         plain = self._searched(pair.plain)
-        test = replace(test, attack=DEFAULT_ATTACK, plain_search=plain, search=self._searched(pair.remedied))
+        remedied = self._searched(pair.remedied, self._rows[plain[0]].protocol.queries)
+        test = replace(test, attack=DEFAULT_ATTACK, plain_search=plain, search=remedied)
         finding = finding_of(test, self._rows)
         if finding.breaking_point is None or finding.breaking_point.before is None:
             raise UsageError(f"{pair.plain.label} finds nothing in the clean images")
@@ -149,8 +150,8 @@ class _Bench:
     def _measured(self, trial: Trial) -> list[str]:
         return self._kept(scored_rows(self._run.rows([trial])))
 
-    def _searched(self, victim: Named) -> list[str]:
-        return self._kept(search(self._run, [victim])[victim])
+    def _searched(self, victim: Named, queries: int = Protocol.queries) -> list[str]:
+        return self._kept(search(self._run, [victim], queries=queries)[victim])
 
     def _kept(self, rows: list[ScoredRow]) -> list[str]:
         """Their ids, by which it now knows them. It raises if one has failed."""

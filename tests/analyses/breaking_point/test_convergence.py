@@ -1,9 +1,17 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 import art_od
 from art_od.analyses.audit import call, measure
+from art_od.analyses.breaking_point.measure import Ladder, search
 from art_od.attacks import Auto
+from art_od.metrics.estimate import Estimate
+from art_od.results.notices import Kind
+from art_od.run.options import RunOptions
+from art_od.run.run import open_run
+from art_od.run.trials import Named
 from art_od.testing import FALSE_DEFENCES
 from art_od.testing.common import photographs
 
@@ -64,3 +72,30 @@ def test_an_attack_without_gradients_takes_over_where_they_are_cut(toy, data):
     (point,) = art_od.breaking_point(FALSE_DEFENCES["cut-gradient"](toy), data).breaking_points
     assert [each["attack"] for each in point["rivals"] if each["is_stronger"]] == ["prfa"]
     assert point["attack_version"] != "auto-v4" and point["curve"][-1]["pooled_ap50_drop"] > 10
+
+
+def test_ten_queries_do_not_pass_the_gate_beside_fifty_until_they_are_matched(toy, data):
+    art_od.breaking_point(toy, data, limit=2, queries=50, out="old")
+    art_od.breaking_point(toy, data, limit=2, out="new")
+    unequal = art_od.compare("old", "new", fail_if_worse=5)
+    assert unequal.verdict == "inconclusive" and "breaking-point --queries 50" in unequal.to_markdown()
+    assert "--queries" not in art_od.compare("new", "old", fail_if_worse=5).to_markdown()
+    art_od.breaking_point(toy, data, limit=2, queries=50, out="new")
+    assert art_od.compare("old", "new", fail_if_worse=5).verdict == "pass"
+
+
+def test_only_a_wide_lead_counts_over_a_search_with_more_queries(toy, data):
+    def ratio(low):
+        return Estimate(3, (low, 4), 10, 10, 10, SimpleNamespace(bounds=lambda _: (low, 4)))
+
+    victim = Named(toy, "toy")
+    with open_run(data, [victim], RunOptions(limit=2)) as run:
+        short, long = (Ladder.of(search(run, [victim], queries=each)[victim]) for each in (10, 50))
+        assert [each.kind for each in short.doubts_beside(long, ratio(1.5))] == [Kind.SHORTER_SEARCH]
+        assert not short.doubts_beside(long, ratio(1.7)) and not long.doubts_beside(short, ratio(1.1))
+        assert short.is_sturdier_than(long).doubts and not long.is_sturdier_than(short).doubts
+
+
+def test_other_numbers_of_queries_are_refused(cli, toy_spec, toy_data):
+    status, _, error = cli("breaking-point", "--victim", toy_spec, "--data", toy_data, "--queries", 3)
+    assert status == 2 and "10 or 50" in error

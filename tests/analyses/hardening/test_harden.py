@@ -63,6 +63,13 @@ def test_the_command_takes_bare_photographs_and_a_killed_test_goes_on(harden_toy
     assert "exists already" in harden_toy("--test-images", 2)[2]
 
 
+@pytest.mark.slow
+def test_the_new_file_meets_as_many_queries_as_the_old(harden_toy, first_search_taken_over):
+    harden_toy("--test-images", 2)
+    (point,) = json.loads(Path("hard-test/new/results.json").read_text())["breaking_points"]
+    assert point["queries"] == 50
+
+
 def test_a_second_command_with_the_same_out_is_refused(harden_toy):
     Path("hard-test").mkdir()
     with FileLock("hard-test/hardening.lock"):

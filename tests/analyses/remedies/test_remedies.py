@@ -60,6 +60,13 @@ def test_each_remedy_gets_a_verdict_or_a_reason_and_a_second_run_repeats_nothing
     ]
 
 
+@pytest.mark.slow
+def test_a_remedy_meets_as_many_queries_as_the_plain_detector(cli, toy_spec, toy_data, first_search_taken_over):
+    file = study(toy_spec, same={"defence": "feature-squeezing,bit_depth=8"})
+    assert cli("study", file, "--data", toy_data, "--limit", 2, "--out", "run")[0] == 0
+    assert [each["queries"] for each in json.loads(Path("run/results.json").read_text())["breaking_points"]] == [50, 50]
+
+
 @pytest.mark.long
 def test_a_defence_that_only_hides_the_gradient_is_found_out(
     cli, install_plugin, small_yolo_spec, coco_path, monkeypatch
