@@ -68,7 +68,7 @@ class Runner:
         for plan in tracked(plans, "all attacks", len(plans)) if len(plans) > 1 else plans:
             if plan.trial.is_shared:
                 self._run_shared(plan)
-            elif self._try_attack(plan, keep_pngs=len(plan.trial.scorers) > 1):
+            elif self._try_attack(plan, awaited=set(self._selection.images if len(plan.trial.scorers) > 1 else ())):
                 transfers += [(plan, named) for named in plan.trial.score_on]
         for plan, named in sorted(transfers, key=lambda pair: pair[1].label):
             self._try_transfer(plan, named)
@@ -84,16 +84,18 @@ class Runner:
 
     def _run_shared(self, plan: Plan) -> None:
         """There are many such plans, so each one's images stay on disk only until every detector has seen them."""
-        is_awaited = any(self._unscored(plan.attack_key, named) for named in plan.trial.score_on)
-        if not self._try_attack(plan, keep_pngs=is_awaited):
+        awaited = {image for named in plan.trial.score_on for image in self._unscored(plan.attack_key, named)}
+        if not self._try_attack(plan, awaited=awaited):
             return
         for named in plan.trial.score_on:
             self._try_transfer(plan, named)
-        if is_awaited and not self._options.save_images:
+        if awaited and not self._options.save_images:
             shutil.rmtree(self._store.folder / self._planner.folder(plan))
 
-    def _try_attack(self, plan: Plan, *, keep_pngs: bool) -> bool:
-        work = functools.partial(self._attack, plan, keep_pngs or self._options.save_images)
+    def _try_attack(self, plan: Plan, *, awaited: set[SelectedImage]) -> bool:
+        """Another detector is to score the `awaited` images, so they are written to disk."""
+        needing_pngs = set(self._selection.images) if self._options.save_images else awaited
+        work = functools.partial(self._attack, plan, needing_pngs)
         return self._try(work, plan, plan.trial.scorers, plan.failure)
 
     def _try_transfer(self, plan: Plan, named: Named) -> None:
@@ -151,14 +153,11 @@ class Runner:
             total=len(self._selection.images),
         )
 
-    def _attack(self, plan: Plan, keep_pngs: bool) -> None:
+    def _attack(self, plan: Plan, needing_pngs: set[SelectedImage]) -> None:
         trial = plan.trial
         executor = self._feeder.executor
         self.score_clean(trial.victim)
         stored = self._store.attacked(plan.attack_key)
-        needing_pngs = set(self._selection.images if keep_pngs else ())
-        if trial.is_shared and not self._options.save_images:  # They are thrown away once all have scored them.
-            needing_pngs = {image for named in trial.score_on for image in self._unscored(plan.attack_key, named)}
         images = [
             image
             for image in self._selection.images
@@ -172,7 +171,7 @@ class Runner:
         def task(batch: list[SelectedImage], samples: list[Sample]) -> Task:
             references = [self._planner.reference(plan, image, self._store) for image in batch]
             call = methodcaller("attack", plan.attack_key, trial, samples, references, fitted)
-            return Task(batch, call, functools.partial(finish, keep_png=keep_pngs))
+            return Task(batch, call, functools.partial(finish, keep_png=bool(needing_pngs)))
 
         batches = self._feeder.results(
             images,
