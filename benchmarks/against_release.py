@@ -17,6 +17,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+THIS_CHECKOUT = Path(__file__).resolve().parents[1]
 FIGURES = ("clean", "adversarial", "per_class", "outcomes", "queries_max", "linf_max", "l1", "ssim")
 
 
@@ -26,8 +27,8 @@ class Cost(NamedTuple):
     peak_gb: float
 
 
-def run(checkout: Path, arguments: list[str]) -> tuple[Cost, list[dict[str, Any]]]:
-    """What the whole command cost, and its rows. Paths among the `arguments` must be absolute."""
+def run(checkout: Path, arguments: list[str]) -> tuple[Cost, dict[str, Any]]:
+    """What the whole command cost, and its `results.json`. Paths among the `arguments` must be absolute."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "art_od", *arguments, "--out", folder]
         own = os.pathsep.join(map(str, [checkout, *checkout.glob("plugins/*")]))
@@ -39,7 +40,7 @@ def run(checkout: Path, arguments: list[str]) -> tuple[Cost, list[dict[str, Any]
         if status:
             raise SystemExit(f"the command failed in {checkout}")
         cost = Cost(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 2**20)
-        return cost, json.loads(Path(folder, "results.json").read_text())["rows"]
+        return cost, json.loads(Path(folder, "results.json").read_text())
 
 
 def has(ours: Any, theirs: Any) -> bool:
@@ -58,12 +59,13 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("options", nargs="+")
     arguments = parser.parse_intermixed_args()
-    checkouts = {"other": arguments.other.resolve(), "this": Path(__file__).resolve().parents[1]}
+    checkouts = {"other": arguments.other.resolve(), "this": THIS_CHECKOUT}
     costs: dict[str, list[Cost]] = {name: [] for name in checkouts}
     rows = {}
     for number in range(arguments.rounds):
         for name in list(checkouts)[:: -1 if number % 2 else 1]:  # Whichever goes second finds warmer caches.
-            cost, rows[name] = run(checkouts[name], [arguments.command, *arguments.options])
+            cost, results = run(checkouts[name], [arguments.command, *arguments.options])
+            rows[name] = results["rows"]
             costs[name].append(cost)
             print(f"{name}: {cost.seconds:.1f} s, {cost.cpu_seconds:.1f} s of CPU, {cost.peak_gb:.2f} GB", flush=True)
     earlier = {(row["attack"], row["threat"]): row for row in rows["other"]}
