@@ -60,27 +60,30 @@ def coverage(estimates: Sequence[Estimate], truth: float) -> float:
     return 100 * float(np.mean([own.interval[0] <= truth <= own.interval[1] for own in estimates if own.interval]))
 
 
-def at_mixed_severities(means: CorruptionMeans, samples: int, random: np.random.Generator) -> list[Estimate]:
-    """Each is of as many images as the rows have, drawn with replacement."""
+def resampled(means: CorruptionMeans, samples: int, random: np.random.Generator) -> dict[str, list[Estimate]]:
+    """The share kept at mixed severities and at all, on the same draws of as many images as the rows have."""
     clean = RowDetections(means.rows[0]).matches(clean=True)
     kinds = {
         own[0].limits.corruption or "": {row.limits.severity: RowDetections(row).matches(clean=False) for row in own}
         for own in grouped(means.rows, lambda row: row.limits.corruption)
     }
-    estimates = []
+    estimates: dict[str, list[Estimate]] = {"mixed": [], "all": []}
     for _ in range(samples):
         images = random.integers(clean.images, size=clean.images)
         draws = random.integers(2**31, size=clean.images).tolist()
-        figures = []
+        figures: dict[str, list[Figure]] = {"mixed": [], "all": []}
         for kind, by_severity in kinds.items():
             severities = np.array([mixed_severity(kind, draw) for draw in draws])
             mixed = by_severity[1].of_images(images)
             for severity, matches in by_severity.items():
-                mixed = mixed.substituted(severities == severity, matches.of_images(images))
-            figures.append(pooled_ap50(mixed))
-        found = estimate(kept(mean(figures), pooled_ap50(clean.of_images(images))))
-        assert found
-        estimates.append(found)
+                drawn = matches.of_images(images)
+                mixed = mixed.substituted(severities == severity, drawn)
+                figures["all"].append(pooled_ap50(drawn))
+            figures["mixed"].append(pooled_ap50(mixed))
+        for design, own in figures.items():
+            found = estimate(kept(mean(own), pooled_ap50(clean.of_images(images))))
+            assert found
+            estimates[design].append(found)
     return estimates
 
 
@@ -101,12 +104,13 @@ def main() -> None:
                 print(f"{means.rows[0].victim}, {means.family}: a share kept of {text}")
             for means in (each for each in corruption_means(rows) if each.kept and not each.is_mixed):
                 assert means.kept
-                found = at_mixed_severities(means, arguments.samples, random)
-                print(
-                    f"{means.rows[0].victim}, {means.family}: {means.kept.value:.1f} % is kept in full, and "
-                    f"{np.mean([own.value for own in found]):.1f} at mixed severities, which covers the full figure in "
-                    f"{coverage(found, means.kept.value):.1f} %"
-                )
+                full = means.kept.value
+                print(f"{means.rows[0].victim}, {means.family}: {full:.1f} % is kept in full")
+                for design, found in resampled(means, arguments.samples, random).items():
+                    average = np.mean([own.value for own in found])
+                    print(
+                        f"  {design} severities: {average:.1f} on average, and {coverage(found, full):.1f} % cover it"
+                    )
 
 
 if __name__ == "__main__":
