@@ -26,9 +26,10 @@ _OPENING = """# Leaderboard
 These are the scorecards of [`art-od audit`](audit.md) for public detectors, with 95 % intervals in brackets.
 Figures compare only within a table. A `?` is an end beyond the sizes that were tried.
 
-The rank is by the breaking point. It is one more than the number of detectors that are shown to be sturdier, and `=`
-marks a tie. Detectors that were audited together are compared by the paired interval of their ratio, and others by
-whether their intervals overlap. All figures are of the [pooled AP50](reading.md#scores-and-drops).
+The rank is by the breaking point. It is one more than the number of detectors that are shown to be sturdier, but never
+better than the rank above, and `=` marks a tie. Detectors that were audited together are compared by the paired
+interval of their ratio, and others by whether their intervals overlap. All figures are of the
+[pooled AP50](reading.md#scores-and-drops).
 
 The entries in [`leaderboard/`](../leaderboard) hold their digests, versions and commands, and
 [you can add one](../CONTRIBUTING.md#adding-to-the-leaderboard).
@@ -74,11 +75,11 @@ def _cell(name: str, stored: dict[str, Any]) -> Cell:
 
 def table_of(entries: list[Entry]) -> Table:
     """For entries on the same images. One whose breaking point has no interval has no rank."""
-    ranked = [
-        (1 + sum(is_sturdier(own, each) for own in entries) if each["breaking_point"]["interval"] else None, each)
-        for each in entries
-    ]
-    ranks = [rank for rank, _ in ranked]
+    entries = sorted(entries, key=_height, reverse=True)
+    ranked = [each for each in entries if each["breaking_point"]["interval"]]
+    unranked = [each for each in entries if not each["breaking_point"]["interval"]]
+    # A wide interval or a doubt keeps others from being shown sturdier, which must not lift a detector above them.
+    ranks = list(itertools.accumulate((1 + sum(is_sturdier(own, each) for own in entries) for each in ranked), max))
     rows: list[list[Cell]] = [
         [
             rank and f"{rank}{'=' * (ranks.count(rank) > 1)}",
@@ -86,7 +87,7 @@ def table_of(entries: list[Entry]) -> Table:
             each["clean_pooled_ap50"],
             *(_cell(part, each[part]) for part in PARTS),
         ]
-        for rank, each in sorted(ranked, key=lambda pair: (pair[0] or len(entries) + 1, -_height(pair[1])))
+        for rank, each in itertools.zip_longest(ranks, [*ranked, *unranked])
     ]
     header = ["Rank", "Detector", "Clean AP50", *map(TITLES.__getitem__, PARTS)]
     title = f"{entries[0]['section']}, {entries[0]['images']} images"

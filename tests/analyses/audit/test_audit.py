@@ -157,6 +157,11 @@ def test_the_leaderboard_shows_ties_and_ranks_only_on_the_same_images():
     assert "The order is shown for 4 of the 6 pairs." in page
 
 
+def test_a_wide_interval_does_not_lift_a_detector_on_the_leaderboard():
+    page = leaderboard.page([entry("vague", 0, 8), entry("sure", 5, 6), entry("best", 7, 9)], "")
+    assert re.findall(r"^\| (\d=?) \| (\w+)", page, re.MULTILINE) == [("1", "best"), ("2=", "sure"), ("2=", "vague")]
+
+
 def test_the_leaderboards_page_is_what_its_entries_give():
     entries = leaderboard.stored(leaderboard.ROOT / "leaderboard")
     findings, page, plot = (

@@ -87,9 +87,11 @@ def test_training_that_wrecks_the_model_writes_none(cli, small_yolo_spec, photog
 @pytest.mark.slow
 def test_a_file_that_its_test_shows_to_be_wrecked_is_removed(cli, small_yolo_spec, photographs, coco, monkeypatch):
     monkeypatch.setattr("art_od.defences.accuracy.AccuracyCheck.kept", lambda *_: {"recall": 100})
-    monkeypatch.setattr(
-        call, "search", lambda run, victims: run.rows([call.corruption_trials(victims, ["glare"], 1, run.protocol)[0]])
-    )
+
+    def one_quick_row(run, victims, queries):
+        return {victims[0]: run.rows(call.corruption_trials(victims, ["glare"], 1, run.protocol)[:1])}
+
+    monkeypatch.setattr(call, "search", one_quick_row)
     monkeypatch.setattr(
         "art_od.analyses.hardening.images.split_images",
         lambda *_: call.Split(coco.select([20, 21]), coco.select(range(6))),
