@@ -74,7 +74,8 @@ def test_an_attack_without_gradients_takes_over_where_they_are_cut(toy, data):
     assert point["attack_version"] != "auto-v4" and point["curve"][-1]["pooled_ap50_drop"] > 10
 
 
-def test_ten_queries_do_not_pass_the_gate_beside_fifty_until_they_are_matched(toy, data):
+def test_ten_queries_do_not_pass_the_gate_beside_fifty_until_they_are_matched(toy, data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     art_od.breaking_point(toy, data, limit=2, queries=50, out="old")
     art_od.breaking_point(toy, data, limit=2, out="new")
     unequal = art_od.compare("old", "new", fail_if_worse=5)
