@@ -16,6 +16,8 @@ from art_od.estimators.acceleration.shortcuts import allowing_shortcuts
 LAYERS = {
     "3x3": lambda: nn.Conv2d(16, 24, 3, padding=1),
     "large": lambda: nn.Conv2d(128, 128, 3),
+    "large pointwise": lambda: nn.Conv2d(320, 512, 1),
+    "large, grouped and dilated": lambda: nn.Conv2d(192, 320, 3, padding=(1, 2), dilation=2, groups=4),
     "unpadded": lambda: nn.Conv2d(16, 8, (3, 5), bias=False),
     "overpadded": lambda: nn.Conv2d(16, 8, 1, padding=2),
     "dilated": lambda: nn.Conv2d(16, 8, 3, padding=(1, 3), dilation=3),

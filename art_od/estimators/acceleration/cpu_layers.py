@@ -90,10 +90,13 @@ class _Kernel:
         ]
         # Torch's own routine is faster for a wide kernel into few channels, and it alone can be differentiated again.
         is_thin = shape[1] < 16 and self.weight.shape[2:] != (1, 1)
-        if stride != (1, 1) or min(rest) < 0 or is_thin or gradient.requires_grad or not self._keeps_copies:
+        if stride != (1, 1) or min(rest) < 0 or is_thin or gradient.requires_grad:
             maps = torch.empty(shape, dtype=gradient.dtype, memory_format=torch.channels_last)
             settings = (None, stride, padding, dilation, False, (0, 0), groups, (True, False, False))
             return torch.ops.aten.convolution_backward(gradient, maps, self.weight, *settings)[0]
+        if not self._keeps_copies:
+            transposed = torch.ops.mkldnn._convolution_transpose_pointwise.default
+            return transposed(gradient, self.weight, None, padding, (0, 0), stride, dilation, groups, "none", [], "")
         if self._reverse is None:
             mirrored = self.weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1).flip(2, 3)
             self._reverse = _Kernel(mirrored, None, **{**self.settings, "padding": rest})
