@@ -27,9 +27,9 @@ These are the scorecards of [`art-od audit`](audit.md) for public detectors, wit
 Figures compare only within a table. A `?` is an end beyond the sizes that were tried.
 
 The rank is by the breaking point. It is one more than the number of detectors that are shown to be sturdier, but never
-better than the rank above, and `=` marks a tie. Detectors that were audited together are compared by the paired
-interval of their ratio, and others by whether their intervals overlap. All figures are of the
-[pooled AP50](reading.md#scores-and-drops).
+better than the rank above, and `=` marks a tie. A breaking point with a warning has no rank. Detectors that were
+audited together are compared by the paired interval of their ratio, and others by whether their intervals overlap.
+All figures are of the [pooled AP50](reading.md#scores-and-drops).
 
 The entries in [`leaderboard/`](../leaderboard) hold their digests, versions and commands, and
 [you can add one](../CONTRIBUTING.md#adding-to-the-leaderboard).
@@ -67,6 +67,12 @@ def _height(entry: Entry) -> float:
     return point["figure"] or {"above": float("inf"), "below": 0}.get(point.get("off_ladder"), -1)
 
 
+def _has_rank(entry: Entry) -> bool:
+    """A warning means that the figure may be too high."""
+    point = entry["breaking_point"]
+    return bool(point["interval"]) and not point["warnings"]
+
+
 def _cell(name: str, stored: dict[str, Any]) -> Cell:
     fields: dict[str, Any] = {key: stored.get(key) for key in ("figure", "interval", "off_ladder", "not_measured")}
     part = Part(**fields)
@@ -74,11 +80,11 @@ def _cell(name: str, stored: dict[str, Any]) -> Cell:
 
 
 def table_of(entries: list[Entry]) -> Table:
-    """For entries on the same images. One whose breaking point has no interval has no rank."""
+    """For entries on the same images."""
     entries = sorted(entries, key=_height, reverse=True)
-    ranked = [each for each in entries if each["breaking_point"]["interval"]]
-    unranked = [each for each in entries if not each["breaking_point"]["interval"]]
-    # A wide interval or a doubt keeps others from being shown sturdier, which must not lift a detector above them.
+    ranked = [each for each in entries if _has_rank(each)]
+    unranked = [each for each in entries if not _has_rank(each)]
+    # A wide interval keeps others from being shown sturdier, which must not lift a detector above them.
     ranks = list(itertools.accumulate((1 + sum(is_sturdier(own, each) for own in entries) for each in ranked), max))
     rows: list[list[Cell]] = [
         [

@@ -162,6 +162,13 @@ def test_a_wide_interval_does_not_lift_a_detector_on_the_leaderboard():
     assert re.findall(r"^\| (\d=?) \| (\w+)", page, re.MULTILINE) == [("1", "best"), ("2=", "sure"), ("2=", "vague")]
 
 
+def test_a_doubted_breaking_point_has_no_rank_on_the_leaderboard():
+    masked = entry("masked", 20, 30)
+    masked["breaking_point"] = {**masked["breaking_point"], "warnings": ["the gradient is masked"]}
+    page = leaderboard.page([masked, entry("plain", 5, 6)], "")
+    assert re.findall(r"^\| (\S*) \| (plain|masked)", page, re.MULTILINE) == [("1", "plain"), ("-", "masked")]
+
+
 def test_the_leaderboards_page_is_what_its_entries_give():
     entries = leaderboard.stored(leaderboard.ROOT / "leaderboard")
     findings, page, plot = (
