@@ -29,6 +29,7 @@ LAYERS = {
     "same": lambda: nn.Conv2d(16, 8, 3, padding="same"),
     "stem": lambda: nn.Conv2d(3, 8, 7, 2, 3),
     "linear": lambda: nn.Linear(22, 5),
+    "large linear": lambda: nn.Linear(22, 512),
 }
 
 

@@ -54,10 +54,15 @@ def softened(func: Any, args: Any, kwargs: Any, strength: float) -> Tensor | Non
         result = _SoftRectifier.apply(values, 0, False, width).clamp(max=6)
     elif func in _GATES and strength > _GATE_STRENGTH:
         plain, width = _GATES[func]
-        result = _SoftGate.apply(values, partial(plain, **options), width)
+        result = _SoftGate.apply(values.clone() if inplace else values, partial(plain, **options), width)
     else:
         return None
     return values.copy_(result) if inplace else result
+
+
+def _times_sigmoid(gradient: Tensor, values: Tensor, gain: float = 1) -> Tensor:
+    """In one kernel, and not before the backward pass, which the query that ends an attack never has."""
+    return _ATEN.softplus_backward.default(gradient, values, beta=gain, threshold=20)
 
 
 class _SoftRectifier(torch.autograd.Function):
@@ -70,17 +75,17 @@ class _SoftRectifier(torch.autograd.Function):
         ctx.slope = slope
         if values.is_cpu:  # There `std` is several times slower than its parts.
             spread = (sample - sample.mean(axes, keepdim=True)).square_().mean(axes, keepdim=True).sqrt_()
-            ctx.save_for_backward((values * (1 / (width * spread + 1e-6)).to(values.dtype)).sigmoid_())
+            ctx.save_for_backward(values * (1 / (width * spread + 1e-6)).to(values.dtype))
         else:  # Elsewhere each launch counts.
             spread = torch.add(constant([1e-6], sample), sample.std(axes, correction=0, keepdim=True), alpha=width)
-            ctx.save_for_backward((values / spread.to(values.dtype)).sigmoid_())
+            ctx.save_for_backward(values / spread.to(values.dtype))
         if inplace:
             ctx.mark_dirty(values)
         return functional.leaky_relu(values, slope, inplace) if slope else functional.relu(values, inplace)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        passed = gradient * ctx.saved_tensors[0]
+        passed = _times_sigmoid(gradient, ctx.saved_tensors[0])
         return passed.lerp_(gradient, ctx.slope) if ctx.slope else passed, None, None, None
 
 
@@ -89,9 +94,10 @@ class _SoftGate(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, values: Tensor, activation: Any, width: float) -> Tensor:
-        ctx.save_for_backward((values * (1 / width)).sigmoid_())
+        ctx.save_for_backward(values)
+        ctx.width = width
         return activation(values)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return gradient * ctx.saved_tensors[0], None, None
+        return _times_sigmoid(gradient, ctx.saved_tensors[0], 1 / ctx.width), None, None

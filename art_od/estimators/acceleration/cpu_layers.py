@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 from art_od.estimators.acceleration.shortcuts import shortcuts_allowed
 
 _LARGEST_COPY = 2**17  # Float32 weights. Packing larger ones gains 3 % of the time, and costs 10 % more memory.
+_SMALLEST_PRODUCT = 2**22  # Float32 multiplications. With fewer, calling oneDNN costs more than it saves.
 _LARGEST_ATTENTION = 2**21  # Pairs of tokens. Plain attention keeps them all for the backward pass.
 
 
@@ -200,7 +201,9 @@ class _Linear(_Packed, nn.Linear):
         return _Kernel(self.weight[:, :, None, None], self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        if not input.is_cpu or input.numel() < 64 * self.in_features:
+        rows = input.numel() // self.in_features
+        is_small = self.weight.dtype == torch.float32 and rows * self.weight.numel() < _SMALLEST_PRODUCT
+        if not input.is_cpu or rows < 64 or is_small:
             return super().forward(input)
         result = self.kernel()(input.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2))
         return result.permute(0, 2, 3, 1).reshape(*input.shape[:-1], self.out_features)
