@@ -6,7 +6,7 @@ Their rounding is as large as a faint attack's whole change, so a score is the d
 import math
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -74,25 +74,22 @@ def _opencv_linear(levels: Tensor, size: Size) -> Tensor:
     """Its fixed-point arithmetic, which drops low bits between the two axes."""
     rows, row_weights = _opencv_taps(levels.shape[-2], size[0], levels.device, merges_edge=False)
     columns, column_weights = _opencv_taps(levels.shape[-1], size[1], levels.device, merges_edge=True)
-    left, right = columns[:, None, None, None].expand(-1, *levels.shape[:2], *size)
-    total: Any = 2  # Half of what the last shift drops.
-    for row, weight in zip(rows, row_weights, strict=True):
-        read = levels.index_select(2, row)
-        across = read.gather(3, left).int().mul_(column_weights[0])
-        across.addcmul_(read.gather(3, right).int(), column_weights[1])
-        total = across.bitwise_right_shift_(4).mul_(weight[:, None]).bitwise_right_shift_(16).add_(total)
-    return total.bitwise_right_shift_(2).byte()
+    read = levels.index_select(2, rows)
+    corners = read.gather(3, columns.expand(*read.shape[:3], -1)).int().mul_(column_weights)
+    across = torch.add(*corners.chunk(2, 3)).bitwise_right_shift_(4)
+    down = across.mul_(row_weights[:, None]).bitwise_right_shift_(16)
+    return torch.add(*down.chunk(2, 2)).add_(2).bitwise_right_shift_(2).byte()  # 2 is half of what the shift drops.
 
 
 @lru_cache(maxsize=256)
 def _opencv_taps(old: int, new: int, device: torch.device, *, merges_edge: bool) -> tuple[Tensor, Tensor]:
-    """Each (2, new): the two old pixels that each new one reads, and their whole weights."""
+    """Each (2 * new,): the first old pixel that each new one reads and then the second, and their whole weights."""
     centres = ((torch.arange(new, dtype=torch.float64) + 0.5) * (1 / (new / old)) - 0.5).float()
     if merges_edge:
         centres = centres.clamp(0, old - 1)
     first = centres.floor()
-    places = torch.stack([first, first + 1]).long().clamp(0, old - 1)
-    weights = (torch.stack([1 - (centres - first), centres - first]) * _OPENCV_SCALE).round().int()
+    places = torch.cat([first, first + 1]).long().clamp(0, old - 1)
+    weights = (torch.cat([1 - (centres - first), centres - first]) * _OPENCV_SCALE).round().int()
     return sent(places, device), sent(weights, device)
 
 

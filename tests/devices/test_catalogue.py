@@ -226,5 +226,5 @@ def test_a_batch_of_32_photographs_keeps_a_device_busy(build, attack, request, c
     # auto also ranks the scores, differentiates the network's tail twice, and runs NMS to see whether the cap is full.
     most_kernels, most_waits = (115, 1.15) if attack == "auto" else (100, 1)
     if build is from_onnx:  # Each image is resized alone, in OpenCV's whole numbers.
-        most_kernels = 210
+        most_kernels = 180
     assert kernels / queries <= most_kernels and waits / queries <= most_waits
