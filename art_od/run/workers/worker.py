@@ -25,6 +25,8 @@ from art_od.results.provenance import Environment, environment
 from art_od.run.probes import Probe
 from art_od.run.trials import Named, Trial
 from art_od.run.workers.attacker import Attacker
+from art_od.run.workers.built_attack import BuiltAttack
+from art_od.run.workers.describing import profile_of
 from art_od.run.workers.models import Models
 from art_od.run.workers.nms_load import nms_load
 from art_od.run.workers.profiles import AttackProfile, DetectorProfile, Setup
@@ -68,7 +70,7 @@ class Worker:
 
     def describe_attack(self, trial: Trial) -> AttackProfile:
         self._hold([trial.victim, *trial.surrogates])
-        return Attacker(trial, self._setup, self._models).profile()
+        return profile_of(BuiltAttack(trial, self._setup, self._models))
 
     def ask(self, question: Callable[..., T], detectors: Sequence[Named]) -> T:
         self._hold(detectors)
@@ -140,7 +142,7 @@ class Worker:
     def _attacker_for(self, key: str, trial: Trial) -> Attacker:
         if self._attacker is None or self._attack_key != key:
             self._hold([trial.victim, *trial.surrogates])
-            self._attacker = Attacker(trial, self._setup, self._models)
+            self._attacker = Attacker(BuiltAttack(trial, self._setup, self._models))
             self._attacker.share(self._warm_ups)
             self._attack_key = key
         return self._attacker
