@@ -9,6 +9,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import torch
 from rich.progress import Progress
 
 from art_od.core.errors import WorkFailed
@@ -88,7 +90,9 @@ def _read_ahead(read: Read, images: Iterable[SelectedImage], depth: int, *, in_o
     def by_channel(image: SelectedImage) -> Sample:
         # Pictures are decoded pixel by pixel, and all that follows is several times faster channel by channel.
         sample = read(image)
-        return sample._replace(image=sample.image.contiguous())
+        # NumPy copies it. Torch would start a second team of OpenMP threads here, and with more threads than cores
+        # the model's team sleeps between layers, and is slow to wake.
+        return sample._replace(image=torch.from_numpy(np.ascontiguousarray(sample.image.numpy())))
 
     with ThreadPoolExecutor(1 if in_order else max(1, min(depth, HOST_THREADS))) as threads:
         pending: deque[Future[Sample]] = deque()
